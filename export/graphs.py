@@ -1,0 +1,30 @@
+"""What both graphs share: versions, constants, and the way out to bytes."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass, RemoveUnusedNodesPass
+
+from fixcore.modelfile import Metadata
+
+OPSET, IR_VERSION = 18, 10
+BOOL, FLOAT, INT64, UINT8 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64, ir.DataType.UINT8
+
+
+def constant(op: Any, name: str, value: ArrayLike) -> ir.Value:
+    return op.builder.initializer(ir.tensor(np.asarray(value), name=name))
+
+
+def serialize(graph: ir.Graph, metadata: Metadata) -> bytes:
+    """One checked file, with the weights inside."""
+    model = ir.Model(graph, ir_version=IR_VERSION, producer_name="fixcore")
+    RemoveUnusedNodesPass()(model)
+    NameFixPass()(model)
+    ClearMetadataAndDocStringPass()(model)  # Stack traces, with the paths of whoever exported.
+    model.metadata_props.update(metadata.encode())
+    proto = ir.to_proto(model)
+    onnx.checker.check_model(proto, full_check=True)
+    return proto.SerializeToString()

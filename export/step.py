@@ -1,0 +1,67 @@
+"""`step.onnx`: one decoder step, traced from the torch model."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from fixcore.export.graphs import OPSET
+from fixcore.nn import Model
+
+
+class Step(nn.Module):
+    """`Model.step`, with flat outputs, the clamp and the stop."""
+
+    thresholds: Tensor
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("thresholds", torch.from_numpy(model.config.stop_thresholds()))
+
+    def forward(
+        self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: list[Tensor]
+    ) -> tuple[Tensor, ...]:
+        logits, aim, state = self.model.step(glimpse, center, step, image_size, state)
+        stop = logits.softmax(dim=-1).amax(dim=-1) >= self.thresholds.index_select(0, step.view(1))
+        return logits, self.model.land(aim, image_size), stop, *state
+
+
+def step_graph(model: Model) -> ir.Graph:
+    config = model.config
+    states = [f"state_{kind}_{layer}" for layer in range(config.layers) for kind in ("keys", "values")]
+    count = 2  # The tracer would take a batch of 1 for a constant.
+    glimpse = torch.zeros(count, config.scales, config.channels, config.size, config.size)
+    example = (glimpse, torch.zeros(count, 2), torch.tensor(0), torch.ones(2), model.decoder.initial_state(count))
+    batched = {0: torch.export.Dim("N")}
+    with _quiet():
+        program = torch.onnx.export(
+            Step(model).eval(),
+            example,
+            input_names=["glimpse", "center", "step", "image_size", *states],
+            output_names=["logits", "next_center", "stop", *(f"next_{name}" for name in states)],
+            dynamic_shapes=(batched, batched, None, None, [batched] * len(states)),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    program.model.graph.name = "step"
+    return program.model.graph
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports on its own internals, and on packages that this model does not use."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

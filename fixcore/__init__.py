@@ -1,0 +1,19 @@
+"""Classify an image from a few small crops instead of all its pixels."""
+
+from importlib import import_module
+from types import ModuleType
+
+from fixcore.errors import FixcoreError
+from fixcore.images import load_image
+from fixcore.predictor import Predictor
+from fixcore.results import Batch, Prediction
+
+__version__ = "0.1.0"
+__all__ = ["Batch", "FixcoreError", "Prediction", "Predictor", "load_image"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These load torch, so they wait until they are used.
+    if name in ("export", "kernels", "training"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from fixcore.cli import main
+
+main(prog_name="fixcore")

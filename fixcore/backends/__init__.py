@@ -1,0 +1,58 @@
+"""The engines behind `Predictor`. Each takes pixels and returns episodes."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fixcore.errors import FixcoreError, UsageError, require
+from fixcore.images import Pixels
+from fixcore.modelfile import Metadata, is_onnx
+
+BACKENDS = ("native", "onnx", "torch")
+DEVICES = ("cpu", "cuda")
+
+
+class Episodes(NamedTuple):
+    """The outputs of `model.onnx`, for N images and a budget of T fixations. Rows after a stop are NaN."""
+
+    probs: NDArray[np.float32]  # (N, classes)
+    steps: NDArray[np.int64]  # (N,)
+    fixations: NDArray[np.float32]  # (N, T, 2)
+    beliefs: NDArray[np.float32]  # (N, T, classes)
+    stop_reason: NDArray[np.int64]  # (N,) indices into STOP_REASONS
+
+
+class Backend(Protocol):
+    name: str
+    metadata: Metadata
+
+    def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+        """Play (N, H, W, C) pixels from (N, 2) centres, where NaN means the middle.
+
+        A NaN `threshold` means the model's own thresholds, and infinity means no early stop.
+        """
+        ...
+
+
+def require_backend(name: str, device: str = "cpu") -> None:
+    """Raise, naming the fix, unless this backend is installed."""
+    if name == "native" and device != "cpu":
+        raise FixcoreError(f"the native backend runs on the CPU: use the torch or onnx backend on {device!r}")
+    if name == "onnx":
+        require("the onnx backend", onnxruntime="onnx" if device == "cpu" else "gpu")
+    if name == "torch":
+        require("the torch backend", torch="train" if device == "cpu" else "gpu")
+
+
+def open_backend(path: Path, name: str, device: str, threads: int) -> Backend:
+    if name != "auto" and name not in BACKENDS:
+        raise UsageError(f"backend must be auto, {', '.join(BACKENDS)}, not {name!r}")
+    if device not in DEVICES:
+        raise UsageError(f"device must be {' or '.join(DEVICES)}, not {device!r}")
+    if name == "auto":
+        name = "onnx" if is_onnx(path) else "native" if device == "cpu" else "torch"
+    require_backend(name, device)
+    return import_module(f"{__name__}.{name}").open_model(path, device, threads)

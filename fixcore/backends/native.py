@@ -1,0 +1,38 @@
+"""The C++ engine."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fixcore import modelfile
+from fixcore.backends import Episodes
+from fixcore.images import Pixels
+from fixcore.kernels import _native
+
+
+class NativeBackend:
+    name = "native"
+
+    def __init__(
+        self, metadata: modelfile.Metadata, weights: modelfile.Weights, threads: int = 1, instruction_set: str = ""
+    ) -> None:
+        config = metadata.config
+        tables = {
+            "mean": np.full(config.channels, config.mean, np.float32),
+            "std": np.full(config.channels, config.std, np.float32),
+            "from_grey": config.colour_matrix(1),
+            "from_rgb": config.colour_matrix(3),
+            "frequencies": config.position_frequencies(),
+            "step_codes": config.step_codes(),
+            "thresholds": config.stop_thresholds(),
+        }
+        self.metadata, self._threads = metadata, threads
+        self._engine = _native.Engine(config, weights | tables, instruction_set or _native.instruction_sets()[0])
+
+    def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+        return Episodes(*self._engine.run(pixels, starts, fixations, threshold, self._threads))
+
+
+def open_model(path: Path, device: str, threads: int) -> NativeBackend:
+    return NativeBackend(*modelfile.load(path), threads)

@@ -1,0 +1,45 @@
+"""The torch model, run by the same rollout that trained it."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fixcore import modelfile
+from fixcore.backends import Episodes
+from fixcore.devices import torch_device, torch_threads
+from fixcore.images import Pixels
+from fixcore.nn import Model, rollout
+
+
+class TorchBackend:
+    name = "torch"
+
+    def __init__(
+        self, metadata: modelfile.Metadata, weights: modelfile.Weights, device: str = "cpu", threads: int = 1
+    ) -> None:
+        self.metadata, self._device, self._threads = metadata, torch_device(device), threads
+        self._model = Model.from_weights(metadata.config, weights).to(self._device)
+
+    def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+        images = _as_tensor(pixels).to(self._device).permute(0, 3, 1, 2)
+        thresholds = torch.from_numpy(self.metadata.config.stop_thresholds(threshold)).to(self._device)
+        with torch_threads(self._threads), torch.inference_mode():
+            path = rollout(self._model, images, torch.tensor(starts, device=self._device), fixations, thresholds)
+        return Episodes(*(tensor.cpu().numpy() for tensor in path.outputs()))
+
+
+def open_model(path: Path, device: str, threads: int) -> TorchBackend:
+    return TorchBackend(*modelfile.load(path), device, threads)
+
+
+def _as_tensor(pixels: Pixels) -> torch.Tensor:
+    if any(stride < 0 or stride % pixels.itemsize for stride in pixels.strides):  # torch has no such strides.
+        pixels = pixels.copy()
+    if pixels.flags.writeable:
+        return torch.from_numpy(pixels)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # It is only read.
+        return torch.from_numpy(pixels)

@@ -1,0 +1,55 @@
+"""The options and the output that the commands share."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from fixcore.backends import BACKENDS, DEVICES
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+backend = click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", help="The engine.")
+device = click.option("--device", type=click.Choice(DEVICES), default="cpu", help="Where to compute.")
+threads = click.option("--threads", type=click.IntRange(1, 1024), default=1, help="CPU threads.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+data = click.option("--data", type=FOLDER, help="A folder of MNIST's IDX files. Without it they are downloaded once.")
+seconds = click.option("--seconds", type=click.FloatRange(0, 3600), default=1.0, help="Time for each measurement.")
+
+
+def stopping(command: F) -> F:
+    """The options that end an episode, named as `Predictor` names them."""
+    for option in (
+        click.option("--threshold", type=float, help="Stop at this confidence instead of the model's thresholds."),
+        click.option("--early-stop/--no-early-stop", default=True, help="Stop once confident."),
+        click.option("--max-fixations", type=int, help="The budget, if not the model's own."),
+    ):
+        command = option(command)
+    return command
+
+
+def plain(text: object) -> str:
+    """Text from files and their names, with nothing in it that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def complain(error: object) -> None:
+    click.echo(f"error: {plain(error)}", err=True)
+
+
+def echo_table(rows: Sequence[Sequence[object]], align: str = "") -> None:
+    """Print columns. `align` has < or > for each, and those that it leaves out go to the left."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = align.ljust(len(widths), "<")
+    for row in cells:
+        click.echo("  ".join(f"{cell:{sides[i]}{widths[i]}}" for i, cell in enumerate(row)).rstrip())
+
+
+def echo_machine(report: dict[str, Any]) -> None:
+    machine = report["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    click.echo(f"{machine['processor']}, device {report['device']}, threads {report['threads']}; {versions}")

@@ -1,0 +1,75 @@
+import json
+import math
+from typing import Any
+
+import click
+
+import fixcore
+from fixcore import modelfile
+from fixcore.backends import BACKENDS, require_backend
+from fixcore.cli import common
+from fixcore.errors import FixcoreError
+from fixcore.kernels import _native
+from fixcore.predictor import Predictor
+from fixcore.training import bundled_recipes
+
+
+@click.command("info")
+@click.argument("model", required=False)
+@common.as_json
+def command(model: str | None, as_json: bool) -> None:
+    """Describe a model, or list the bundled models, recipes and usable backends."""
+    report, rows = _installation() if model is None else _model(model)
+    if as_json:
+        click.echo(json.dumps(report))
+    else:
+        common.echo_table(rows)
+
+
+def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
+    """What the trainer measured, if it was the trainer that made this model."""
+    metrics, budget = metadata.metrics, metadata.config.fixations
+    layout = "{accuracy_at_budget:.2%} at {budget} fixations; {accuracy:.2%} stopping early, at {mean_fixations:.2f}"
+    try:
+        return [
+            ("training", f"{metrics['steps']} steps in {metrics['minutes']:.1f} minutes"),
+            ("held-out accuracy", layout.format(budget=budget, **metrics["held_out"])),
+            ("test accuracy", layout.format(budget=budget, **metrics["test"])),
+        ]
+    except (KeyError, TypeError, ValueError):
+        return [(key, json.dumps(value)) for key, value in metrics.items()]
+
+
+def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
+    metadata = Predictor(model)._metadata
+    config = metadata.config
+    parameters = sum(map(math.prod, modelfile.tensor_shapes(config).values()))
+    rows = [
+        ("file", modelfile.resolve(model)),
+        ("classes", ", ".join(config.classes)),
+        ("retina", f"{config.size}×{config.size}, {'grey' if config.channels == 1 else 'RGB'}, scales {config.scales}"),
+        ("network", f"{parameters:,} parameters, {config.layers} layers of width {config.width}"),
+        ("fixations", f"{config.fixations} by default, {config.cache_length} at most"),
+        ("stop thresholds", " ".join(f"{value:.4g}" for value in config.thresholds) or "none"),
+        *metric_rows(metadata),
+    ]
+    return metadata.to_dict() | {"parameters": parameters}, rows
+
+
+def _installation() -> tuple[dict[str, Any], list[tuple[str, object]]]:
+    unusable = {}
+    for name in BACKENDS:
+        try:
+            require_backend(name)
+        except FixcoreError as error:
+            unusable[name] = str(error)
+    lists = {
+        "models": modelfile.bundled_models(),
+        "recipes": bundled_recipes(),
+        "backends": [name for name in BACKENDS if name not in unusable],
+        "instruction_sets": _native.instruction_sets(),
+    }
+    rows: list[tuple[str, object]] = [("version", fixcore.__version__)]
+    rows += [(key.replace("_", " "), ", ".join(names)) for key, names in lists.items()]
+    rows += [(f"no {name}", reason) for name, reason in unusable.items()]
+    return {"version": fixcore.__version__, **lists, "unusable_backends": unusable}, rows

@@ -1,0 +1,46 @@
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fixcore import modelfile
+from fixcore.cli import common
+from fixcore.cli.info import metric_rows
+
+
+def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
+    overrides = {}
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not (key and equals):
+            raise click.BadParameter(f"{setting!r} is not KEY=VALUE")
+        try:
+            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[key] = text  # A string needs no quotes.
+    return overrides
+
+
+@click.command("train")
+@click.argument("recipe")
+@click.option("--out", type=common.FOLDER, help="The run's folder.", show_default="runs/RECIPE")
+@common.data
+@click.option("--minutes", type=float, help="Finish within this time, shortening the schedule if need be.")
+@click.option("--seed", type=int, help="The seed, if not the recipe's.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out.")
+@click.option(
+    "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Change a key of the recipe."
+)
+@common.device
+@common.threads
+def command(recipe: str, out: Path | None, **options: Any) -> None:
+    """Train a model from a bundled recipe or a TOML file."""
+    from fixcore.training import train
+
+    try:
+        model = train(recipe, out=out or Path("runs", Path(recipe).stem), **options)
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The same command with --resume continues from the last checkpoint.", err=True)
+        raise SystemExit(130) from None
+    common.echo_table([("model", model), *metric_rows(modelfile.load(model)[0])])

@@ -1,0 +1,124 @@
+"""What a model is, in enough detail that no engine has to guess."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fixcore.errors import UsageError
+from fixcore.schema import check_range
+
+# "image" measures x in widths of the image and y in heights.
+Unit = Literal["pixel", "image"]
+
+# The engines and the exported graph give a reason as its index here.
+STOP_REASONS = ("confident", "policy", "budget")
+
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+
+
+@dataclass(frozen=True)
+class Conv:
+    """One unpadded convolution of the encoder, followed by a ReLU."""
+
+    channels: int
+    kernel: int
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model's shape, geometry and labels. docs/models.md describes each key.
+
+    The defaults are part of the file format: they give a key's meaning in a file that lacks it.
+    """
+
+    classes: tuple[str, ...]
+
+    # The retina, and the standardisation of what it sees.
+    size: int = 10
+    scales: int = 1
+    channels: int = 1
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    # The network.
+    convs: tuple[Conv, ...] = (Conv(24, 4, 2), Conv(48, 3))
+    width: int = 64
+    layers: int = 2
+    heads: int = 4
+    feedforward: int = 128
+    head_width: int = 64
+
+    # The geometry.
+    position_unit: Unit = "pixel"
+    position_periods: tuple[float, float] = (8.0, 400.0)
+    move_unit: Unit = "pixel"
+    max_move: float = 40.0
+    clamp: bool = True
+
+    # The episode. A model without thresholds never stops early by itself.
+    fixations: int = 6
+    cache_length: int = 10
+    thresholds: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(set(self.classes)) != len(self.classes) or len(self.classes) < 2:
+            raise UsageError("classes must be two or more different names")
+        if self.channels not in (1, 3):
+            raise UsageError(f"channels must be 1 or 3, not {self.channels}")
+        if {len(self.mean), len(self.std)} - {1, self.channels} or min(self.std) <= 0:
+            raise UsageError("mean and std must hold one value, or one for each channel, and std must be positive")
+        check_range("size", self.size, 1, 1024)
+        check_range("scales", self.scales, 1, 8)
+        check_range("layers", self.layers, 1, 256)
+        for key in ("width", "heads", "feedforward", "head_width"):
+            check_range(key, getattr(self, key), 1, 16384)
+        if self.width % 4 or self.width % self.heads:
+            raise UsageError(f"width must be a multiple of 4 and of heads ({self.heads}), not {self.width}")
+        self.feature_sides()
+        for period in self.position_periods:
+            check_range("position_periods", period, 1e-6)
+        check_range("max_move", self.max_move, 0, 2**24)
+        check_range("cache_length", self.cache_length, 1, 1024)
+        check_range("fixations", self.fixations, 1)
+        if self.fixations > self.cache_length:
+            raise UsageError(f"fixations ({self.fixations}) must not exceed cache_length ({self.cache_length})")
+        if len(self.thresholds) not in (0, self.cache_length):
+            raise UsageError(f"thresholds must be empty or hold cache_length ({self.cache_length}) values")
+
+    def feature_sides(self) -> list[int]:
+        """The side of the glimpse, then of each convolution's output."""
+        sides = [self.size]
+        for i, conv in enumerate(self.convs):
+            check_range(f"convs[{i}].channels", conv.channels, 1, 16384)
+            check_range(f"convs[{i}].kernel", conv.kernel, 1, sides[-1])
+            check_range(f"convs[{i}].stride", conv.stride, 1, 1024)
+            sides.append((sides[-1] - conv.kernel) // conv.stride + 1)
+        return sides
+
+    def feature_channels(self) -> list[int]:
+        """The planes of the glimpse, then of each convolution's output."""
+        return [self.scales * self.channels, *(conv.channels for conv in self.convs)]
+
+    # Every engine takes the tables below from here, so that all of them round alike.
+
+    def position_frequencies(self) -> NDArray[np.float32]:
+        """(width / 4,) radians per position unit, in a geometric series."""
+        return (2 * np.pi / np.geomspace(*self.position_periods, self.width // 4)).astype(np.float32)
+
+    def step_codes(self) -> NDArray[np.float32]:
+        """(cache_length, width): the code of Vaswani et al. for each step, sines before cosines."""
+        angles = np.outer(np.arange(self.cache_length), 10000.0 ** -(np.arange(0, self.width, 2) / self.width))
+        return np.concatenate([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
+
+    def stop_thresholds(self, override: float = np.nan) -> NDArray[np.float32]:
+        """(cache_length,): the confidence that ends an episode at each step, unless `override` is a number."""
+        return np.full(self.cache_length, (self.thresholds or np.inf) if np.isnan(override) else override, np.float32)
+
+    def colour_matrix(self, image_channels: int) -> NDArray[np.float32]:
+        """(image_channels, channels): takes a pixel of the image to the model's colours."""
+        if image_channels == self.channels:
+            return np.eye(self.channels, dtype=np.float32)
+        return np.array(LUMA, np.float32)[:, None] if image_channels == 3 else np.ones((1, 3), np.float32)

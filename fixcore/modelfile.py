@@ -1,0 +1,151 @@
+"""The model file: float32 tensors in safetensors, described by JSON metadata."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from fixcore.config import Config
+from fixcore.errors import FixcoreError, UsageError, describe
+from fixcore.files import StrPath, write_files
+from fixcore.schema import parse
+
+FORMAT_VERSION = 1
+DEFAULT_MODEL = "mnist-cued-50"
+_BUNDLED = Path(__file__).parent / "models"
+
+Weights = dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """All that a model file, or a graph exported from it, says about itself."""
+
+    config: Config
+    recipe: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        architecture = asdict(self.config)
+        return {
+            "format_version": FORMAT_VERSION,
+            "classes": architecture.pop("classes"),
+            "preprocessing": {key: architecture.pop(key) for key in ("mean", "std")},
+            "thresholds": architecture.pop("thresholds"),
+            "architecture": architecture,
+            "recipe": self.recipe,
+            "metrics": self.metrics,
+        }
+
+    def encode(self) -> dict[str, str]:
+        """As safetensors and ONNX store metadata: a string for each key."""
+        return {key: json.dumps(value) for key, value in self.to_dict().items()}
+
+    @classmethod
+    def decode(cls, strings: Mapping[str, str]) -> "Metadata":
+        def entry(key: str, kind: type) -> Any:
+            try:
+                value = json.loads(strings[key])
+            except KeyError:
+                raise FixcoreError(f"not a fixcore model: its metadata has no {key!r}") from None
+            except ValueError:
+                value = None
+            if not isinstance(value, kind):
+                raise FixcoreError(f"its metadata has a damaged {key!r}")
+            return value
+
+        if (version := entry("format_version", int)) != FORMAT_VERSION:
+            raise FixcoreError(f"it has format {version} and this fixcore reads {FORMAT_VERSION}: upgrade fixcore")
+        config = entry("architecture", dict) | entry("preprocessing", dict)
+        config |= {key: entry(key, list) for key in ("classes", "thresholds")}
+        return cls(parse(Config, config), entry("recipe", dict), entry("metrics", dict))
+
+
+def bundled_models() -> list[str]:
+    return sorted(path.stem for path in _BUNDLED.glob("*.safetensors"))
+
+
+def resolve(model: StrPath) -> Path:
+    """The file that a bundled name or a path stands for."""
+    if isinstance(model, str) and model in bundled_models():
+        return _BUNDLED / f"{model}.safetensors"
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError(f"model must be a bundled name or a path, not {type(model).__name__}")
+    path = Path(model)
+    with loading(path):
+        if path.is_dir():
+            raise FixcoreError("it is a folder: name the .safetensors or .onnx file")
+        if not path.exists():
+            raise FixcoreError(f"no such file, and the bundled models are {', '.join(bundled_models())}")
+    return path
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+@contextmanager
+def loading(path: Path) -> Iterator[None]:
+    """Report whatever is wrong with a model by the name of its file."""
+    try:
+        yield
+    except safetensors.SafetensorError as error:
+        raise FixcoreError(f"cannot load model {path}: damaged or not safetensors ({describe(error)})") from error
+    except (FixcoreError, OSError) as error:
+        raise FixcoreError(f"cannot load model {path}: {describe(error)}") from error
+
+
+def load(path: Path) -> tuple[Metadata, Weights]:
+    with loading(path):
+        if is_onnx(path):
+            raise FixcoreError("this needs the .safetensors weights; an .onnx file only runs on the onnx backend")
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = Metadata.decode(file.metadata() or {})
+            expected = tensor_shapes(metadata.config)
+            for name in sorted(expected.keys() ^ set(file.keys())):
+                raise FixcoreError(f"tensor {name!r} is {'missing' if name in expected else 'not in the config'}")
+            weights = {}
+            for name, shape in expected.items():
+                header = file.get_slice(name)
+                if (found := (header.get_dtype(), tuple(header.get_shape()))) != ("F32", shape):
+                    raise FixcoreError(f"tensor {name!r} is {found[0]} {found[1]}, but the config needs F32 {shape}")
+                weights[name] = file.get_tensor(name)
+                if not np.isfinite(weights[name]).all():
+                    raise FixcoreError(f"tensor {name!r} holds NaN or infinity")
+    return metadata, weights
+
+
+def save(path: Path, metadata: Metadata, weights: Weights) -> None:
+    write_files({path: safetensors.numpy.save(weights, metadata.encode())})
+
+
+def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    """The name and shape of every tensor. Each layer has a weight, outputs first, and a bias."""
+    width, planes = config.width, config.feature_channels()
+    layers: dict[str, tuple[int, ...]] = {
+        f"encoder.convs.{i}": (conv.channels, planes[i], conv.kernel, conv.kernel)
+        for i, conv in enumerate(config.convs)
+    }
+    layers["encoder.project"] = (width, planes[-1] * config.feature_sides()[-1] ** 2)
+    layers["encoder.norm"] = layers["decoder.norm"] = (width,)
+    for i in range(config.layers):
+        layers |= {
+            f"decoder.blocks.{i}.attention_norm": (width,),
+            f"decoder.blocks.{i}.qkv": (3 * width, width),
+            f"decoder.blocks.{i}.attention_out": (width, width),
+            f"decoder.blocks.{i}.feedforward_norm": (width,),
+            f"decoder.blocks.{i}.feedforward.hidden": (config.feedforward, width),
+            f"decoder.blocks.{i}.feedforward.out": (width, config.feedforward),
+        }
+    for head, outputs in {"class_head": len(config.classes), "move_head": 3, "value_head": 1}.items():
+        layers |= {f"{head}.hidden": (config.head_width, width), f"{head}.out": (outputs, config.head_width)}
+    weights = {f"{name}.weight": shape for name, shape in layers.items()}
+    return weights | {f"{name}.bias": shape[:1] for name, shape in layers.items()}

@@ -1,0 +1,86 @@
+"""The loop of looking, believing and moving, for training, evaluation and the torch backend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fixcore.config import STOP_REASONS
+from fixcore.kernels import crop
+from fixcore.nn.model import Model
+
+# Takes the (B, 2) centres that the policy aims at, and returns those to use: how training explores.
+Steer = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A batch of episodes with a budget of T fixations. Whatever follows an episode's stop is NaN."""
+
+    glimpses: Tensor  # (B, T, scales, C, size, size)
+    centers: Tensor  # (B, T, 2)
+    actions: Tensor  # (B, T, 2): the centre chosen at each step for the next, before clamping
+    beliefs: Tensor  # (B, T, classes)
+    steps: Tensor  # (B,) fixations made
+    confident: Tensor  # (B,) whether a threshold ended the episode
+    image_size: Tensor  # (2,) width and height
+
+    def outputs(self) -> tuple[Tensor, ...]:
+        """As `model.onnx` reports it: probs, steps, fixations, beliefs and stop_reason."""
+        probs = self.beliefs.take_along_dim(self.steps[:, None, None] - 1, dim=1).squeeze(1)
+        reason = torch.where(self.confident, STOP_REASONS.index("confident"), STOP_REASONS.index("budget"))
+        return probs, self.steps, self.centers, self.beliefs, reason
+
+
+@torch.no_grad()
+def rollout(
+    model: Model,
+    images: Tensor,
+    start: Tensor,
+    fixations: int,
+    thresholds: Tensor | None = None,
+    steer: Steer | None = None,
+) -> Trajectory:
+    """Run `model` over (B, C, H, W) images from (B, 2) first centres. A NaN centre means the middle.
+
+    An episode ends, and leaves the batch, once its confidence reaches that step's entry in `thresholds`.
+    No gradients are kept: training replays the trajectory through `Model.forward`, all steps at once.
+    """
+    config, device = model.config, images.device
+    batch, channels, height, width = images.shape
+    image_size = torch.tensor([width, height], dtype=torch.float32, device=device)
+
+    def record(*shape: int) -> Tensor:
+        return torch.full((batch, fixations, *shape), torch.nan, dtype=torch.float32, device=device)
+
+    path = Trajectory(
+        glimpses=record(config.scales, config.channels, config.size, config.size),
+        centers=record(2),
+        actions=record(2),
+        beliefs=record(len(config.classes)),
+        steps=torch.full((batch,), fixations, device=device),
+        confident=torch.zeros(batch, dtype=torch.bool, device=device),
+        image_size=image_size,
+    )
+    rows = torch.arange(batch, device=device)  # The episodes that are still running.
+    center = torch.where(start.isnan(), image_size / 2, start)
+    state = model.decoder.initial_state(batch)
+    for t, step in enumerate(torch.arange(fixations, device=device)):
+        path.centers[rows, t] = center
+        # Finished episodes have NaN centres, which read nothing; selecting their images would copy them.
+        glimpse = crop(images, path.centers[:, t], config.size, config.scales)[rows]
+        if channels != config.channels:
+            colours = torch.from_numpy(config.colour_matrix(channels)).to(device)
+            glimpse = torch.einsum("bsiyx,io->bsoyx", glimpse, colours)
+        logits, aim, state = model.step(glimpse, center, step, image_size, state)
+        belief, action = logits.softmax(dim=-1), steer(aim) if steer else aim
+        path.glimpses[rows, t], path.beliefs[rows, t], path.actions[rows, t] = glimpse, belief, action
+        center = model.land(action, image_size)
+
+        if thresholds is not None and (done := belief.amax(dim=-1) >= thresholds[t]).any():
+            path.steps[rows[done]], path.confident[rows[done]] = t + 1, True
+            rows, center, state = rows[~done], center[~done], [tensor[~done] for tensor in state]
+            if not len(rows):
+                break
+    return path

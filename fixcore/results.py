@@ -1,0 +1,96 @@
+"""What a predictor returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fixcore.config import Config
+from fixcore.images import Pixels, load_image
+from fixcore.schema import whole_number
+
+
+@dataclass(eq=False, repr=False)
+class Prediction:
+    """One image's answer, and the n fixations that led to it."""
+
+    beliefs: NDArray[np.float32]  # (n, classes): the probabilities after each fixation
+    fixations: NDArray[np.float32]  # (n, 2): centres, x then y, in pixels of the upright image
+    stop_reason: str
+    _config: Config
+    _image: Any  # For plot(). A path or bytes where possible, so that results do not hold decoded photos.
+
+    @property
+    def probs(self) -> NDArray[np.float32]:
+        return self.beliefs[-1]
+
+    @property
+    def index(self) -> int:
+        return int(self.probs.argmax())
+
+    @property
+    def label(self) -> str:
+        return self._config.classes[self.index]
+
+    @property
+    def score(self) -> float:
+        return float(self.probs.max())
+
+    def top(self, k: int = 3) -> list[tuple[str, float]]:
+        """The `k` likeliest labels with their probabilities, best first."""
+        k = whole_number("k", k, 1, 2**31)
+        return [(self._config.classes[i], float(self.probs[i])) for i in np.argsort(-self.probs, kind="stable")[:k]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        return {
+            "label": self.label,
+            "index": self.index,
+            "score": self.score,
+            "probs": self.probs.tolist(),
+            "fixations": self.fixations.tolist(),
+            "stop_reason": self.stop_reason,
+        }
+
+    def plot(self) -> Image.Image:
+        """The path over the image, with what had been seen and what was believed after each fixation."""
+        from fixcore.plot import draw_episode
+
+        return draw_episode(load_image(self._image), self.fixations, self.beliefs, self._config)
+
+    def __repr__(self) -> str:
+        return (
+            f"Prediction(label={self.label!r}, score={self.score:.3f}, "
+            f"fixations={len(self.fixations)}, stop_reason={self.stop_reason!r})"
+        )
+
+
+@dataclass(eq=False)
+class Batch:
+    """The answers for N images, as arrays. `batch[i]` is image i's `Prediction`.
+
+    With a budget of T fixations, the first `steps[i]` rows of `fixations[i]` and `beliefs[i]` are valid,
+    and the rest are NaN.
+    """
+
+    index: NDArray[np.int64]  # (N,)
+    probs: NDArray[np.float32] = field(repr=False)  # (N, classes)
+    steps: NDArray[np.int64]  # (N,)
+    fixations: NDArray[np.float32] = field(repr=False)  # (N, T, 2)
+    beliefs: NDArray[np.float32] = field(repr=False)  # (N, T, classes)
+    stop_reason: NDArray[np.str_] = field(repr=False)  # (N,)
+    _config: Config = field(repr=False)
+    _images: Pixels = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, i: int) -> Prediction:
+        n, reason = self.steps[i], str(self.stop_reason[i])
+        return Prediction(self.beliefs[i, :n], self.fixations[i, :n], reason, self._config, self._images[i])
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return (self[i] for i in range(len(self)))

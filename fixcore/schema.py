@@ -1,0 +1,72 @@
+"""Strict conversion of parsed JSON or TOML into dataclasses.
+
+A validation library would cost more at import than a whole cold prediction does.
+"""
+
+import math
+from dataclasses import MISSING, fields, is_dataclass
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from fixcore.errors import UsageError
+
+T = TypeVar("T")
+
+_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "a string"}
+
+
+def parse(kind: type[T], data: object, key: str = "") -> T:
+    """Build the dataclass `kind`. An unknown key, a missing one or a wrong type is an error that names it."""
+    prefix = f"{key}." if key else ""
+    table = _table(data, key)
+    known = {field.name: field for field in fields(kind)}  # type: ignore[arg-type]
+    for name in sorted(table.keys() - known.keys()):
+        close = get_close_matches(name, known, n=1)
+        hint = f"did you mean {prefix + close[0]!r}?" if close else f"the keys are {', '.join(known)}"
+        raise UsageError(f"unknown key {prefix + name!r}; {hint}")
+    for name, field in known.items():
+        if name not in table and field.default is MISSING and field.default_factory is MISSING:
+            raise UsageError(f"missing key {prefix + name!r}")
+    return kind(**{name: _convert(known[name].type, value, prefix + name) for name, value in table.items()})
+
+
+def check_range(key: str, value: float, low: float, high: float = math.inf) -> None:
+    if not low <= value <= high:
+        bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UsageError(f"{key} must be {bounds}, not {value}")
+
+
+def whole_number(key: str, value: object, low: int, high: int) -> int:
+    """Check an argument that comes from Python, and so may be of any type."""
+    if not (isinstance(value, Integral) and low <= int(value) <= high):
+        raise UsageError(f"{key} must be a whole number from {low} to {high}, not {value!r}")
+    return int(value)
+
+
+def _table(data: object, key: str) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise UsageError(f"{key or 'the top level'} must be a table, not {data!r}")
+    return data
+
+
+def _convert(kind: Any, value: Any, key: str) -> Any:
+    origin, args = get_origin(kind), get_args(kind)
+    if isinstance(kind, type) and is_dataclass(kind):
+        return parse(kind, value, key)
+    if origin is dict:
+        return {name: _convert(args[1], item, f"{key}.{name}") for name, item in _table(value, key).items()}
+    if origin is Literal:
+        if value not in args:
+            raise UsageError(f"{key} must be one of {', '.join(map(repr, args))}, not {value!r}")
+        return value
+    if origin is tuple:
+        any_length = args[-1] is Ellipsis
+        if not isinstance(value, list | tuple) or not (any_length or len(value) == len(args)):
+            raise UsageError(f"{key} must be a list{'' if any_length else f' of {len(args)}'}, not {value!r}")
+        return tuple(_convert(args[0], item, f"{key}[{i}]") for i, item in enumerate(value))
+    if kind is float and type(value) is int:
+        value = float(value)
+    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        raise UsageError(f"{key} must be {_NAMES[kind]}, not {value!r}")
+    return value

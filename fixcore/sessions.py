@@ -1,0 +1,27 @@
+"""Starting onnxruntime: without telemetry, without noise, and on the device that was asked for."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fixcore.errors import FixcoreError, describe
+
+
+def open_session(graph: Path | bytes, device: str = "cpu", threads: int = 1) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read when the library starts.
+    import onnxruntime
+
+    provider = "CUDAExecutionProvider" if device == "cuda" else "CPUExecutionProvider"
+    missing = FixcoreError("device 'cuda' needs an NVIDIA GPU and onnxruntime-gpu (the [gpu] extra)")
+    if provider not in onnxruntime.get_available_providers():
+        raise missing
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Errors arrive as exceptions, and each optional input would draw a warning.
+    try:
+        session = onnxruntime.InferenceSession(graph, options, providers=[provider])
+    except Exception as error:  # onnxruntime's exceptions share no narrower base.
+        raise FixcoreError(f"damaged or not ONNX ({describe(error)})") from error
+    if provider not in session.get_providers():  # It falls back to the CPU without raising.
+        raise missing
+    return session

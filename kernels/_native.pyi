@@ -1,0 +1,23 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fixcore.config import Config
+
+_Floats = NDArray[np.float32]
+_Integers = NDArray[np.int64]
+
+def crop(pixels: NDArray[Any], centers: _Floats, size: int, scales: int) -> _Floats:
+    """(N, H, W, C) pixels and (N, T, 2) centres to (N, T, scales, C, size, size)."""
+
+def instruction_sets() -> list[str]:
+    """What this processor can run, fastest first. The last is always "portable"."""
+
+class Engine:
+    def __init__(self, config: Config, tensors: Mapping[str, _Floats], instruction_set: str) -> None: ...
+    def run(
+        self, pixels: NDArray[Any], starts: _Floats, fixations: int, threshold: float, threads: int
+    ) -> tuple[_Floats, _Integers, _Floats, _Floats, _Integers]:
+        """The fields of `fixcore.backends.Episodes`."""

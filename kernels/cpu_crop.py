@@ -1,0 +1,11 @@
+"""The C++ crop, on a view of a CPU tensor."""
+
+import torch
+from torch import Tensor
+
+from fixcore.kernels import _native
+
+
+def crop(images: Tensor, centers: Tensor, size: int, scales: int) -> Tensor:
+    pixels = images.numpy().transpose(0, 2, 3, 1)
+    return torch.from_numpy(_native.crop(pixels, centers.numpy(), size, scales))

@@ -1,0 +1,31 @@
+// Whole episodes: crop, encode, decode with a cache, believe, then stop or move.
+#pragma once
+
+#include <cstdint>
+
+#include "network.h"
+
+namespace fixcore {
+
+enum class StopReason : std::int64_t { confident = 0, budget = 2 };  // Indices into fixcore.config.STOP_REASONS.
+
+struct Request {
+  Images images;        // with 1 or 3 channels
+  const Point* starts;  // (count); NaN means the middle of the image
+  Index fixations;      // from 1 to cache_length
+  float threshold;      // NaN means the network's own thresholds
+};
+
+// The caller's arrays. Rows after an episode's stop are set to NaN.
+struct Episodes {
+  float* probs;              // (count, classes)
+  Index* steps;              // (count)
+  Point* fixations;          // (count, fixations)
+  float* beliefs;            // (count, fixations, classes)
+  StopReason* stop_reasons;  // (count)
+};
+
+// Only reads `network`, so any number of calls may share one.
+void run(const Network& network, const Ops& ops, const Request& request, const Episodes& out, Index threads);
+
+}  // namespace fixcore

@@ -1,0 +1,136 @@
+// The Python bindings. Shapes are checked here, so that the code behind can trust them.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "engine.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace fixcore {
+namespace {
+
+using Floats = py::array_t<float, py::array::c_style | py::array::forcecast | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
+
+void expect(bool condition, const char* message) {
+  if (!condition) throw py::value_error(message);
+}
+
+PixelType pixel_type(const py::array& pixels) {
+  if (py::isinstance<py::array_t<std::uint8_t>>(pixels)) return PixelType::u8;
+  if (py::isinstance<py::array_t<std::uint16_t>>(pixels)) return PixelType::u16;
+  if (py::isinstance<py::array_t<float>>(pixels)) return PixelType::f32;
+  expect(py::isinstance<py::array_t<double>>(pixels), "pixels must be uint8, uint16, float32 or float64");
+  return PixelType::f64;
+}
+
+Images view(const py::array& pixels) {
+  expect(pixels.ndim() == 4, "pixels must be (N, H, W, C)");
+  const auto *shape = pixels.shape(), *strides = pixels.strides();
+  return {static_cast<const char*>(pixels.data()), pixel_type(pixels),
+          shape[0], shape[1], shape[2], shape[3],
+          strides[0], strides[1], strides[2], strides[3]};
+}
+
+Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales) {
+  const Images images = view(pixels);
+  expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
+  expect(size >= 1 && size <= 4096 && scales >= 1 && scales <= 8, "size must be 1 to 4096, and scales 1 to 8");
+  const Index each = centers.shape(1), floats = scales * images.channels * size * size;
+  Floats glimpses(std::vector<Index>{images.count, each, scales, images.channels, size, size});
+  const auto* points = reinterpret_cast<const Point*>(centers.data());
+  float* out = glimpses.mutable_data();
+  {
+    py::gil_scoped_release release;
+    for (Index i = 0; i < images.count * each; ++i) crop(images, i / each, points[i], {size, scales}, out + i * floats);
+  }
+  return glimpses;
+}
+
+Config read_config(const py::object& source) {
+  const auto number = [](py::handle owner, const char* key) {
+    const auto value = owner.attr(key).cast<Index>();
+    expect(value >= 1 && value <= 16384, "the config holds a size that is out of range");
+    return value;
+  };
+  Config c;
+  c.retina = {number(source, "size"), number(source, "scales")};
+  for (py::handle conv : source.attr("convs")) {
+    c.convs.push_back({number(conv, "channels"), number(conv, "kernel"), number(conv, "stride")});
+  }
+  c.channels = number(source, "channels");
+  c.classes = static_cast<Index>(py::len(source.attr("classes")));
+  c.width = number(source, "width");
+  c.layers = number(source, "layers");
+  c.heads = number(source, "heads");
+  c.feedforward = number(source, "feedforward");
+  c.head_width = number(source, "head_width");
+  c.cache_length = number(source, "cache_length");
+  c.relative_positions = source.attr("position_unit").cast<std::string>() == "image";
+  c.relative_moves = source.attr("move_unit").cast<std::string>() == "image";
+  c.clamp = source.attr("clamp").cast<bool>();
+  c.max_move = source.attr("max_move").cast<float>();
+  return c;
+}
+
+Ops ops_named(const std::string& name) {
+  for (const Ops& ops : available_ops()) {
+    if (name == ops.name) return ops;
+  }
+  throw py::value_error("this processor has no instruction set " + name);
+}
+
+class Engine {
+ public:
+  Engine(const py::object& config, const std::map<std::string, Floats>& tensors, const std::string& instruction_set)
+      : ops_(ops_named(instruction_set)), network_(read_config(config), [&](const std::string& name, Index count) {
+          const auto found = tensors.find(name);
+          if (found == tensors.end() || found->second.size() != count) {
+            throw py::value_error("tensor " + name + " is missing or has the wrong size");
+          }
+          return found->second.data();
+        }) {}
+
+  py::tuple run(const py::array& pixels, const Floats& starts, Index fixations, float threshold, Index threads) const {
+    const Images images = view(pixels);
+    const Index count = images.count, classes = network_.config.classes;
+    expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
+    expect(starts.ndim() == 2 && starts.shape(0) == count && starts.shape(1) == 2, "starts must be (N, 2)");
+    expect(fixations >= 1 && fixations <= network_.config.cache_length, "fixations must be 1 to the cache length");
+
+    using Shape = std::vector<Index>;
+    Floats probs(Shape{count, classes}), path(Shape{count, fixations, 2}), beliefs(Shape{count, fixations, classes});
+    py::array_t<Index> steps(count), reasons(count);
+    const Request request{images, reinterpret_cast<const Point*>(starts.data()), fixations, threshold};
+    const Episodes out{probs.mutable_data(), steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()),
+                       beliefs.mutable_data(), reinterpret_cast<StopReason*>(reasons.mutable_data())};
+    {
+      py::gil_scoped_release release;
+      fixcore::run(network_, ops_, request, out, threads);
+    }
+    return py::make_tuple(probs, steps, path, beliefs, reasons);
+  }
+
+ private:
+  const Ops ops_;
+  const Network network_;
+};
+
+}  // namespace
+}  // namespace fixcore
+
+PYBIND11_MODULE(_native, module) {
+  using namespace fixcore;
+  module.doc() = "The C++ crop and engine. _native.pyi describes them.";
+  module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a);
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Ops& ops : available_ops()) names.emplace_back(ops.name);
+    return names;
+  });
+  py::class_<Engine>(module, "Engine")
+      .def(py::init<const py::object&, const std::map<std::string, Floats>&, const std::string&>(), "config"_a,
+           "tensors"_a, "instruction_set"_a)
+      .def("run", &Engine::run, "pixels"_a, "starts"_a, "fixations"_a, "threshold"_a, "threads"_a);
+}

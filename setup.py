@@ -1,0 +1,24 @@
+"""Builds the C++ extension. Everything else is in pyproject.toml."""
+
+from pathlib import Path
+
+from pybind11.setup_helpers import Pybind11Extension
+from setuptools import setup
+
+SOURCES = Path("kernels/csrc")
+
+# There is no -march flag: the AVX2 kernels carry their own target, and are chosen at run time.
+FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp-simd", "-pthread", "-Wall", "-Wextra"]
+
+setup(
+    ext_modules=[
+        Pybind11Extension(
+            "fixcore.kernels._native",
+            sorted(map(str, SOURCES.glob("*.cpp"))),
+            depends=sorted(map(str, SOURCES.glob("*.h"))),
+            cxx_std=17,
+            extra_compile_args=FLAGS,
+            extra_link_args=["-pthread"],
+        )
+    ]
+)

@@ -1,0 +1,73 @@
+import os
+import socket
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from fixcore import Predictor
+from fixcore.backends import BACKENDS
+from fixcore.backends.onnx import exported
+from fixcore.modelfile import DEFAULT_MODEL, resolve
+from fixcore.training.evaluation import reporting_scenes
+from fixcore.training.scenes import Task
+
+from helpers import ODD, SMALL_MNIST, random_model, save_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test touches the user's cache or the network."""
+
+    def refuse(*arguments, **keywords):
+        raise AssertionError("tests must not use the network")
+
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FIXCORE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(socket, "create_connection", refuse)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not os.environ.get("FIXCORE_TEST_DATA"):
+        pytest.skip("FIXCORE_TEST_DATA does not name a folder with the full data sets")
+    return Path(os.environ["FIXCORE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    return reporting_scenes(Task(), SMALL_MNIST)
+
+
+@pytest.fixture(scope="session")
+def odd_file(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("odd") / "odd.safetensors", random_model(ODD))
+
+
+@pytest.fixture(scope="session")
+def open_predictor():
+    """Predictors are shared, and so, through the cache, are their exports."""
+    return cache(lambda backend, model=DEFAULT_MODEL: Predictor(model, backend))
+
+
+@pytest.fixture(params=BACKENDS)
+def predictor(request, open_predictor):
+    """The default model on each backend."""
+    return open_predictor(request.param)
+
+
+@pytest.fixture
+def native(open_predictor):
+    return open_predictor("native")
+
+
+@pytest.fixture(scope="session")
+def export_dir():
+    return exported(resolve(DEFAULT_MODEL)).parent

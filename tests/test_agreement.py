@@ -1,0 +1,56 @@
+"""The three backends against each other, and the bundled model against its published figures."""
+
+import numpy as np
+import pytest
+import torch
+
+from fixcore import Predictor
+from fixcore.training.evaluation import evaluate, reporting_scenes
+from fixcore.training.scenes import Task
+
+from helpers import SMALL_MNIST, noise
+
+others = pytest.mark.parametrize("backend", ["native", "onnx"])
+
+
+def assert_agree(got, expected):
+    """One step on the same input within 1e-4, and whole episodes to the same end on 99.8% of images."""
+    first, expected_first = np.log(got.beliefs[:, 0]), np.log(expected.beliefs[:, 0])
+    np.testing.assert_allclose(first, expected_first, rtol=0, atol=1e-4)
+    for name in ("index", "steps", "stop_reason"):
+        assert (getattr(got, name) == getattr(expected, name)).mean() >= 0.998
+
+
+@others
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_model_unlike_the_default(open_predictor, odd_file, backend, channels):
+    images, starts = noise(500, 33, 58, channels), np.random.default_rng(0).uniform(-9, 66, (500, 2))
+    got, expected = (open_predictor(name, odd_file).batch(images, start=starts) for name in (backend, "torch"))
+    assert len(set(expected.steps)) > 2 and len(set(expected.stop_reason)) == 2
+    assert_agree(got, expected)
+
+
+@others
+@pytest.mark.parametrize("early_stop", [True, False])
+def test_the_default_model_on_all_test_digits(open_predictor, shared_data, backend, early_stop):
+    scenes = reporting_scenes(Task(), shared_data / "mnist")
+    options = {"start": scenes.starts, "early_stop": early_stop}
+    assert_agree(*(open_predictor(name).batch(scenes.images, **options) for name in (backend, "torch")))
+
+
+def test_the_default_model_reads_digits(predictor):
+    report = evaluate(predictor, SMALL_MNIST)
+    assert report["scenes"] == 200 and report["accuracy"] >= 0.95 and report["mean_fixations"] < 4
+
+
+def test_the_default_model_meets_its_targets_and_its_own_record(native, shared_data):
+    report = evaluate(native, shared_data / "mnist")
+    assert report["scenes"] == 10_000 and report["accuracy_by_fixation"][5] >= 0.97
+    assert report["accuracy"] >= 0.965 and report["mean_fixations"] <= 3.5
+    assert report["accuracy"] == pytest.approx(native._metadata.metrics["test"]["accuracy"], abs=0.002)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_torch_backend_on_a_gpu(native, scenes):
+    on_gpu = Predictor(device="cuda").batch(scenes.images, start=scenes.starts)
+    assert (on_gpu.index == native.batch(scenes.images, start=scenes.starts).index).mean() >= 0.99

@@ -1,0 +1,130 @@
+import json
+import shutil
+
+import pytest
+import torch
+from click.testing import CliRunner
+from PIL import Image
+
+from fixcore.cli import main
+
+from helpers import SAMPLES, SMALL_MNIST
+
+
+def run(*arguments, code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def records(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_predict_reads_the_samples():
+    answers = records(run("predict", SAMPLES, "--json"))
+    assert [(a["path"], a["label"]) for a in answers] == [(str(SAMPLES / f"{n}.png"), str(n)) for n in range(10)]
+    assert {"score", "fixations"} <= answers[0].keys()
+    assert run("predict", SAMPLES / "4.png").stdout.startswith(f"{SAMPLES / '4.png'}: 4 (")
+
+
+def test_predict_passes_its_options_on():
+    [answer] = records(
+        run("predict", SAMPLES / "4.png", "--json", "--start", 3, 9, "--max-fixations", 8, "--no-early-stop")
+    )
+    assert len(answer["fixations"]) == 8 and answer["fixations"][0] == [3, 9]
+
+
+def test_a_bad_image_does_not_stop_the_rest(tmp_path):
+    bad = tmp_path / "bad\x1b[2J.png"
+    bad.write_text("no")
+    result = run("predict", bad, tmp_path / "gone.png", SAMPLES / "4.png", "--json", code=1)
+    assert [("error" in record, record.get("label")) for record in records(result)] == [
+        (True, None),
+        (True, None),
+        (False, "4"),
+    ]
+    first, second = result.stderr.splitlines()
+    assert r"bad\x1b[2J.png" in first and "gone.png" in second
+
+
+def test_folders_plots_and_name_clashes(tmp_path):
+    for folder in ("a", "b", ".hidden"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(SAMPLES / "4.png", tmp_path / folder / "x.PNG")
+    assert "-r looks in subfolders" in run("predict", tmp_path, code=1).stderr
+    assert len(run("predict", tmp_path, "-r", "--plot", tmp_path / "plots").stdout.splitlines()) == 2
+    assert len(run("predict", tmp_path, "-r", "--plot", tmp_path / "plots").stdout.splitlines()) == 2
+    plots = list((tmp_path / "plots").iterdir())
+    assert len(plots) == 4 and all(Image.open(path).height > 400 for path in plots)
+
+
+@pytest.mark.parametrize("command", [["predict", SAMPLES, "--model"], ["info"], ["evaluate"], ["bench"]])
+def test_a_bad_model_gets_one_line(tmp_path, command):
+    (tmp_path / "bad.safetensors").write_text("no")
+    result = run(*command, tmp_path / "bad.safetensors", code=1)
+    assert not result.stdout and len(result.stderr.splitlines()) == 1 and "bad.safetensors" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["predict"],
+        ["predict", SAMPLES, "--max-fixations", 99],
+        ["predict", SAMPLES, "--backend", "tensorrt"],
+        ["train", "mnist-cued-50", "--set", "steps"],
+        ["train", "mnist-cued-50", "--set", "step=1"],
+        ["train", "mnist-cued-50", "--minutes", 0],
+    ],
+)
+def test_wrong_usage_exits_with_2(arguments):
+    assert "error" in run(*arguments, code=2).stderr.lower()
+
+
+def test_train_then_evaluate_export_and_predict(tmp_path):
+    settings = ["steps=3", "batch_size=4", "stop.scenes=20", "model.layers=1", "model.position_unit=image"]
+    flags = [part for setting in settings for part in ("--set", setting)]
+    result = run("train", "mnist-cued-50", "--out", tmp_path, "--data", SMALL_MNIST, "--seed", 5, *flags)
+    model = tmp_path / "model.safetensors"
+    assert str(model) in result.stdout and "100%" in result.stderr
+
+    [info] = records(run("info", model, "--json"))
+    assert (info["recipe"]["seed"], info["architecture"]["position_unit"]) == (5, "image")
+    [report] = records(run("evaluate", model, "--data", SMALL_MNIST, "--json"))
+    for key in ("accuracy", "mean_fixations"):
+        assert report[key] == pytest.approx(info["metrics"]["test"][key], abs=0.011)
+    assert 0 <= report["balanced_accuracy"] <= 1
+
+    graph = run("export", model, "--out", tmp_path).stdout.splitlines()[0]
+    from_graph, from_weights = (records(run("predict", SAMPLES, "--json", "--model", m)) for m in (graph, model))
+    assert [a["label"] for a in from_graph] == [a["label"] for a in from_weights]
+
+
+def test_evaluate_prints_a_table():
+    assert "mean fixations" in run("evaluate", "mnist-cued-50", "--data", SMALL_MNIST).stdout
+
+
+def test_info():
+    [report] = records(run("info", "--json"))
+    assert "mnist-cued-50" in report["models"] and "mnist-cued-50" in report["recipes"]
+    assert report["backends"] == ["native", "onnx", "torch"]
+    assert "test accuracy" in run("info", "mnist-cued-50").stdout
+
+
+def test_bench_reports_each_backend(export_dir):
+    [report] = records(run("bench", "--json", "--seconds", 0))
+    assert list(report["backends"]) == ["native", "onnx", "torch"]
+    assert all(0 < row["p50_us"] <= row["p99_us"] for row in report["backends"].values())
+    result = run("bench", export_dir / "model.onnx", "--seconds", 0)
+    assert result.stdout.splitlines()[-1].startswith("onnx") and "skipped native" in result.stderr
+
+
+def test_profile_reports_each_kernel():
+    [report] = records(run("profile", "--json", "--seconds", 0))
+    assert {row["kernel"] for row in report["results"]} == {"reference", "cpp"}
+    assert "glimpses/s" in run("profile", "--seconds", 0).stdout
+
+
+def test_profile_refuses_to_time_a_wrong_kernel(monkeypatch):
+    monkeypatch.setattr("fixcore.kernels.cpu_crop.crop", lambda *arguments: torch.zeros(1))
+    assert "cpp kernel differs" in run("profile", code=1).stderr

@@ -1,0 +1,103 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from fixcore import FixcoreError, Predictor, modelfile
+from fixcore.backends.onnx import exported
+from fixcore.config import Config
+from fixcore.export import step, to_onnx, verify
+from fixcore.nn import Model
+from fixcore.sessions import open_session
+
+from helpers import ROOT, noise, random_model, save_model
+
+STATE = ["state_keys_0", "state_values_0", "state_keys_1", "state_values_1"]
+
+
+@pytest.fixture
+def default_model():
+    metadata, weights = modelfile.load(modelfile.resolve(modelfile.DEFAULT_MODEL))
+    return Model.from_weights(metadata.config, weights)
+
+
+def test_the_graphs_have_the_documented_interface(export_dir):
+    def names(values):
+        return [value.name for value in values]
+
+    episode, one_step = (onnx.load(export_dir / name).graph for name in ("model.onnx", "step.onnx"))
+    assert names(episode.input) == ["image", "start", "max_fixations", "threshold", "early_stop"]
+    assert names(episode.output) == ["probs", "steps", "fixations", "beliefs", "stop_reason"]
+    assert [node.op_type for node in episode.node].count("Loop") == 1
+    assert names(one_step.input) == ["glimpse", "center", "step", "image_size", *STATE]
+    assert names(one_step.output) == ["logits", "next_center", "stop", *(f"next_{name}" for name in STATE)]
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "step.onnx"])
+def test_a_graph_stands_alone(export_dir, native, name):
+    graph = onnx.load(export_dir / name)
+    assert sorted(path.name for path in export_dir.iterdir()) == ["model.onnx", "step.onnx"]
+    assert graph.ir_version == 10 and [(o.domain, o.version) for o in graph.opset_import] == [("", 18)]
+    metadata = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
+    assert metadata == json.loads(json.dumps(native._metadata.to_dict()))
+    content = (export_dir / name).read_bytes()
+    assert str(ROOT).encode() not in content and b".py" not in content
+
+
+def test_the_image_is_the_only_input_needed(export_dir, native, scenes):
+    session, images = open_session(export_dir / "model.onnx"), scenes.images[:9].permute(0, 2, 3, 1).numpy()
+    probs, steps, fixations, _, reasons = session.run(None, {"image": images})
+    expected = native.batch(images)
+    np.testing.assert_allclose(probs, expected.probs, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(fixations, expected.fixations, rtol=0, atol=1e-2)
+    assert steps.tolist() == expected.steps.tolist()
+    assert reasons.tolist() == [{"confident": 0, "budget": 2}[reason] for reason in expected.stop_reason]
+
+
+def test_the_graph_guards_its_cache_and_its_channels(export_dir):
+    session = open_session(export_dir / "model.onnx")
+    feeds = {"image": noise(1, 9, 9, 1), "early_stop": np.array(False)}
+    assert [session.run(["steps"], feeds | {"max_fixations": np.array(n)})[0][0] for n in (-1, 99)] == [1, 10]
+    with pytest.raises(Exception, match="MatMul"):
+        session.run(None, {"image": noise(1, 9, 9, 4)})
+
+
+def test_weights_are_exported_once(export_dir, monkeypatch):
+    monkeypatch.setattr("fixcore.export.to_onnx", None)
+    assert exported(modelfile.resolve(modelfile.DEFAULT_MODEL)) == export_dir / "model.onnx"
+
+
+@pytest.mark.parametrize(
+    ("tensor", "output"), [("class_head.out.bias", "beliefs"), ("move_head.out.bias", "fixations")]
+)
+def test_verification_notices_a_small_difference(export_dir, default_model, tensor, output):
+    bias = default_model.get_parameter(tensor)
+    bias += torch.linspace(0, 0.05, len(bias))
+    with pytest.raises(FixcoreError, match=rf"model\.onnx differs .* {output}"):
+        verify.verify(default_model, *((export_dir / name).read_bytes() for name in ("model.onnx", "step.onnx")))
+
+
+def test_verification_covers_the_step_graph(export_dir, default_model):
+    broken = onnx.load(export_dir / "step.onnx")
+    bias = next(tensor for tensor in broken.graph.initializer if tensor.name.endswith("class_head.out.bias"))
+    bias.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + 0.001, bias.name))
+    with pytest.raises(FixcoreError, match=r"step\.onnx differs .* logits"):
+        verify.verify(default_model, (export_dir / "model.onnx").read_bytes(), broken.SerializeToString())
+
+
+def test_a_wrong_export_leaves_no_file(tmp_path, monkeypatch):
+    config, trace = Config(classes=("a", "b"), layers=1), step.step_graph
+    monkeypatch.setattr(step, "step_graph", lambda model: trace(random_model(config, seed=1)))
+    with pytest.raises(FixcoreError, match="nothing was written"):
+        to_onnx(save_model(tmp_path / "m.safetensors", random_model(config)), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_barest_model_exports(tmp_path):
+    """One fixation of one pixel, no convolution, no thresholds, and nothing that uses the image's size."""
+    config = replace(Config(("a", "b")), size=1, convs=(), layers=1, heads=1, clamp=False, fixations=1, cache_length=1)
+    graph, _ = to_onnx(save_model(tmp_path / "m.safetensors", random_model(config)), tmp_path)
+    assert Predictor(graph)(noise(5, 6)).stop_reason == "budget"

@@ -1,0 +1,117 @@
+import itertools
+import json
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from fixcore import FixcoreError, Predictor, modelfile, training
+from fixcore.training import trainer
+
+from helpers import ROOT, SAMPLES, SMALL_MNIST
+
+TINY = {"steps": 60, "batch_size": 8, "stop.scenes": 40, "model.layers": 1, "model.width": 16, "model.fixations": 3}
+
+
+def train(out, overrides=None, **options):
+    return training.train("mnist-cued-50", out=out, data=SMALL_MNIST, overrides=TINY | (overrides or {}), **options)
+
+
+def read_log(out):
+    return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run"))
+
+
+def test_a_run_leaves_a_model_and_a_log(finished):
+    metadata, _ = modelfile.load(finished)
+    assert metadata.recipe["steps"] == metadata.metrics["steps"] == 60 and len(metadata.config.thresholds) == 10
+    assert Predictor(finished)(SAMPLES / "3.png").label in "0123456789"
+    log = read_log(finished.parent)
+    assert [record["stage"] for record in log] == ["warmup", "actor_critic", "calibration"]
+    assert {"accuracy", "off_image", "actor_loss", "critic_loss", "rate"} <= log[1].keys()
+
+
+def test_it_learns_to_find_and_read_digits(tmp_path):
+    settings = {"steps": 300, "batch_size": 48, "model.width": 32, "warmup.share": 0.4, "long_episodes": 0}
+    settings |= {"task.rotate": 0, "task.zoom": 0, "task.shear": 0}
+    assert modelfile.load(train(tmp_path, settings))[0].metrics["test"]["accuracy_at_budget"] > 0.25
+
+
+def test_the_seed_decides_the_weights(finished, tmp_path):
+    name, state = "class_head.out.weight", torch.get_rng_state()
+    assert not np.array_equal(modelfile.load(train(tmp_path, seed=1))[1][name], modelfile.load(finished)[1][name])
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(finished, tmp_path):
+    """The checkpoint is from step 20, and the kill comes after step 50 was logged."""
+    code = f"""
+import os, signal
+from fixcore.training import checkpoint, train, trainer
+trainer.CHECKPOINT_SECONDS, save = 0, checkpoint.RunFolder.save
+def save_or_die(self, progress):
+    if progress.step == 55:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if progress.step <= 20:
+        save(self, progress)
+checkpoint.RunFolder.save = save_or_die
+train("mnist-cued-50", out={str(tmp_path)!r}, data={str(SMALL_MNIST)!r}, overrides={TINY!r})
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=ROOT).returncode == -signal.SIGKILL
+    with pytest.raises(FixcoreError, match="--resume"):
+        train(tmp_path)
+    with pytest.raises(FixcoreError, match="it had batch_size = 8"):
+        train(tmp_path, {"batch_size": 9}, resume=True)
+    np.testing.assert_equal(modelfile.load(train(tmp_path, resume=True))[1], modelfile.load(finished)[1])
+    assert [record.get("step") for record in read_log(tmp_path)] == [1, 50, None]
+
+
+def test_a_finished_run_is_never_overwritten(finished):
+    before = {path: path.read_bytes() for path in finished.parent.iterdir()}
+    with pytest.raises(FixcoreError, match="already holds a run"):
+        train(finished.parent)
+    assert train(finished.parent, resume=True) == finished
+    assert {path: path.read_bytes() for path in finished.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("content", [b"", b"junk", b"PK\x03\x04 cut short"])
+def test_a_damaged_checkpoint_is_named(tmp_path, content):
+    (tmp_path / "checkpoint.pt").write_bytes(content)
+    with pytest.raises(FixcoreError, match=r"checkpoint\.pt"):
+        train(tmp_path, resume=True)
+
+
+def test_a_time_limit_shortens_the_whole_schedule(tmp_path, monkeypatch):
+    ticks = itertools.count()
+    clock = SimpleNamespace(monotonic=lambda: next(ticks) / 4)  # A quarter of a second passes at each look.
+    for module in (training, trainer):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(trainer, "LOG_STEPS", 1)
+    metrics = modelfile.load(train(tmp_path, {"steps": 10**6}, minutes=1))[0].metrics
+    assert 0.8 < metrics["minutes"] <= 1 and metrics["steps"] < 240
+    steps = read_log(tmp_path)[:-1]
+    assert {record["stage"] for record in steps} == {"warmup", "actor_critic"}
+    assert steps[-1]["rate"] < 0.05 * max(record["rate"] for record in steps)
+
+
+def test_a_loss_that_is_not_finite_ends_the_run(tmp_path):
+    with pytest.raises(FixcoreError, match="not finite"):
+        train(tmp_path, {"optimizer.rate": 1e30})
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_training_on_a_gpu_crops_with_triton(tmp_path, monkeypatch):
+    from fixcore.kernels import triton_crop
+
+    launches, constants = [], triton_crop.constants
+    monkeypatch.setattr(triton_crop, "constants", lambda *arguments: launches.append(1) or constants(*arguments))
+    assert train(tmp_path, device="cuda").exists() and len(launches) > TINY["steps"]

@@ -1,0 +1,40 @@
+"""Without a GPU, the kernel gets two checks. The interpreter runs it, but accepts code that the compiler
+rejects; the compiler needs no GPU, but fails under the interpreter. So they take separate processes."""
+
+import os
+
+import pytest
+import torch
+
+from helpers import run_python
+
+triton = pytest.importorskip("triton")
+
+
+def test_the_crop_tests_pass_in_the_interpreter():
+    arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_crop.py", "-k", "triton"]
+    assert " passed" in run_python(*arguments, env=os.environ | {"TRITON_INTERPRET": "1"})
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize(
+    ("pointer", "dtype", "channels", "size", "scales", "fixed"),
+    [
+        ("*u8", torch.uint8, 1, 10, 1, {"column_stride": 1}),  # The launcher makes a constant of a 1.
+        ("*u16", torch.uint16, 3, 1, 2, {}),
+        ("*fp32", torch.float32, 3, 37, 4, {}),
+        ("*bf16", torch.bfloat16, 1, 12, 3, {}),
+    ],
+)
+def test_it_compiles_for_gpus(architecture, pointer, dtype, channels, size, scales, fixed, tmp_path, monkeypatch):
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from fixcore.kernels.triton_crop import constants, crop_kernel
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    fixed = fixed | constants(dtype, channels, size, scales)
+    signature = {name: "constexpr" if name in fixed else "i32" for name in crop_kernel.arg_names}
+    signature |= {"images": pointer, "centers": "*fp32", "out": "*fp32"}
+    compiled = triton.compile(ASTSource(crop_kernel, signature, fixed), target=GPUTarget("cuda", architecture, 32))
+    assert f".target sm_{architecture}" in compiled.asm["ptx"] and compiled.asm["cubin"]

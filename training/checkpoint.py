@@ -1,0 +1,75 @@
+"""A run's folder: its checkpoint, its log of metrics, and in the end its model."""
+
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fixcore.errors import FixcoreError, describe
+from fixcore.files import write_files, writing
+from fixcore.nn import Model
+from fixcore.training.recipe import Recipe
+
+
+@dataclass
+class Progress:
+    """How far a run is. With the recipe's seed, this fixes the schedule and the random numbers."""
+
+    step: int = 0
+    share: float = 0.0  # Of the schedule, from 0 to 1.
+    seconds: float = 0.0
+    minutes: float | None = None  # The limit.
+
+
+class RunFolder:
+    def __init__(self, path: Path, recipe: Recipe, model: Model, optimizer: torch.optim.Optimizer) -> None:
+        self.path, self.recipe, self.model, self.optimizer = path, recipe, model, optimizer
+        self.model_file = path / "model.safetensors"
+        self.checkpoint_file = path / "checkpoint.pt"
+        self.log_file = path / "metrics.jsonl"
+
+    def open(self, resume: bool) -> Progress:
+        """Begin a run, or load the model and optimiser of the one that is here. Nothing is overwritten."""
+        if resume and self.checkpoint_file.exists():
+            return self._restore()
+        for file in (self.checkpoint_file, self.model_file, self.log_file):
+            if file.exists():
+                fix = "pass --resume to continue it, or choose" if file is self.checkpoint_file else "choose"
+                raise FixcoreError(f"{self.path} already holds a run ({file.name}): {fix} another folder")
+        return Progress()
+
+    def save(self, progress: Progress) -> None:
+        buffer = io.BytesIO()
+        state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+        state |= {"recipe": asdict(self.recipe), "progress": asdict(progress)}
+        torch.save(state | {"log_bytes": self.log_file.stat().st_size if self.log_file.exists() else 0}, buffer)
+        write_files({self.checkpoint_file: buffer.getvalue()})
+
+    def log(self, record: dict[str, Any]) -> None:
+        with writing(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def _restore(self) -> Progress:
+        try:
+            state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
+            before, now = dict(_flatten(state["recipe"])), dict(_flatten(asdict(self.recipe)))
+            if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
+                raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
+            self.model.load_state_dict(state["model"])
+            self.optimizer.load_state_dict(state["optimizer"])
+            progress, log_bytes = Progress(**state["progress"]), state["log_bytes"]
+        except Exception as error:  # A damaged file can make the unpickler raise almost anything.
+            raise FixcoreError(f"cannot resume from {self.checkpoint_file}: {describe(error)[:200]}") from error
+        # The steps after the checkpoint are about to be logged again.
+        if self.log_file.exists() and not self.model_file.exists():
+            write_files({self.log_file: self.log_file.read_bytes()[:log_bytes]})
+        return progress
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
