@@ -42,7 +42,7 @@ def _cases(config: Config) -> Iterator[Feeds]:
     starts = np.array([[1.3, long - 0.6], [np.nan, np.nan], [-40.0, short / 3]], np.float32)
     everything: Feeds = {"max_fixations": np.array(config.cache_length, np.int64), "early_stop": np.array(False)}
     yield {"image": images(1, short, long, config.channels)}
-    yield {"image": images(3, long, short, config.channels), "start": starts} | everything
+    yield {"image": images(3, long, short, config.channels), "start": starts, **everything}
     for threshold in (0.3, 0.6):
         other_colours = images(3, short, long, 4 - config.channels)
         yield {"image": other_colours, "start": starts[:, ::-1], "threshold": np.array(threshold, np.float32)}

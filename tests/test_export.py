@@ -13,7 +13,7 @@ from fixcore.export import step, to_onnx, verify
 from fixcore.nn import Model
 from fixcore.sessions import open_session
 
-from helpers import ROOT, noise, random_model, save_model
+from helpers import ROOT, SAMPLES, noise, random_model, run_python, save_model
 
 STATE = ["state_keys_0", "state_values_0", "state_keys_1", "state_values_1"]
 
@@ -55,6 +55,11 @@ def test_the_image_is_the_only_input_needed(export_dir, native, scenes):
     np.testing.assert_allclose(fixations, expected.fixations, rtol=0, atol=1e-2)
     assert steps.tolist() == expected.steps.tolist()
     assert reasons.tolist() == [{"confident": 0, "budget": 2}[reason] for reason in expected.stop_reason]
+
+
+def test_the_step_loop_example_reads_the_samples(export_dir):
+    lines = run_python("examples/step_loop.py", export_dir / "step.onnx", *sorted(SAMPLES.glob("*.png"))).splitlines()
+    assert "".join(line[-1] for line in lines) == "0123456789"
 
 
 def test_the_graph_guards_its_cache_and_its_channels(export_dir):

@@ -10,9 +10,9 @@ import torch
 from fixcore.nn import Model
 from fixcore.training import losses, stages
 from fixcore.training.calibration import calibrate, outcome
+from fixcore.training.optimizer import Muon, learning_rate, make_optimizers
 from fixcore.training.recipe import Optimizer, load_recipe
 from fixcore.training.rewards import true_class_gain
-from fixcore.training.trainer import learning_rate
 
 RECIPE = load_recipe("mnist-cued-50")
 
@@ -72,6 +72,27 @@ def test_the_schedules():
     assert stages.stage_at(recipe, 0.6) == (stages.actor_critic, pytest.approx(0.5))
     rates = [learning_rate(Optimizer(rate=2.0, ramp=0.1, decay=0.5), share) for share in (0, 0.05, 0.3, 0.75, 1)]
     assert rates == pytest.approx([0.02, 1.02, 2, 1, 0])
+
+
+@pytest.mark.parametrize("shape", [(24, 40), (40, 24)])
+def test_muon_agrees_with_torchs_within_bfloat16(shape):
+    torch.manual_seed(0)
+    ours = torch.randn(shape) / 10
+    theirs = ours.clone()
+    optimizers = [Muon([ours], 0.1), torch.optim.Muon([theirs], weight_decay=0.1, adjust_lr_fn="match_rms_adamw")]
+    for _ in range(3):
+        ours.grad = torch.randn(shape)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = 0.5
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+def test_every_parameter_has_exactly_one_optimiser():
+    model = Model(RECIPE.model)
+    groups = [group for optimizer in make_optimizers(model, RECIPE.optimizer) for group in optimizer.param_groups]
+    assert sorted(id(p) for group in groups for p in group["params"]) == sorted(map(id, model.parameters()))
 
 
 def test_calibration_trades_only_the_accuracy_that_it_may():

@@ -86,12 +86,8 @@ def test_a_batch_equals_its_images_one_by_one(predictor, scenes):
     b = predictor.batch(images, start=starts)
     assert len(b) == 24 and len(set(b.steps)) > 1 and b.fixations[3, 0].tolist() == [25, 25]
     for i, p in enumerate(predictor(list(images), start=starts)):
-        assert (b.index[i], b.steps[i], b.stop_reason[i], b[i].label) == (
-            p.index,
-            len(p.beliefs),
-            p.stop_reason,
-            p.label,
-        )
+        assert (b.index[i], b.steps[i], b.stop_reason[i]) == (p.index, len(p.beliefs), p.stop_reason)
+        assert (b[i].label, len(b[i].fixations)) == (p.label, len(p.fixations))
         np.testing.assert_allclose(b.probs[i], p.probs, rtol=0, atol=1e-4)
         np.testing.assert_allclose(b.fixations[i, : b.steps[i]], p.fixations, rtol=0, atol=1e-2)
         assert np.isnan(b.fixations[i, b.steps[i] :]).all() and np.isnan(b.beliefs[i, b.steps[i] :]).all()

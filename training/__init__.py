@@ -49,7 +49,7 @@ def train(
     plan = load_recipe(recipe, {**(overrides or {}), **({} if seed is None else {"seed": seed})})
     with torch_threads(threads):
         trainer = Trainer(plan, data, torch_device(device))
-        folder = RunFolder(Path(out), plan, trainer.model, trainer.optimizer)
+        folder = RunFolder(Path(out), plan, trainer.model, trainer.optimizers)
         progress = folder.open(resume)
         if not folder.model_file.exists():
             progress.minutes = minutes or progress.minutes

@@ -26,8 +26,8 @@ class Progress:
 
 
 class RunFolder:
-    def __init__(self, path: Path, recipe: Recipe, model: Model, optimizer: torch.optim.Optimizer) -> None:
-        self.path, self.recipe, self.model, self.optimizer = path, recipe, model, optimizer
+    def __init__(self, path: Path, recipe: Recipe, model: Model, optimizers: list[torch.optim.Optimizer]) -> None:
+        self.path, self.recipe, self.model, self.optimizers = path, recipe, model, optimizers
         self.model_file = path / "model.safetensors"
         self.checkpoint_file = path / "checkpoint.pt"
         self.log_file = path / "metrics.jsonl"
@@ -44,7 +44,7 @@ class RunFolder:
 
     def save(self, progress: Progress) -> None:
         buffer = io.BytesIO()
-        state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+        state = {"model": self.model.state_dict(), "optimizers": [each.state_dict() for each in self.optimizers]}
         state |= {"recipe": asdict(self.recipe), "progress": asdict(progress)}
         torch.save(state | {"log_bytes": self.log_file.stat().st_size if self.log_file.exists() else 0}, buffer)
         write_files({self.checkpoint_file: buffer.getvalue()})
@@ -60,7 +60,8 @@ class RunFolder:
             if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
                 raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
             self.model.load_state_dict(state["model"])
-            self.optimizer.load_state_dict(state["optimizer"])
+            for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+                optimizer.load_state_dict(saved)
             progress, log_bytes = Progress(**state["progress"]), state["log_bytes"]
         except Exception as error:  # A damaged file can make the unpickler raise almost anything.
             raise FixcoreError(f"cannot resume from {self.checkpoint_file}: {describe(error)[:200]}") from error

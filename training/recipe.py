@@ -17,9 +17,9 @@ from fixcore.training.scenes import Task
 
 @dataclass(frozen=True)
 class Optimizer:
-    """AdamW. `ramp` and `decay` are the shares of the run over which the rate rises from 0 and falls to 0."""
+    """`ramp` and `decay` are the shares of the run over which the rate rises from 0 and falls to 0."""
 
-    rate: float = 2e-3
+    rate: float = 6e-3
     ramp: float = 0.02
     decay: float = 0.7
     weight_decay: float = 0.05

@@ -17,7 +17,8 @@ from fixcore.training import mnist
 from fixcore.training.calibration import calibrate, outcome
 from fixcore.training.checkpoint import Progress, RunFolder
 from fixcore.training.evaluation import play, reporting_scenes
-from fixcore.training.recipe import Optimizer, Recipe
+from fixcore.training.optimizer import learning_rate, make_optimizers
+from fixcore.training.recipe import Recipe
 from fixcore.training.scenes import Scenes, distort, fixed_scenes, make_scenes
 from fixcore.training.stages import Round, stage_at
 
@@ -25,13 +26,6 @@ LOG_STEPS = 50
 VALIDATION_STEPS = 500
 VALIDATION_SCENES = 2000
 CHECKPOINT_SECONDS = 15.0
-
-
-def learning_rate(optimizer: Optimizer, share: float) -> float:
-    """A trapezoid over the share of the run that is done."""
-    rising = 0.01 + share / optimizer.ramp if optimizer.ramp else 1
-    falling = (1 - share) / optimizer.decay if optimizer.decay else 1
-    return optimizer.rate * min(rising, 1, falling)
 
 
 class Trainer:
@@ -47,11 +41,7 @@ class Trainer:
             torch.default_generator.manual_seed(recipe.seed)
             self.model = Model(recipe.model)
         self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.model.parameters() if p.ndim > 1]},
-            {"params": [p for p in self.model.parameters() if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, weight_decay=recipe.optimizer.weight_decay, fused=True)
+        self.optimizers = make_optimizers(self.model, recipe.optimizer)
 
     def run(self, folder: RunFolder, progress: Progress, origin: float) -> None:
         """Train from `progress` to the end. The run's clock started at the monotonic time `origin`."""
@@ -93,15 +83,16 @@ class Trainer:
         stage, stage_progress = stage_at(recipe, progress.share)
         path, terms = stage(self.model, recipe, Round(scenes, fixations, stage_progress, generator))
         loss = torch.stack(list(terms.values())).sum()
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), recipe.optimizer.clip or np.inf)
         if not (loss + norm).isfinite():
             raise FixcoreError(f"the loss is not finite at step {progress.step + 1}: try a lower optimizer.rate")
         rate = learning_rate(recipe.optimizer, progress.share)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
 
         moves = path.actions[:, :-1]
         return stage.__name__, {

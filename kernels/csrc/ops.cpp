@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 // Code takes the instruction set of the function that it is inlined into: see the end of this file.
 #define INLINE inline __attribute__((always_inline))
@@ -81,9 +80,10 @@ INLINE void multiply_tile(Strip& strip) {
         Vector& out = *reinterpret_cast<Vector*>(y);
         out = strip.then == Then::add ? out + sum : sum;
       } else {
-        float lanes[Lanes];
-        std::memcpy(lanes, &sum, sizeof lanes);
-        for (Index i = 0; i < left; ++i) y[i] = strip.then == Then::add ? y[i] + lanes[i] : lanes[i];
+        // Lanes are picked by constants: taking the vector's address would keep it out of its register.
+        UNROLL for (int i = 0; i < Lanes - 1; ++i) {
+          if (i < left) y[i] = strip.then == Then::add ? y[i] + sum[i] : sum[i];
+        }
       }
     }
   }

@@ -1,0 +1,62 @@
+"""The optimiser: Muon for the hidden weight matrices, and AdamW for the rest, at one rate."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fixcore.nn import Model
+from fixcore.training.recipe import Optimizer
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, with each matrix's update made nearly orthogonal (Jordan et al., 2024).
+
+    `torch.optim.Muon` refuses convolutions, and works in bfloat16, which is slow on most CPUs.
+    """
+
+    def __init__(self, parameters: list[Tensor], weight_decay: float) -> None:
+        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.95})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                average = self.state[weight].setdefault("average", torch.zeros_like(weight))
+                average.lerp_(weight.grad, 1 - group["momentum"])
+                update = orthogonalize(weight.grad.lerp(average, group["momentum"]).flatten(1))
+                size = 0.2 * max(update.shape) ** 0.5  # That of a usual AdamW update, so the two can share a rate.
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape_as(weight), alpha=group["lr"] * size)
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """Bring the singular values near 1, by five Newton–Schulz steps of x ← a x + (b xxᵀ + c (xxᵀ)²) x."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    x = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+def make_optimizers(model: Model, settings: Optimizer) -> list[torch.optim.Optimizer]:
+    """The layers that touch pixels or outputs are left to AdamW. Biases and norms do not decay."""
+    matrices = {name: p for name, p in model.named_parameters() if p.ndim > 1}
+    outer = [name for name in matrices if name == "encoder.convs.0.weight" or name.endswith("_head.out.weight")]
+    groups: list[dict[str, Any]] = [
+        {"params": [matrices.pop(name) for name in outer]},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    adamw = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+    return [adamw, Muon(list(matrices.values()), settings.weight_decay)]
+
+
+def learning_rate(settings: Optimizer, share: float) -> float:
+    """A trapezoid over the share of the run that is done."""
+    rising = 0.01 + share / settings.ramp if settings.ramp else 1
+    falling = (1 - share) / settings.decay if settings.decay else 1
+    return settings.rate * min(rising, 1, falling)
