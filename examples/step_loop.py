@@ -1,13 +1,14 @@
 """Drive step.onnx from a bare NumPy loop, as a host that crops for itself would. It needs no fixcore.
 
-    fixcore export mnist-cued-50 --out runs/onnx
-    python examples/step_loop.py runs/onnx/step.onnx examples/digits/7.png
+fixcore export mnist-cued-50 --out runs/onnx
+python examples/step_loop.py runs/onnx/step.onnx examples/digits/7.png
 """
 
 import json
 import math
 import os
 import sys
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +26,13 @@ class StepLoop:
         architecture = json.loads(metadata["architecture"])
         self.session, self.classes = session, json.loads(metadata["classes"])
         self.size, self.steps = architecture["size"], [np.array(t, np.int64) for t in range(architecture["fixations"])]
+        self.start = np.array([architecture["start"]], np.float32)
         self.empty_state = {i.name: np.zeros([1, *i.shape[1:]], np.float32) for i in session.get_inputs()[4:]}
         self.outputs = [output.name for output in session.get_outputs()]
 
     def __call__(self, image: NDArray[np.uint8], early_stop: bool = True) -> str:
         image_size = np.array(image.shape[::-1], np.float32)
-        inputs = {"image_size": image_size, "center": image_size[None] / 2, **self.empty_state}
+        inputs: dict[str, Any] = {"image_size": image_size, "center": image_size * self.start, **self.empty_state}
         for step in self.steps:
             inputs["glimpse"], inputs["step"] = self.crop(image, *inputs["center"][0].tolist()), step
             logits, inputs["center"], stop, *state = self.session.run(self.outputs, inputs)

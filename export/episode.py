@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript import GraphBuilder
 
-from fixcore.config import STOP_REASONS, Config
+from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.export.crop import Crop
 from fixcore.export.graphs import BOOL, FLOAT, INT64, OPSET, UINT8, constant
 
@@ -28,24 +28,29 @@ def episode_graph(step: ir.Graph, config: Config) -> ir.Graph:
     budget = op.Clip(optional("max_fixations", np.int64(config.fixations)), 1, config.cache_length)
     threshold = optional("threshold", np.float32(np.nan))
     thresholds = op.Where(op.IsNaN(threshold), constant(op, "thresholds", config.stop_thresholds()), threshold)
-    thresholds = op.Where(optional("early_stop", np.True_), thresholds, constant(op, "never", np.float32(np.inf)))
+    early_stop = optional("early_stop", np.True_)
+    thresholds = op.Where(early_stop, thresholds, constant(op, "never", np.float32(np.inf)))
+    own_stop = op.And(early_stop, op.IsNaN(threshold))
 
     # The history is (N * T, 2 + K): the centre and the belief of each step of each image, or NaN.
     first_slots = op.Unsqueeze(op.Mul(crop.rows, budget), [1])
     nan = constant(op, "nan", np.float32(np.nan))
     history = op.Expand(nan, op.Concat(op.Mul(crop.count, budget), [2 + classes], axis=0))
-    center = op.Where(op.IsNaN(start), op.Mul(crop.image_size, 0.5), start)
+    center = op.Where(op.IsNaN(start), op.Mul(crop.image_size, list(config.start)), start)
     center = op.Expand(center, op.Concat(crop.count, [2], axis=0))
     states: dict[str, list[Any]] = {str(value.name): list(value.shape or [])[1:] for value in step.inputs[4:]}
     state = [op.ConstantOfShape(op.Concat(crop.count, shape, axis=0)) for shape in states.values()]
 
     def fixate(op: Any, t: ir.Value, _: ir.Value, history: ir.Value, *running: ir.Value) -> list[ir.Value]:
         rows, center, *state = running
-        logits, next_center, _, *state = _inline(op, step, crop(op, rows, center), center, t, crop.image_size, *state)
+        glimpse = crop(op, rows, center)
+        logits, next_center, stop, *state = _inline(op, step, glimpse, center, t, crop.image_size, *state)
         belief = op.Softmax(logits, axis=1)
         history = op.ScatterND(history, op.Add(op.Gather(first_slots, rows), t), op.Concat(center, belief, axis=1))
         # Finished episodes leave the batch, and cost nothing from here on.
         keep = op.Less(op.ReduceMax(belief, [1], keepdims=0), op.Gather(thresholds, t))
+        if config.stop_head:
+            keep = op.And(keep, op.Not(op.And(stop, own_stop)))
         kept = [op.Compress(value, keep, axis=0) for value in (rows, next_center, *state)]
         return [op.Cast(op.Size(kept[0]), to=BOOL), history, *kept]
 
@@ -69,7 +74,7 @@ def episode_graph(step: ir.Graph, config: Config) -> ir.Graph:
     last = op.Sub(steps, 1)
     probs = op.GatherND(beliefs, op.Unsqueeze(last, [1]), batch_dims=1)
     confident = op.GreaterOrEqual(op.ReduceMax(probs, [1], keepdims=0), op.Gather(thresholds, last))
-    stop_reason = op.Where(confident, STOP_REASONS.index("confident"), STOP_REASONS.index("budget"))
+    stop_reason = op.Where(confident, CONFIDENT, op.Where(op.Less(steps, budget), POLICY, BUDGET))
 
     for name, value, dtype, shape in [
         ("probs", probs, FLOAT, ir.Shape(["N", classes])),

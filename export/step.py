@@ -26,9 +26,11 @@ class Step(nn.Module):
     def forward(
         self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, ...]:
-        logits, aim, state = self.model.step(glimpse, center, step, image_size, state)
-        stop = logits.softmax(dim=-1).amax(dim=-1) >= self.thresholds.index_select(0, step.view(1))
-        return logits, self.model.land(aim, image_size), stop, *state
+        outputs, state = self.model.step(glimpse, center, step, image_size, state)
+        stop = outputs.logits.softmax(dim=-1).amax(dim=-1) >= self.thresholds.index_select(0, step.view(1))
+        if self.model.config.stop_head:
+            stop = stop | (outputs.stops > 0)
+        return outputs.logits, self.model.land(outputs.aims, image_size), stop, *state
 
 
 def step_graph(model: Model) -> ir.Graph:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fixcore.config import STOP_REASONS, Config
+from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.errors import FixcoreError
-from fixcore.nn import Model, Trajectory, rollout
+from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.sessions import open_session
 
 TOLERANCE = 1e-4
@@ -42,6 +42,7 @@ def _cases(config: Config) -> Iterator[Feeds]:
     starts = np.array([[1.3, long - 0.6], [np.nan, np.nan], [-40.0, short / 3]], np.float32)
     everything: Feeds = {"max_fixations": np.array(config.cache_length, np.int64), "early_stop": np.array(False)}
     yield {"image": images(1, short, long, config.channels)}
+    yield {"image": images(3, short, long, config.channels), "start": starts}
     yield {"image": images(3, long, short, config.channels), "start": starts, **everything}
     for threshold in (0.3, 0.6):
         other_colours = images(3, short, long, 4 - config.channels)
@@ -56,9 +57,9 @@ def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> Traje
     _compare("model.onnx", "budget", fixations.shape[1], budget)
     upcoming = iter(torch.from_numpy(fixations).roll(-1, dims=1).unbind(1))
 
-    def steer(aim: torch.Tensor) -> torch.Tensor:
+    def steer(step: Outputs) -> torch.Tensor:
         center = next(upcoming)
-        return torch.where(center.isnan(), aim, center)
+        return torch.where(center.isnan(), step.aims, center)
 
     return rollout(model, images, start, budget, steer=steer)
 
@@ -67,16 +68,19 @@ def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory
     budget, rows = path.centers.shape[1], np.arange(len(path.centers))
     threshold = float(feeds.get("threshold", np.nan)) if feeds.get("early_stop", True) else np.inf
     confident = outputs["beliefs"].max(axis=2) >= model.config.stop_thresholds(threshold)[:budget]
-    last = np.where(confident.any(axis=1), confident.argmax(axis=1), budget - 1)
+    replay = model(path.glimpses, path.centers, path.image_size)
+    ends = confident | ((replay.stops.numpy() > 0) & np.isnan(threshold))
+    ends[:, -1] = True
+    last = ends.argmax(axis=1)
     unused = (np.arange(budget) > last[:, None])[..., None]
 
-    moves = model.land(model(path.glimpses, path.centers, path.image_size).aims, path.image_size)
+    moves = model.land(replay.aims, path.image_size)
     expected = {
         "beliefs": np.where(unused, np.nan, path.beliefs),
         "fixations": np.where(unused, np.nan, torch.cat([path.centers[:, :1], moves[:, :-1]], dim=1)),
         "probs": path.beliefs.numpy()[rows, last],
         "steps": last + 1,
-        "stop_reason": [STOP_REASONS.index("confident" if stop else "budget") for stop in confident.any(axis=1)],
+        "stop_reason": np.select([confident[rows, last], last + 1 < budget], [CONFIDENT, POLICY], BUDGET),
     }
     for name, value in expected.items():
         _compare("model.onnx", name, outputs[name], value, float(path.image_size.max()) if name == "fixations" else 1)
@@ -84,7 +88,7 @@ def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory
 
 def _check_steps(model: Model, session: Any, path: Trajectory) -> None:
     """The step graph with its own cache, against torch's pass over whole episodes, which has none."""
-    logits, aims, _ = model(path.glimpses, path.centers, path.image_size)
+    logits, aims, stops, *_ = model(path.glimpses, path.centers, path.image_size)
     names, thresholds = [value.name for value in session.get_inputs()], model.config.stop_thresholds()
     state = [tensor.numpy() for tensor in model.decoder.initial_state(len(logits))]
     for t in range(logits.shape[1]):
@@ -93,7 +97,7 @@ def _check_steps(model: Model, session: Any, path: Trajectory) -> None:
         _compare("step.onnx", "logits", got, logits[:, t])
         expected_center = model.land(aims[:, t], path.image_size)
         _compare("step.onnx", "next_center", next_center, expected_center, float(path.image_size.max()))
-        margin = path.beliefs[:, t].amax(dim=1).numpy() - thresholds[t]
+        margin = np.maximum(path.beliefs[:, t].amax(dim=1).numpy() - thresholds[t], stops[:, t].numpy())
         _compare("step.onnx", "stop", stop, np.where(abs(margin) > TOLERANCE, margin > 0, stop))
 
 

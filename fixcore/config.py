@@ -14,6 +14,7 @@ Unit = Literal["pixel", "image"]
 
 # The engines and the exported graph give a reason as its index here.
 STOP_REASONS = ("confident", "policy", "budget")
+CONFIDENT, POLICY, BUDGET = range(3)
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
@@ -50,15 +51,21 @@ class Config:
     heads: int = 4
     feedforward: int = 128
     head_width: int = 64
+    stop_head: bool = False
+    start_token: bool = False
 
     # The geometry.
+    position_code: Literal["concat_xy", "concat_all", "sum_all"] = "concat_xy"
     position_unit: Unit = "pixel"
     position_periods: tuple[float, float] = (8.0, 400.0)
+    action: Literal["polar", "xy", "xy_discrete", "grid", "random"] = "polar"
     move_unit: Unit = "pixel"
     max_move: float = 40.0
+    bins: int = 10
     clamp: bool = True
 
-    # The episode. A model without thresholds never stops early by itself.
+    # The episode. A model with neither thresholds nor a stop head never stops early by itself.
+    start: tuple[float, float] = (0.5, 0.5)
     fixations: int = 6
     cache_length: int = 10
     thresholds: tuple[float, ...] = ()
@@ -81,6 +88,13 @@ class Config:
         for period in self.position_periods:
             check_range("position_periods", period, 1e-6)
         check_range("max_move", self.max_move, 0, 2**24)
+        check_range("bins", self.bins, 1, 256)
+        if self.position_code == "concat_all" and self.width < 8:
+            raise UsageError("position_code 'concat_all' needs a width of 8 or more")
+        if self.start_token and self.action == "random":
+            raise UsageError("start_token needs an action that is learned, not 'random'")
+        for share in self.start:
+            check_range("start", share, -1024, 1024)
         check_range("cache_length", self.cache_length, 1, 1024)
         check_range("fixations", self.fixations, 1)
         if self.fixations > self.cache_length:
@@ -102,16 +116,25 @@ class Config:
         """The planes of the glimpse, then of each convolution's output."""
         return [self.scales * self.channels, *(conv.channels for conv in self.convs)]
 
+    def head_outputs(self) -> dict[str, int]:
+        """The heads that this model has, and the size of each one's output."""
+        moves = {"polar": 3, "xy": 2, "xy_discrete": 2 * self.bins, "grid": self.bins**2, "random": 0}[self.action]
+        heads = {"class_head": len(self.classes), "move_head": moves, "value_head": 1, "stop_head": int(self.stop_head)}
+        return {name: outputs for name, outputs in heads.items() if outputs}
+
     # Every engine takes the tables below from here, so that all of them round alike.
 
     def position_frequencies(self) -> NDArray[np.float32]:
-        """(width / 4,) radians per position unit, in a geometric series."""
-        return (2 * np.pi / np.geomspace(*self.position_periods, self.width // 4)).astype(np.float32)
+        """Radians per position unit, in a geometric series. An axis's code has a sine and a cosine of each."""
+        count = self.width // {"sum_all": 2, "concat_xy": 4, "concat_all": 6}[self.position_code]
+        return (2 * np.pi / np.geomspace(*self.position_periods, count)).astype(np.float32)
 
     def step_codes(self) -> NDArray[np.float32]:
         """(cache_length, width): the code of Vaswani et al. for each step, sines before cosines."""
-        angles = np.outer(np.arange(self.cache_length), 10000.0 ** -(np.arange(0, self.width, 2) / self.width))
-        return np.concatenate([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
+        taken = 4 * len(self.position_frequencies()) if self.position_code == "concat_all" else 0  # By x and y.
+        free = self.width - taken
+        angles = np.outer(np.arange(self.cache_length), 10000.0 ** -(np.arange(0, free, 2) / free))
+        return np.hstack([np.zeros((self.cache_length, taken)), np.sin(angles), np.cos(angles)]).astype(np.float32)
 
     def stop_thresholds(self, override: float = np.nan) -> NDArray[np.float32]:
         """(cache_length,): the confidence that ends an episode at each step, unless `override` is a number."""

@@ -103,6 +103,11 @@ def loading(path: Path) -> Iterator[None]:
         raise FixcoreError(f"cannot load model {path}: {describe(error)}") from error
 
 
+def read_metadata(path: Path) -> Metadata:
+    with loading(path), safetensors.safe_open(path, framework="numpy") as file:
+        return Metadata.decode(file.metadata() or {})
+
+
 def load(path: Path) -> tuple[Metadata, Weights]:
     with loading(path):
         if is_onnx(path):
@@ -145,7 +150,8 @@ def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
             f"decoder.blocks.{i}.feedforward.hidden": (config.feedforward, width),
             f"decoder.blocks.{i}.feedforward.out": (width, config.feedforward),
         }
-    for head, outputs in {"class_head": len(config.classes), "move_head": 3, "value_head": 1}.items():
+    for head, outputs in config.head_outputs().items():
         layers |= {f"{head}.hidden": (config.head_width, width), f"{head}.out": (outputs, config.head_width)}
     weights = {f"{name}.weight": shape for name, shape in layers.items()}
-    return weights | {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    biases = {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    return weights | biases | ({"start_token": (width,)} if config.start_token else {})

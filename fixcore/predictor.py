@@ -19,7 +19,7 @@ from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction
 from fixcore.schema import whole_number
 
-_MIDDLE = np.full((1, 2), np.nan, np.float32)
+_OWN_START = np.full((1, 2), np.nan, np.float32)
 _FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.
 
 
@@ -72,14 +72,15 @@ class Predictor:
     ) -> Prediction | list[Prediction]:
         """Classify a path, bytes, file object, PIL image, array or tensor. A list of them gives a list.
 
-        `start` is the first centre as (x, y), by default the middle. The episode ends after `max_fixations`,
-        or, with `early_stop`, once the top probability reaches `threshold`. Both default to the model's own.
+        `start` is the first centre as (x, y), by default the model's own, which is usually the middle. The
+        episode ends after `max_fixations` or, with `early_stop`, when the model has seen enough. A `threshold`
+        on the top probability takes the place of the model's own stop.
         """
         limits = self._limits(max_fixations, early_stop, threshold)
         if isinstance(image, list | tuple):
             starts = _starts(start, len(image))
             return [self._predict(item, starts[i : i + 1], limits) for i, item in enumerate(image)]
-        return self._predict(image, _MIDDLE if start is None else _starts(start, 1), limits)
+        return self._predict(image, _OWN_START if start is None else _starts(start, 1), limits)
 
     def batch(
         self,

@@ -7,6 +7,7 @@ import math
 from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
 from numbers import Integral
+from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from fixcore.errors import UsageError
@@ -54,6 +55,8 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
     origin, args = get_origin(kind), get_args(kind)
     if isinstance(kind, type) and is_dataclass(kind):
         return parse(kind, value, key)
+    if origin is UnionType:  # A plain value, or else a table.
+        return _convert(args[isinstance(value, dict)], value, key)
     if origin is dict:
         return {name: _convert(args[1], item, f"{key}.{name}") for name, item in _table(value, key).items()}
     if origin is Literal:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "examples" / "digits"
 SMALL_MNIST = ROOT / "tests" / "data" / "mnist"
 
-# Unlike the default model in every way that a config can be, with sizes that fit no vector width.
+# Unlike the default model in every way that the native engine allows, with sizes that fit no vector width.
 ODD = Config(
     classes=("cat", "dog", "żółw"),
     size=7,
@@ -27,11 +27,13 @@ ODD = Config(
     heads=3,
     feedforward=75,
     head_width=13,
+    stop_head=True,
     position_unit="image",
     position_periods=(0.1, 4.0),
     move_unit="image",
     max_move=0.4,
     clamp=False,
+    start=(0.25, 0.6),
     fixations=4,
     cache_length=7,
     thresholds=(0.9, 0.8, 0.7, 0.6, 0.5, 0.5, 0.5),

@@ -26,7 +26,7 @@ def assert_agree(got, expected):
 def test_a_model_unlike_the_default(open_predictor, odd_file, backend, channels):
     images, starts = noise(500, 33, 58, channels), np.random.default_rng(0).uniform(-9, 66, (500, 2))
     got, expected = (open_predictor(name, odd_file).batch(images, start=starts) for name in (backend, "torch"))
-    assert len(set(expected.steps)) > 2 and len(set(expected.stop_reason)) == 2
+    assert len(set(expected.steps)) > 2 and len(set(expected.stop_reason)) == 3
     assert_agree(got, expected)
 
 
@@ -43,10 +43,12 @@ def test_the_default_model_reads_digits(predictor):
     assert report["scenes"] == 200 and report["accuracy"] >= 0.95 and report["mean_fixations"] < 4
 
 
-def test_the_default_model_meets_its_targets_and_its_own_record(native, shared_data):
-    report = evaluate(native, shared_data / "mnist")
-    assert report["scenes"] == 10_000 and report["accuracy_by_fixation"][5] >= 0.97
-    assert report["accuracy"] >= 0.965 and report["mean_fixations"] <= 3.5
+@pytest.mark.parametrize(("model", "target"), [("mnist-cued-50", 0.98), ("mnist-plain-50", 0.97)])
+def test_a_bundled_model_meets_its_targets_and_its_own_record(shared_data, model, target):
+    report = evaluate(native := Predictor(model, "native"), shared_data / "mnist")
+    assert report["scenes"] == 10_000 and report["accuracy_by_fixation"][5] >= target
+    if model == "mnist-cued-50":
+        assert report["accuracy"] >= 0.975 and report["mean_fixations"] <= 3.3
     assert report["accuracy"] == pytest.approx(native._metadata.metrics["test"]["accuracy"], abs=0.002)
 
 

@@ -8,6 +8,7 @@ import torch
 from fixcore.config import Config
 from fixcore.modelfile import tensor_shapes
 from fixcore.nn import Model, rollout
+from fixcore.nn.actions import polar
 
 from helpers import ODD, noise, random_model
 
@@ -31,10 +32,9 @@ def test_the_format_names_exactly_the_models_tensors(config):
 def test_cached_and_full_passes_agree_at_every_step(config, count):
     model = random_model(config)
     path = play(model, count)
-    logits, aims, values = model(path.glimpses, path.centers, path.image_size)
+    logits, aims, *_ = model(path.glimpses, path.centers, path.image_size)
     torch.testing.assert_close(logits.softmax(-1), path.beliefs, rtol=0, atol=1e-5)
     torch.testing.assert_close(aims, path.actions, rtol=0, atol=1e-3)
-    assert values.shape == (count, config.cache_length)
 
 
 def test_a_step_sees_the_past_and_not_the_future():
@@ -69,16 +69,15 @@ def test_the_step_code_is_vaswanis():
     ],
 )
 def test_a_move_is_a_direction_and_a_distance(changes, aim, landed):
-    model = Model(replace(PLAIN, **changes)).requires_grad_(False)
-    model.move_head.out.weight.zero_()
-    model.move_head.out.bias[:] = torch.tensor([-300.0, 400.0, 0.0])  # Half the longest move, toward (-0.6, 0.8).
-    got = model.aim(torch.zeros(1, 64), torch.tensor([[10.0, 30.0]]), SIZE)
+    model = Model(replace(PLAIN, **changes))
+    moves = torch.tensor([[-300.0, 400.0, 0.0]])  # Half the longest move, toward (-0.6, 0.8).
+    got = polar(model.config, moves, torch.tensor([[10.0, 30.0]]), SIZE)
     np.testing.assert_allclose(got[0], aim, atol=1e-3)
     np.testing.assert_allclose(model.land(got, SIZE)[0], landed, atol=1e-3)
 
 
 def test_actions_are_recorded_before_the_clamp():
-    path = play(random_model(PLAIN), steer=lambda aim: torch.full_like(aim, 99))
+    path = play(random_model(PLAIN), steer=lambda step: torch.full_like(step.aims, 99))
     assert (path.actions == 99).all() and (path.centers[:, 1:] == SIZE).all()
 
 
@@ -86,6 +85,6 @@ def test_stopped_episodes_leave_the_batch():
     model = random_model(ODD)
     batch_sizes = []
     model.encoder.register_forward_hook(lambda module, inputs, output: batch_sizes.append(len(output)))
-    path = play(model, 40, thresholds=torch.tensor([0.7, 0.6, 0.5, 0, 0, 0, 0]))
+    path = play(model, 40, threshold=math.nan)
     assert len(path.steps.unique()) > 1
     assert batch_sizes == [int((path.steps > t).sum()) for t in range(int(path.steps.max()))]

@@ -62,7 +62,7 @@ def check_against_torch(config, instruction_set, count, channels):
     centers = torch.from_numpy(episodes.fixations)
     glimpses = crop(torch.from_numpy(pixels).permute(0, 3, 1, 2), centers, config.size, config.scales)
     glimpses = torch.einsum("btsiyx,io->btsoyx", glimpses, torch.from_numpy(config.colour_matrix(channels)))
-    logits, aims, _ = model(glimpses, centers, size)
+    logits, aims, *_ = model(glimpses, centers, size)
     np.testing.assert_array_equal(episodes.fixations[:, 0], starts)
     np.testing.assert_allclose(np.log(episodes.beliefs), logits.log_softmax(-1), rtol=0, atol=1e-4)
     np.testing.assert_allclose(episodes.fixations[:, 1:], model.land(aims, size)[:, :-1], rtol=0, atol=1e-2)

@@ -1,15 +1,17 @@
 """The engines behind `Predictor`. Each takes pixels and returns episodes."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError, require
 from fixcore.images import Pixels
-from fixcore.modelfile import Metadata, is_onnx
+from fixcore.modelfile import Metadata, is_onnx, read_metadata
 
 BACKENDS = ("native", "onnx", "torch")
 DEVICES = ("cpu", "cuda")
@@ -30,9 +32,9 @@ class Backend(Protocol):
     metadata: Metadata
 
     def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
-        """Play (N, H, W, C) pixels from (N, 2) centres, where NaN means the middle.
+        """Play (N, H, W, C) pixels from (N, 2) centres, where NaN means the model's own start.
 
-        A NaN `threshold` means the model's own thresholds, and infinity means no early stop.
+        A NaN `threshold` means the model's own stop, learned or calibrated, and infinity means no early stop.
         """
         ...
 
@@ -47,12 +49,28 @@ def require_backend(name: str, device: str = "cpu") -> None:
         require("the torch backend", torch="train" if device == "cpu" else "gpu")
 
 
+def beyond_native(config: Config) -> str:
+    """The setting that keeps a model off the native engine, or "". Such variants exist only for comparison."""
+    supported = {"action": "polar", "position_code": "concat_xy"}
+    return ", ".join(f"{key} = {getattr(config, key)!r}" for key in supported if getattr(config, key) != supported[key])
+
+
 def open_backend(path: Path, name: str, device: str, threads: int) -> Backend:
     if name != "auto" and name not in BACKENDS:
         raise UsageError(f"backend must be auto, {', '.join(BACKENDS)}, not {name!r}")
     if device not in DEVICES:
         raise UsageError(f"device must be {' or '.join(DEVICES)}, not {device!r}")
     if name == "auto":
-        name = "onnx" if is_onnx(path) else "native" if device == "cpu" else "torch"
+        name = _fastest(path, device)
     require_backend(name, device)
     return import_module(f"{__name__}.{name}").open_model(path, device, threads)
+
+
+def _fastest(path: Path, device: str) -> str:
+    if is_onnx(path):
+        return "onnx"
+    if device != "cpu":
+        return "torch"
+    if not beyond_native(read_metadata(path).config):
+        return "native"
+    return "onnx" if all(map(find_spec, ("onnxruntime", "onnx", "onnxscript"))) else "torch"

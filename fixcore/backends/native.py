@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import modelfile
-from fixcore.backends import Episodes
+from fixcore.backends import Episodes, beyond_native
+from fixcore.errors import FixcoreError
 from fixcore.images import Pixels
 from fixcore.kernels import _native
 
@@ -18,6 +19,8 @@ class NativeBackend:
         self, metadata: modelfile.Metadata, weights: modelfile.Weights, threads: int = 1, instruction_set: str = ""
     ) -> None:
         config = metadata.config
+        if setting := beyond_native(config):
+            raise FixcoreError(f"the native backend cannot run a model with {setting}: use the onnx or torch backend")
         tables = {
             "mean": np.full(config.channels, config.mean, np.float32),
             "std": np.full(config.channels, config.std, np.float32),

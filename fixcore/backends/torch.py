@@ -25,9 +25,8 @@ class TorchBackend:
 
     def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
         images = _as_tensor(pixels).to(self._device).permute(0, 3, 1, 2)
-        thresholds = torch.from_numpy(self.metadata.config.stop_thresholds(threshold)).to(self._device)
         with torch_threads(self._threads), torch.inference_mode():
-            path = rollout(self._model, images, torch.tensor(starts, device=self._device), fixations, thresholds)
+            path = rollout(self._model, images, torch.tensor(starts, device=self._device), fixations, threshold)
         return Episodes(*(tensor.cpu().numpy() for tensor in path.outputs()))
 
 

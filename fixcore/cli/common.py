@@ -23,8 +23,8 @@ seconds = click.option("--seconds", type=click.FloatRange(0, 3600), default=1.0,
 def stopping(command: F) -> F:
     """The options that end an episode, named as `Predictor` names them."""
     for option in (
-        click.option("--threshold", type=float, help="Stop at this confidence instead of the model's thresholds."),
-        click.option("--early-stop/--no-early-stop", default=True, help="Stop once confident."),
+        click.option("--threshold", type=float, help="Stop at this confidence instead of by the model's own stop."),
+        click.option("--early-stop/--no-early-stop", default=True, help="Stop once enough is seen."),
         click.option("--max-fixations", type=int, help="The budget, if not the model's own."),
     ):
         command = option(command)

@@ -1,5 +1,6 @@
 import json
 import math
+from itertools import groupby
 from typing import Any
 
 import click
@@ -11,7 +12,7 @@ from fixcore.cli import common
 from fixcore.errors import FixcoreError
 from fixcore.kernels import _native
 from fixcore.predictor import Predictor
-from fixcore.training import bundled_recipes
+from fixcore.training.cookbook import bundled_recipes
 
 
 @click.command("info")
@@ -29,13 +30,16 @@ def command(model: str | None, as_json: bool) -> None:
 def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
     """What the trainer measured, if it was the trainer that made this model."""
     metrics, budget = metadata.metrics, metadata.config.fixations
-    layout = "{accuracy_at_budget:.2%} at {budget} fixations; {accuracy:.2%} stopping early, at {mean_fixations:.2f}"
+    layout = "{accuracy_at_budget:.2%} at {budget} fixations"
+    if metadata.config.thresholds or metadata.config.stop_head:
+        layout += "; {accuracy:.2%} stopping early, at {mean_fixations:.2f}"
     try:
-        return [
-            ("training", f"{metrics['steps']} steps in {metrics['minutes']:.1f} minutes"),
-            ("held-out accuracy", layout.format(budget=budget, **metrics["held_out"])),
-            ("test accuracy", layout.format(budget=budget, **metrics["test"])),
-        ]
+        rows: list[tuple[str, object]] = [("training", f"{metrics['steps']} steps in {metrics['minutes']:.1f} minutes")]
+        for name, figures in {"held-out": metrics["held_out"], "test": metrics["test"]}.items():
+            rows.append((f"{name} accuracy", layout.format(budget=budget, **figures)))
+            if "pretraining" in figures:
+                rows.append((f"{name}, given fixations", f"{figures['pretraining']['accuracy']:.2%}"))
+        return rows
     except (KeyError, TypeError, ValueError):
         return [(key, json.dumps(value)) for key, value in metrics.items()]
 
@@ -51,6 +55,7 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
         ("network", f"{parameters:,} parameters, {config.layers} layers of width {config.width}"),
         ("fixations", f"{config.fixations} by default, {config.cache_length} at most"),
         ("stop thresholds", " ".join(f"{value:.4g}" for value in config.thresholds) or "none"),
+        ("learned stop", "yes" if config.stop_head else "no"),
         *metric_rows(metadata),
     ]
     return metadata.to_dict() | {"parameters": parameters}, rows
@@ -70,6 +75,9 @@ def _installation() -> tuple[dict[str, Any], list[tuple[str, object]]]:
         "instruction_sets": _native.instruction_sets(),
     }
     rows: list[tuple[str, object]] = [("version", fixcore.__version__)]
-    rows += [(key.replace("_", " "), ", ".join(names)) for key, names in lists.items()]
+    rows += [(key.replace("_", " "), ", ".join(names)) for key, names in lists.items() if key != "recipes"]
+    for file, names in groupby(lists["recipes"], key=lambda name: name.partition("/")[0]):
+        variants = ", ".join(name.partition("/")[2] for name in names if name != file)
+        rows.append(("recipe", file + (f", with the variants {variants}" if variants else "")))
     rows += [(f"no {name}", reason) for name, reason in unusable.items()]
     return {"version": fixcore.__version__, **lists, "unusable_backends": unusable}, rows

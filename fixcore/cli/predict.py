@@ -22,7 +22,7 @@ SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object on a line for each image.")
 @click.option("--plot", type=common.FOLDER, help="Draw each episode into this folder.")
-@click.option("--start", type=(float, float), metavar="X Y", help="The first fixation, if not the middle.")
+@click.option("--start", type=(float, float), metavar="X Y", help="The first fixation, if not the model's own.")
 @common.stopping
 @common.backend
 @common.device

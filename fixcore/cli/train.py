@@ -7,6 +7,7 @@ import click
 from fixcore import modelfile
 from fixcore.cli import common
 from fixcore.cli.info import metric_rows
+from fixcore.training.cookbook import bundled_recipes
 
 
 def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
@@ -35,11 +36,14 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @common.device
 @common.threads
 def command(recipe: str, out: Path | None, **options: Any) -> None:
-    """Train a model from a bundled recipe or a TOML file."""
+    """Train a model from a bundled recipe or a TOML file. RECIPE/VARIANT names a variant of either."""
     from fixcore.training import train
 
+    path = Path(recipe)
+    has_variant = path.parent.is_file() or recipe in bundled_recipes()
+    name = Path(path.parent.stem, path.name) if has_variant else path.stem
     try:
-        model = train(recipe, out=out or Path("runs", Path(recipe).stem), **options)
+        model = train(recipe, out=out or Path("runs", name), **options)
     except KeyboardInterrupt:
         click.echo("Interrupted. The same command with --resume continues from the last checkpoint.", err=True)
         raise SystemExit(130) from None

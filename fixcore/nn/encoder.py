@@ -1,13 +1,14 @@
 """What a fixation saw, and where, as one token."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fixcore.config import Config
 
 
 class Encoder(nn.Module):
-    """A small CNN over the glimpse, plus sinusoidal codes of x and y side by side."""
+    """A small CNN over the glimpse, plus sinusoidal codes of x and y. The decoder adds that of the step."""
 
     mean: Tensor
     std: Tensor
@@ -16,7 +17,7 @@ class Encoder(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         planes = config.feature_channels()
-        self.relative = config.position_unit == "image"
+        self.relative, self.position_code = config.position_unit == "image", config.position_code
         self.convs = nn.ModuleList(
             nn.Conv2d(planes[i], conv.channels, conv.kernel, conv.stride) for i, conv in enumerate(config.convs)
         )
@@ -33,5 +34,8 @@ class Encoder(nn.Module):
             x = conv(x).relu()
         what = self.norm(self.project(x.flatten(1)))
         angles = (centers / image_size if self.relative else centers)[:, :, None] * self.frequencies
-        where = torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)  # sin x, cos x, sin y, cos y
+        axes = torch.cat([angles.sin(), angles.cos()], dim=2)  # (N, 2, ...): sin x, cos x, then sin y, cos y
+        where = axes.sum(dim=1) if self.position_code == "sum_all" else axes.flatten(1)
+        if self.position_code == "concat_all":
+            where = F.pad(where, (0, what.shape[1] - where.shape[1]))
         return what + where

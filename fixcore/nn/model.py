@@ -1,4 +1,4 @@
-"""The model of the thesis, section 5.1: an encoder, a causal decoder and three heads."""
+"""The model of the thesis, section 5.1: an encoder, a causal decoder and its heads."""
 
 from typing import NamedTuple, Self
 
@@ -7,27 +7,39 @@ from torch import Tensor, nn
 
 from fixcore.config import Config
 from fixcore.modelfile import Weights
+from fixcore.nn.actions import ACTIONS
 from fixcore.nn.decoder import MLP, Decoder, State
 from fixcore.nn.encoder import Encoder
 
 
 class Outputs(NamedTuple):
-    logits: Tensor  # (B, T, classes)
-    aims: Tensor  # (B, T, 2): where the policy would look next, before noise and clamping
-    values: Tensor  # (B, T): the return that the critic expects
+    """What the model makes of one step, (B, ...), or of whole episodes, (B, T, ...)."""
+
+    logits: Tensor  # (..., classes)
+    aims: Tensor  # (..., 2): where the policy would look next, before noise and clamping
+    stops: Tensor  # (...): the log-odds of stopping here, which are -inf without a stop head
+    moves: Tensor  # (..., any): the move head's own numbers, from which `aims` come
+    centers: Tensor  # (..., 2): where it looked
+    hidden: Tensor  # (..., width): what the heads read
 
 
 class Model(nn.Module):
     """Centres are (x, y) in pixels, and `image_size` is a float tensor of (width, height)."""
+
+    class_head: MLP
+    move_head: MLP
+    value_head: MLP
+    stop_head: MLP
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
         self.encoder = Encoder(config)
         self.decoder = Decoder(config)
-        self.class_head = MLP(config.width, config.head_width, len(config.classes))
-        self.move_head = MLP(config.width, config.head_width, 3)
-        self.value_head = MLP(config.width, config.head_width, 1)
+        for name, outputs in config.head_outputs().items():
+            self.add_module(name, MLP(config.width, config.head_width, outputs))
+        if config.start_token:
+            self.start_token = nn.Parameter(torch.randn(config.width))
 
     @classmethod
     def from_weights(cls, config: Config, weights: Weights) -> Self:
@@ -42,24 +54,32 @@ class Model(nn.Module):
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
         """Every step of recorded episodes at once: (B, T, scales, C, size, size) and (B, T, 2)."""
         tokens = self.encoder(glimpses.flatten(0, 1), centers.flatten(0, 1), image_size)
-        hidden = self.decoder(tokens.unflatten(0, centers.shape[:2]))
-        values = self.value_head(hidden.detach()).squeeze(-1)  # The critic does not shape the features.
-        return Outputs(self.class_head(hidden), self.aim(hidden, centers, image_size), values)
+        return self._read(self.decoder(tokens.unflatten(0, centers.shape[:2])), centers, image_size)
 
     def step(
         self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: State
-    ) -> tuple[Tensor, Tensor, State]:
-        """One fixation, (B, scales, C, size, size) at (B, 2), to the logits, the aim and the next state."""
+    ) -> tuple[Outputs, State]:
+        """One fixation, (B, scales, C, size, size) at (B, 2), to its outputs and the next state."""
         hidden, state = self.decoder.step(self.encoder(glimpse, center, image_size), step, state)
-        return self.class_head(hidden), self.aim(hidden, center, image_size), state
+        return self._read(hidden, center, image_size), state
 
-    def aim(self, hidden: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
-        """The polar move. Its angle is given as a direction vector, which has no seam at ±π."""
-        direction, distance = self.move_head(hidden).split([2, 1], dim=-1)
-        length = torch.linalg.vector_norm(direction, dim=-1, keepdim=True) + 1e-3
-        move = direction * (distance.sigmoid() * self.config.max_move / length)
-        return center + (move * image_size if self.config.move_unit == "image" else move)
+    def opening(self, batch: int, image_size: Tensor) -> Outputs:
+        """The start token's step, which stands at the middle and aims the first fixation.
+
+        The token is the same for every image, so it could tell later steps nothing, and they do not attend to it.
+        """
+        hidden = self.decoder(self.start_token.view(1, 1, -1))[0]
+        return self._read(hidden.expand(batch, -1), (image_size / 2).expand(batch, 2), image_size)
 
     def land(self, aim: Tensor, image_size: Tensor) -> Tensor:
         """Where a fixation that was aimed at `aim` falls."""
         return torch.minimum(aim.relu(), image_size) if self.config.clamp else aim
+
+    def _read(self, hidden: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
+        config = self.config
+        logits = self.class_head(hidden)
+        moves = hidden[..., :0] if config.action == "random" else self.move_head(hidden)
+        stops = self.stop_head(hidden)[..., 0] if config.stop_head else torch.full_like(hidden[..., 0], -torch.inf)
+        return Outputs(
+            logits, ACTIONS[config.action](config, moves, centers, image_size), stops, moves, centers, hidden
+        )

@@ -1,17 +1,18 @@
 """The loop of looking, believing and moving, for training, evaluation and the torch backend."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from fixcore.config import STOP_REASONS
+from fixcore.config import BUDGET, CONFIDENT, POLICY
 from fixcore.kernels import crop
-from fixcore.nn.model import Model
+from fixcore.nn.model import Model, Outputs
 
-# Takes the (B, 2) centres that the policy aims at, and returns those to use: how training explores.
-Steer = Callable[[Tensor], Tensor]
+# Takes one step's outputs, and returns the (B, 2) centres to use in place of its aims: how training explores.
+Steer = Callable[[Outputs], Tensor]
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,13 @@ class Trajectory:
     actions: Tensor  # (B, T, 2): the centre chosen at each step for the next, before clamping
     beliefs: Tensor  # (B, T, classes)
     steps: Tensor  # (B,) fixations made
-    confident: Tensor  # (B,) whether a threshold ended the episode
+    reasons: Tensor  # (B,) indices into STOP_REASONS
     image_size: Tensor  # (2,) width and height
 
     def outputs(self) -> tuple[Tensor, ...]:
         """As `model.onnx` reports it: probs, steps, fixations, beliefs and stop_reason."""
         probs = self.beliefs.take_along_dim(self.steps[:, None, None] - 1, dim=1).squeeze(1)
-        reason = torch.where(self.confident, STOP_REASONS.index("confident"), STOP_REASONS.index("budget"))
-        return probs, self.steps, self.centers, self.beliefs, reason
+        return probs, self.steps, self.centers, self.beliefs, self.reasons
 
 
 @torch.no_grad()
@@ -39,12 +39,13 @@ def rollout(
     images: Tensor,
     start: Tensor,
     fixations: int,
-    thresholds: Tensor | None = None,
+    threshold: float = math.inf,
     steer: Steer | None = None,
 ) -> Trajectory:
-    """Run `model` over (B, C, H, W) images from (B, 2) first centres. A NaN centre means the middle.
+    """Run `model` over (B, C, H, W) images from (B, 2) first centres. A NaN centre means the model's own.
 
-    An episode ends, and leaves the batch, once its confidence reaches that step's entry in `thresholds`.
+    An episode ends, and leaves the batch, once its confidence reaches `threshold`. NaN stands for the model's
+    own stop: its thresholds, and its stop head if it has one.
     No gradients are kept: training replays the trajectory through `Model.forward`, all steps at once.
     """
     config, device = model.config, images.device
@@ -60,11 +61,12 @@ def rollout(
         actions=record(2),
         beliefs=record(len(config.classes)),
         steps=torch.full((batch,), fixations, device=device),
-        confident=torch.zeros(batch, dtype=torch.bool, device=device),
+        reasons=torch.full((batch,), BUDGET, device=device),
         image_size=image_size,
     )
     rows = torch.arange(batch, device=device)  # The episodes that are still running.
-    center = torch.where(start.isnan(), image_size / 2, start)
+    center = torch.where(start.isnan(), image_size * image_size.new_tensor(config.start), start)
+    thresholds = config.stop_thresholds(threshold).tolist()
     state = model.decoder.initial_state(batch)
     for t, step in enumerate(torch.arange(fixations, device=device)):
         path.centers[rows, t] = center
@@ -73,13 +75,18 @@ def rollout(
         if channels != config.channels:
             colours = torch.from_numpy(config.colour_matrix(channels)).to(device)
             glimpse = torch.einsum("bsiyx,io->bsoyx", glimpse, colours)
-        logits, aim, state = model.step(glimpse, center, step, image_size, state)
-        belief, action = logits.softmax(dim=-1), steer(aim) if steer else aim
+        outputs, state = model.step(glimpse, center, step, image_size, state)
+        belief, action = outputs.logits.softmax(dim=-1), steer(outputs) if steer else outputs.aims
         path.glimpses[rows, t], path.beliefs[rows, t], path.actions[rows, t] = glimpse, belief, action
         center = model.land(action, image_size)
 
-        if thresholds is not None and (done := belief.amax(dim=-1) >= thresholds[t]).any():
-            path.steps[rows[done]], path.confident[rows[done]] = t + 1, True
+        if threshold == math.inf:
+            continue
+        done = confident = belief.amax(dim=-1) >= thresholds[t]
+        if math.isnan(threshold) and t + 1 < fixations:
+            done = confident | (outputs.stops > 0)
+        if done.any():
+            path.steps[rows[done]], path.reasons[rows[done]] = t + 1, torch.where(confident[done], CONFIDENT, POLICY)
             rows, center, state = rows[~done], center[~done], [tensor[~done] for tensor in state]
             if not len(rows):
                 break

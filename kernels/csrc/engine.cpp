@@ -49,7 +49,8 @@ class Runner {
     std::fill_n(out_.beliefs + first * request_.fixations * c_.classes, count * request_.fixations * c_.classes, nan);
     for (rows_ = 0; rows_ < count; ++rows_) {
       const auto [x, y] = request_.starts[first + rows_];
-      running_[rows_] = {first + rows_, rows_, {std::isnan(x) ? extent_.x / 2 : x, std::isnan(y) ? extent_.y / 2 : y}};
+      const Point center{std::isnan(x) ? extent_.x * c_.start.x : x, std::isnan(y) ? extent_.y * c_.start.y : y};
+      running_[rows_] = {first + rows_, rows_, center};
     }
     for (Index step = 0; rows_ > 0; ++step) {
       look();
@@ -79,8 +80,8 @@ class Runner {
         const float mean = net_.mean[channel], gain = 1 / net_.deviation[channel];
         float* out = map_ + row * area * planes + plane;
         for (Index i = 0; i < area; ++i) {
-          const float value =
-              grey ? in[i] * mix[0] : in[i] * mix[0] + in[area + i] * mix[c_.channels] + in[2 * area + i] * mix[2 * c_.channels];
+          float value = in[i] * mix[0];
+          if (!grey) value += in[area + i] * mix[c_.channels] + in[2 * area + i] * mix[2 * c_.channels];
           out[i * planes] = (value - mean) * gain;
         }
       }
@@ -143,7 +144,10 @@ class Runner {
   // Records this step. Episodes that end here leave, and the others close ranks.
   void believe_and_stop(Index step) {
     apply(net_.class_head, head_, Then::store);
-    const float threshold = std::isnan(request_.threshold) ? net_.thresholds[step] : request_.threshold;
+    const bool own_stop = std::isnan(request_.threshold), last = step + 1 == request_.fixations;
+    const float threshold = own_stop ? net_.thresholds[step] : request_.threshold;
+    std::array<float, kGroup> stop_odds{};
+    if (c_.stop_head && own_stop && !last) apply(net_.stop_head, stop_odds.data(), Then::store);
     Index kept = 0;
     for (Index row = 0; row < rows_; ++row) {
       const Episode episode = running_[row];
@@ -152,10 +156,12 @@ class Runner {
       const bool confident = softmax(belief, c_.classes) >= threshold;
       out_.fixations[record] = episode.center;
       std::copy_n(belief, c_.classes, out_.beliefs + record * c_.classes);
-      if (confident || step + 1 == request_.fixations) {
+      if (confident || last || stop_odds[row] > 0) {
         std::copy_n(belief, c_.classes, out_.probs + episode.image * c_.classes);
         out_.steps[episode.image] = step + 1;
-        out_.stop_reasons[episode.image] = confident ? StopReason::confident : StopReason::budget;
+        out_.stop_reasons[episode.image] = confident ? StopReason::confident
+                                           : last    ? StopReason::budget
+                                                     : StopReason::policy;
       } else {
         if (kept != row) std::copy_n(h_ + row * c_.width, c_.width, h_ + kept * c_.width);
         running_[kept++] = episode;

@@ -7,13 +7,13 @@
 
 namespace fixcore {
 
-enum class StopReason : std::int64_t { confident = 0, budget = 2 };  // Indices into fixcore.config.STOP_REASONS.
+enum class StopReason : std::int64_t { confident, policy, budget };  // As in fixcore.config.STOP_REASONS.
 
 struct Request {
   Images images;        // with 1 or 3 channels
-  const Point* starts;  // (count); NaN means the middle of the image
+  const Point* starts;  // (count); NaN means the network's own start
   Index fixations;      // from 1 to cache_length
-  float threshold;      // NaN means the network's own thresholds
+  float threshold;      // NaN means the network's own thresholds, and its stop head
 };
 
 // The caller's arrays. Rows after an episode's stop are set to NaN.

@@ -71,6 +71,8 @@ Config read_config(const py::object& source) {
   c.relative_moves = source.attr("move_unit").cast<std::string>() == "image";
   c.clamp = source.attr("clamp").cast<bool>();
   c.max_move = source.attr("max_move").cast<float>();
+  c.stop_head = source.attr("stop_head").cast<bool>();
+  std::tie(c.start.x, c.start.y) = source.attr("start").cast<std::pair<float, float>>();
   return c;
 }
 

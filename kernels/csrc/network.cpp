@@ -53,6 +53,7 @@ Network::Network(const Config& c, const Tensors& tensors) : config(c) {
   decoder_norm = norm("decoder.norm");
   class_head = mlp("class_head", c.head_width, c.classes);
   move_head = mlp("move_head", c.head_width, 3);
+  if (c.stop_head) stop_head = mlp("stop_head", c.head_width, 1);
 }
 
 }  // namespace fixcore

@@ -18,8 +18,9 @@ struct Config {
   Retina retina;
   std::vector<Conv> convs;
   Index channels, classes, width, layers, heads, feedforward, head_width, cache_length;
-  bool relative_positions, relative_moves, clamp;
+  bool relative_positions, relative_moves, clamp, stop_head;
   float max_move;
+  Point start;
 };
 
 // Returns the tensor of this name, and throws unless it has exactly `count` floats.
@@ -56,7 +57,7 @@ struct Network {
   Linear project;
   Norm encoder_norm, decoder_norm;
   std::vector<Block> blocks;
-  Mlp class_head, move_head;  // The value head only serves training.
+  Mlp class_head, move_head, stop_head;  // The value head only serves training.
 };
 
 }  // namespace fixcore

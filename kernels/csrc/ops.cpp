@@ -103,8 +103,9 @@ INLINE void linear(const Linear& layer, const float* x, Index rows, float* y, Th
   const Index inputs = layer.inputs(), outputs = layer.outputs();
   for (Index first = 0; first < outputs; first += Linear::kPanel) {
     const Index width = layer.panel_width(first), columns = std::min(width, outputs - first);
+    const float* panel = layer.panel(first);
     for (Index row = 0; row < rows;) {
-      Strip strip{x + row * inputs, layer.panel(first), y + row * outputs + first, inputs, outputs, width, columns, then};
+      Strip strip{x + row * inputs, panel, y + row * outputs + first, inputs, outputs, width, columns, then};
       if (rows - row >= 4) {  // 12 sums, 3 weights and an input fill the 16 registers.
         multiply_strip<Lanes, 4, 3>(strip);
         row += 4;
