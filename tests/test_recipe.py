@@ -1,17 +1,41 @@
-import json
-from dataclasses import asdict
-
 import pytest
 
-from fixcore import FixcoreError
-from fixcore.training import RECIPES
-from fixcore.training.recipe import load_recipe
+from fixcore import FixcoreError, modelfile
+from fixcore.schema import parse
+from fixcore.training.cookbook import RECIPES, bundled_recipes
+from fixcore.training.recipe import Recipe, lineage, load_recipe
 
 TEXT = (RECIPES / "mnist-cued-50.toml").read_text(encoding="utf-8")
 
 
-def test_the_default_model_was_made_by_its_recipe(native):
-    assert json.loads(json.dumps(asdict(load_recipe("mnist-cued-50")))) == native._metadata.recipe
+@pytest.mark.parametrize("name", modelfile.bundled_models())
+def test_a_bundled_model_was_made_by_its_recipe(name):
+    assert parse(Recipe, modelfile.read_metadata(modelfile.resolve(name)).recipe) == load_recipe(name)
+
+
+@pytest.mark.parametrize("name", bundled_recipes())
+def test_a_bundled_recipe_loads_with_those_that_it_starts_from(name):
+    assert not lineage(load_recipe(name))[0].init
+
+
+def test_a_variant_changes_only_its_own_keys(tmp_path):
+    (tmp_path / "r.toml").write_text(f"{TEXT}\n[variants.slow]\noptimizer.rate = 1e-5")
+    assert load_recipe(tmp_path / "r.toml") == load_recipe("mnist-cued-50")
+    assert load_recipe(tmp_path / "r.toml" / "slow") == load_recipe("mnist-cued-50", {"optimizer.rate": 1e-5})
+    with pytest.raises(FixcoreError, match="no variant 'fast', but has slow"):
+        load_recipe(tmp_path / "r.toml" / "fast")
+
+
+def test_earlier_stages_take_the_network_task_and_seed():
+    recipes = lineage(load_recipe("thesis-stop/frozen-3.0", {"model.width": 32, "task.cue": False, "seed": 7}))
+    assert {(recipe.model.width, recipe.task.cue, recipe.seed) for recipe in recipes} == {(32, False, 7)}
+    assert [(recipe.model.fixations, recipe.model.stop_head) for recipe in recipes] == [(4, 0), (6, 0), (6, 1)]
+
+
+def test_a_recipe_cannot_start_from_itself(tmp_path):
+    (path := tmp_path / "r.toml").write_text(f"steps = 1\ninit = '{path}'")
+    with pytest.raises(FixcoreError, match="starts from itself"):
+        lineage(load_recipe(path))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -37,6 +61,12 @@ def test_a_recipe_needs_only_its_steps(tmp_path):
         ({"model.move_unit": "inch"}, "model.move_unit must be one of"),
         ({"model.convs": [{"channels": 4}]}, r"missing key 'model.convs\[0\].kernel'"),
         ({"rewards.luck": 1}, "luck"),
+        ({"rewards.overlap.treshold": 1}, "rewards.overlap.*'treshold'"),
+        ({"rewards.surface": 1, "task.cue": False}, "needs task.cue"),
+        ({"pretraining.share": 0.95}, "pretraining.share plus warmup.share"),
+        ({"pretraining.share": 0.5, "task.canvas": 28}, "pretraining needs"),
+        ({"model.action": "grid"}, "set warmup.share to 0"),
+        ({"policy.learn": "stop"}, "needs model.stop_head and init"),
     ],
 )
 def test_a_wrong_key_is_named(overrides, cause):

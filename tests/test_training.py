@@ -1,5 +1,6 @@
 import itertools
 import json
+import math
 import signal
 import subprocess
 import sys
@@ -10,7 +11,9 @@ import pytest
 import torch
 
 from fixcore import FixcoreError, Predictor, modelfile, training
-from fixcore.training import trainer
+from fixcore.nn import Model
+from fixcore.training import mnist, trainer
+from fixcore.training.evaluation import predicted_start
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
 
@@ -57,11 +60,11 @@ def test_a_killed_run_resumes_to_the_same_weights(finished, tmp_path):
 import os, signal
 from fixcore.training import checkpoint, train, trainer
 trainer.CHECKPOINT_SECONDS, save = 0, checkpoint.RunFolder.save
-def save_or_die(self, progress):
+def save_or_die(self, learner, progress):
     if progress.step == 55:
         os.kill(os.getpid(), signal.SIGKILL)
     if progress.step <= 20:
-        save(self, progress)
+        save(self, learner, progress)
 checkpoint.RunFolder.save = save_or_die
 train("mnist-cued-50", out={str(tmp_path)!r}, data={str(SMALL_MNIST)!r}, overrides={TINY!r})
 """
@@ -100,6 +103,41 @@ def test_a_time_limit_shortens_the_whole_schedule(tmp_path, monkeypatch):
     steps = read_log(tmp_path)[:-1]
     assert {record["stage"] for record in steps} == {"warmup", "actor_critic"}
     assert steps[-1]["rate"] < 0.05 * max(record["rate"] for record in steps)
+
+
+def test_a_stop_is_learned_on_a_frozen_model(finished, tmp_path):
+    """Fixations cost, and nothing else matters, so it must learn to stop at once."""
+    settings = {"init": str(finished), "model.stop_head": True, "policy.learn": "stop", "warmup.share": 0}
+    metadata, weights = modelfile.load(train(tmp_path, settings | {"rewards": {"step": 1}, "stop.calibrate": False}))
+    before = modelfile.load(finished)[1]
+    changed = {name.split(".")[0] for name in weights if not np.array_equal(weights[name], before.get(name))}
+    assert changed == {"stop_head", "value_head"} and metadata.metrics["test"]["mean_fixations"] == 1
+    assert Predictor(tmp_path / "model.safetensors")(SAMPLES / "3.png").stop_reason == "policy"
+
+
+def test_a_recipe_trains_the_one_that_it_starts_from(tmp_path):
+    (first := tmp_path / "first.toml").write_text(
+        "epochs = 2\nbatch_size = 500\nstop.scenes = 9\npretraining.share = 0.9"
+    )
+    out, settings = tmp_path / "out", {"init": str(first), "steps": 2, "optimizer.rate": 0}
+    weights = modelfile.load(train(out, settings))[1]
+    metadata, earlier = modelfile.load(out / "init" / "model.safetensors")
+    np.testing.assert_equal(weights, earlier)
+    assert metadata.metrics["steps"] == math.ceil(2 * len(mnist.training_digits(SMALL_MNIST)[0].labels) / 500)
+    assert train(out, settings, resume=True) == out / "model.safetensors"
+
+
+def test_weights_of_another_model_are_refused(finished, tmp_path):
+    with pytest.raises(FixcoreError, match="it has max_move = 40"):
+        train(tmp_path, {"init": str(finished), "model.max_move": 9})
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_start_tokens_choice_is_the_first_fixation(tmp_path):
+    metadata, weights = modelfile.load(file := train(tmp_path, {"model.start_token": True, "steps": 5}))
+    expected = predicted_start(Model.from_weights(metadata.config, weights), torch.tensor([50.0, 50.0]))
+    assert (expected - 25).norm() > 1
+    np.testing.assert_allclose(Predictor(file)(SAMPLES / "3.png").fixations[0], expected, atol=1e-3)
 
 
 def test_a_loss_that_is_not_finite_ends_the_run(tmp_path):

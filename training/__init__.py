@@ -11,12 +11,6 @@ from fixcore.schema import whole_number
 
 __all__ = ["train"]
 
-RECIPES = Path(__file__).parent / "recipes"
-
-
-def bundled_recipes() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.toml"))
-
 
 def train(
     recipe: StrPath,
@@ -35,6 +29,7 @@ def train(
     `recipe` is a bundled name or a TOML file, and `overrides` replaces its values by dotted key. `data` is
     a folder of MNIST's IDX files; without it they are downloaded once. `minutes` limits the whole run,
     resumed parts included: if the recipe's steps do not fit, its schedule is run in fewer.
+    A recipe that starts from another one trains that first, in `out/init`, on an equal share of the minutes.
     """
     began = time.monotonic()
     whole_number("threads", threads, 1, 1024)
@@ -43,15 +38,14 @@ def train(
     require("training", torch="train")
     from fixcore.devices import torch_device, torch_threads
     from fixcore.training.checkpoint import RunFolder
-    from fixcore.training.recipe import load_recipe
+    from fixcore.training.recipe import lineage, load_recipe
     from fixcore.training.trainer import Trainer
 
-    plan = load_recipe(recipe, {**(overrides or {}), **({} if seed is None else {"seed": seed})})
+    plans = lineage(load_recipe(recipe, {**(overrides or {}), **({} if seed is None else {"seed": seed})}))
+    folders = [RunFolder(Path(out, *["init"] * depth), resume) for depth in reversed(range(len(plans)))]
+    init = plans[0].init
     with torch_threads(threads):
-        trainer = Trainer(plan, data, torch_device(device))
-        folder = RunFolder(Path(out), plan, trainer.model, trainer.optimizers)
-        progress = folder.open(resume)
-        if not folder.model_file.exists():
-            progress.minutes = minutes or progress.minutes
-            trainer.run(folder, progress, began - progress.seconds)
-    return folder.model_file
+        for plan, folder in zip(plans, folders, strict=True):
+            Trainer(plan, data, torch_device(device)).run(folder, init, minutes and minutes / len(plans), began)
+            init, began = str(folder.model_file), time.monotonic()
+    return Path(init)

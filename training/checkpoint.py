@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -25,27 +25,28 @@ class Progress:
     minutes: float | None = None  # The limit.
 
 
+class Learner(Protocol):
+    recipe: Recipe
+    model: Model
+    optimizers: list[torch.optim.Optimizer]
+
+
 class RunFolder:
-    def __init__(self, path: Path, recipe: Recipe, model: Model, optimizers: list[torch.optim.Optimizer]) -> None:
-        self.path, self.recipe, self.model, self.optimizers = path, recipe, model, optimizers
+    def __init__(self, path: Path, resume: bool) -> None:
+        """Nothing is overwritten: a folder that holds a run can only be resumed."""
         self.model_file = path / "model.safetensors"
         self.checkpoint_file = path / "checkpoint.pt"
         self.log_file = path / "metrics.jsonl"
-
-    def open(self, resume: bool) -> Progress:
-        """Begin a run, or load the model and optimiser of the one that is here. Nothing is overwritten."""
-        if resume and self.checkpoint_file.exists():
-            return self._restore()
+        self.resumed = resume and self.checkpoint_file.exists()
         for file in (self.checkpoint_file, self.model_file, self.log_file):
-            if file.exists():
+            if file.exists() and not self.resumed:
                 fix = "pass --resume to continue it, or choose" if file is self.checkpoint_file else "choose"
-                raise FixcoreError(f"{self.path} already holds a run ({file.name}): {fix} another folder")
-        return Progress()
+                raise FixcoreError(f"{path} already holds a run ({file.name}): {fix} another folder")
 
-    def save(self, progress: Progress) -> None:
+    def save(self, learner: Learner, progress: Progress) -> None:
         buffer = io.BytesIO()
-        state = {"model": self.model.state_dict(), "optimizers": [each.state_dict() for each in self.optimizers]}
-        state |= {"recipe": asdict(self.recipe), "progress": asdict(progress)}
+        state = {"model": learner.model.state_dict(), "optimizers": [each.state_dict() for each in learner.optimizers]}
+        state |= {"recipe": asdict(learner.recipe), "progress": asdict(progress)}
         torch.save(state | {"log_bytes": self.log_file.stat().st_size if self.log_file.exists() else 0}, buffer)
         write_files({self.checkpoint_file: buffer.getvalue()})
 
@@ -53,14 +54,14 @@ class RunFolder:
         with writing(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
 
-    def _restore(self) -> Progress:
+    def restore(self, learner: Learner) -> Progress:
         try:
             state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
-            before, now = dict(_flatten(state["recipe"])), dict(_flatten(asdict(self.recipe)))
+            before, now = dict(_flatten(state["recipe"])), dict(_flatten(asdict(learner.recipe)))
             if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
                 raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
-            self.model.load_state_dict(state["model"])
-            for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            learner.model.load_state_dict(state["model"])
+            for optimizer, saved in zip(learner.optimizers, state["optimizers"], strict=True):
                 optimizer.load_state_dict(saved)
             progress, log_bytes = Progress(**state["progress"]), state["log_bytes"]
         except Exception as error:  # A damaged file can make the unpickler raise almost anything.

@@ -1,13 +1,19 @@
-"""The terms of the loss. Equation numbers are the thesis's."""
+"""The terms of the loss. Equation numbers are the thesis's. Callers pass only the steps that count."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 
-def classification(logits: Tensor, labels: Tensor) -> Tensor:
-    """Equation 10, but at every step, so that the belief is sound wherever an episode stops."""
-    return F.cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]))
+def classification(logits: Tensor, labels: Tensor, counted: Tensor | None = None) -> Tensor:
+    """Equations 1 and 10 on (B, T, classes) logits: the mean over every step, or over those `counted`, (B, T)."""
+    each = F.cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]), reduction="none")
+    return each.mean() if counted is None else each[counted.flatten()].mean()
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """Equation 2."""
+    return -(logits.softmax(dim=-1) * logits.log_softmax(dim=-1)).sum(dim=-1).mean()
 
 
 def guidance(aims: Tensor, targets: Tensor, unit: float) -> Tensor:
@@ -23,9 +29,18 @@ def discounted_returns(rewards: Tensor, discount: float) -> Tensor:
     return returns
 
 
-def actor(aims: Tensor, actions: Tensor, noise: float, advantages: Tensor) -> Tensor:
-    """Equations 5 and 6, for a Gaussian about the aim. `actions` are the raw samples, before any clamp."""
-    advantages = advantages.detach()
+def one_step_targets(rewards: Tensor, values: Tensor, decided: Tensor, discount: float) -> Tensor:
+    """The r + γ V(s') of equations 4 and 9, all (B, T). A state in which nothing is `decided` is worth 0."""
+    return rewards + discount * F.pad((values.detach() * decided)[:, 1:], (0, 1))
+
+
+def a2c(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """Equations 5 and 6."""
     advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-    log_probs = torch.distributions.Normal(aims, noise, validate_args=False).log_prob(actions.detach()).sum(dim=-1)
-    return -(log_probs * advantages).mean()
+    return -(log_probs * advantages.detach()).mean()
+
+
+def ppo(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """Equation 7, which does not normalise the advantages."""
+    advantages = advantages.detach()
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()

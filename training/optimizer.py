@@ -1,4 +1,4 @@
-"""The optimiser: Muon for the hidden weight matrices, and AdamW for the rest, at one rate."""
+"""The optimiser: AdamW, or Muon for the hidden weight matrices and AdamW for the rest, at one rate."""
 
 from typing import Any
 
@@ -44,19 +44,20 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 
 
 def make_optimizers(model: Model, settings: Optimizer) -> list[torch.optim.Optimizer]:
-    """The layers that touch pixels or outputs are left to AdamW. Biases and norms do not decay."""
+    """The layers that touch pixels or outputs are always left to AdamW. Biases and norms do not decay."""
     matrices = {name: p for name, p in model.named_parameters() if p.ndim > 1}
-    outer = [name for name in matrices if name == "encoder.convs.0.weight" or name.endswith("_head.out.weight")]
+    inner = [name for name in matrices if name != "encoder.convs.0.weight" and not name.endswith("_head.out.weight")]
+    muon = [Muon([matrices.pop(name) for name in inner], settings.weight_decay)] if settings.kind == "muon" else []
     groups: list[dict[str, Any]] = [
-        {"params": [matrices.pop(name) for name in outer]},
+        {"params": list(matrices.values())},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
     ]
-    adamw = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
-    return [adamw, Muon(list(matrices.values()), settings.weight_decay)]
+    return [torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True), *muon]
 
 
-def learning_rate(settings: Optimizer, share: float) -> float:
-    """A trapezoid over the share of the run that is done."""
+def learning_rate(settings: Optimizer, share: float, epoch: int) -> float:
+    """A trapezoid over the share of the run that is done, times the thesis's step decay."""
     rising = 0.01 + share / settings.ramp if settings.ramp else 1
     falling = (1 - share) / settings.decay if settings.decay else 1
-    return settings.rate * min(rising, 1, falling)
+    drops = epoch // settings.step_epochs if settings.step_epochs else 0
+    return settings.rate * min(rising, 1, falling) * settings.step_factor**drops

@@ -1,40 +1,51 @@
-"""A recipe: the data, the model and the schedule of a training run, read from TOML."""
+"""A recipe: the data, the model and the schedule of a training run. docs/recipes.md describes each key."""
 
-import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from fixcore.config import Config
-from fixcore.errors import FixcoreError, UsageError, describe
+from fixcore.errors import UsageError
 from fixcore.files import StrPath
 from fixcore.schema import check_range, parse
-from fixcore.training import RECIPES, bundled_recipes, mnist
-from fixcore.training.rewards import REWARDS
+from fixcore.training import cookbook, mnist
+from fixcore.training.rewards import Terms, check_rewards
 from fixcore.training.scenes import Task
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """`ramp` and `decay` are the shares of the run over which the rate rises from 0 and falls to 0."""
-
+    kind: Literal["muon", "adamw"] = "muon"
     rate: float = 6e-3
-    ramp: float = 0.02
-    decay: float = 0.7
+    ramp: float = 0.02  # The share of the run over which the rate rises from 0,
+    decay: float = 0.7  # and that over which it falls to 0.
+    step_epochs: int = 0  # If not 0, the rate is multiplied by `step_factor` this often.
+    step_factor: float = 1.0
     weight_decay: float = 0.05
     clip: float = 1.0
 
     def __post_init__(self) -> None:
-        for key in ("rate", "weight_decay", "clip"):
+        for key in ("rate", "step_epochs", "weight_decay", "clip"):
             check_range(f"optimizer.{key}", getattr(self, key), 0)
-        for key in ("ramp", "decay"):
+        for key in ("ramp", "decay", "step_factor"):
             check_range(f"optimizer.{key}", getattr(self, key), 0, 1)
 
 
 @dataclass(frozen=True)
+class Pretraining:
+    """The thesis's supervised stage: its share of the run, and the α of equation 3."""
+
+    share: float = 0.0
+    entropy: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_range("pretraining.share", self.share, 0, 1)
+        check_range("pretraining.entropy", self.entropy, 0)
+
+
+@dataclass(frozen=True)
 class Warmup:
-    """The supervised stage: its share of the run, and the scatter in pixels of the fixations that it places."""
+    """Our supervised stage: its share of the run, and the scatter in pixels of the fixations that it places."""
 
     share: float = 0.1
     scatter: float = 5.0
@@ -45,23 +56,51 @@ class Warmup:
 
 
 @dataclass(frozen=True)
-class Policy:
-    """The actor-critic stage. `noise` is the standard deviation of a move in pixels, at its start and its end."""
+class Deviation:
+    """A standard deviation that is multiplied by `factor` after each epoch, down to `floor` (appendix A.5)."""
 
+    start: float
+    floor: float
+    factor: float
+
+    def at(self, epoch: int) -> float:
+        return max(self.floor, self.start * self.factor**epoch)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The actor-critic stage."""
+
+    algorithm: Literal["a2c", "ppo"] = "a2c"
+    passes: int = 2  # PPO's updates on each batch,
+    clip: float = 0.2  # and the ε of equation 7.
     weight: float = 0.1
     discount: float = 0.6
-    noise: tuple[float, float] = (3.5, 1.5)
+    target: Literal["return", "one_step"] = "return"
+    detach_critic: bool = True
+    classify: Literal["every", "last"] = "every"
+    learn: Literal["all", "stop"] = "all"
+    sampling: Literal["pixel", "action"] = "pixel"
+    noise: tuple[float, float] = (3.5, 1.5)  # "pixel": at the stage's start and at its end.
+    angle: Deviation = Deviation(1.0, 1.0, 1.0)  # "action": in radians,
+    distance: Deviation = Deviation(0.25, 0.01, 0.99)  # and in longest moves, or for x and y in sides of the image.
 
     def __post_init__(self) -> None:
+        check_range("policy.passes", self.passes, 1)
+        check_range("policy.clip", self.clip, 0, 1)
         check_range("policy.weight", self.weight, 0)
         check_range("policy.discount", self.discount, 0, 1)
         check_range("policy.noise", min(self.noise), 1e-3)
+        for key, deviation in {"angle": self.angle, "distance": self.distance}.items():
+            check_range(f"policy.{key}.floor", deviation.floor, 1e-4, deviation.start)
+            check_range(f"policy.{key}.factor", deviation.factor, 0, 1)
 
 
 @dataclass(frozen=True)
 class Stop:
     """Calibration: the accuracy that stopping early may cost, and the held-out scenes that measure it."""
 
+    calibrate: bool = True
     tolerance: float = 0.003
     scenes: int = 20_000
 
@@ -73,53 +112,65 @@ class Stop:
 @dataclass(frozen=True)
 class Recipe:
     model: Config
-    steps: int
+    steps: int = 0  # Given both, the schedule of `epochs` is run in `steps`.
+    epochs: int = 0
     batch_size: int = 256
     seed: int = 0
+    init: str = ""  # A model file to start from, or a recipe to train first.
     long_episodes: float = 0.1  # The share of batches that fill the whole cache, so that every step is trained.
     task: Task = field(default_factory=Task)
     optimizer: Optimizer = field(default_factory=Optimizer)
+    pretraining: Pretraining = field(default_factory=Pretraining)
     warmup: Warmup = field(default_factory=Warmup)
     policy: Policy = field(default_factory=Policy)
-    rewards: dict[str, float] = field(default_factory=lambda: {"true_class_gain": 1.0})
+    rewards: Terms = field(default_factory=lambda: {"true_class_gain": 1.0})
     stop: Stop = field(default_factory=Stop)
 
     def __post_init__(self) -> None:
-        check_range("steps", self.steps, 1)
+        model, supervised = self.model, self.pretraining.share + self.warmup.share
+        check_range("epochs", self.epochs, 0)
+        check_range("steps", self.steps, 0 if self.epochs else 1)
         check_range("batch_size", self.batch_size, 2)
         check_range("seed", self.seed, 0, 2**63 - 1)
         check_range("long_episodes", self.long_episodes, 0, 1)
-        check_range("model.fixations", self.model.fixations, 2)
-        if len(self.model.classes) != len(mnist.CLASSES):
-            raise UsageError("model.classes must name the ten digits")
-        if not self.rewards or self.rewards.keys() - REWARDS.keys():
-            raise UsageError(f"rewards must weigh some of {', '.join(REWARDS)}, not {list(self.rewards)}")
+        check_range("model.fixations", model.fixations, 2)
+        check_range("pretraining.share plus warmup.share", round(supervised, 9), 0, 1)
+        check_rewards(self.rewards)
+        if len(model.classes) != len(mnist.CLASSES) or model.channels != 1:
+            raise UsageError("model.classes must name the ten digits, and model.channels must be 1")
+        if "surface" in self.rewards and not self.task.cue:
+            raise UsageError("rewards.surface needs task.cue")
+        if self.pretraining.share and (self.task.canvas < mnist.SIDE + 2 * model.size or model.cache_length < 4):
+            raise UsageError("pretraining needs 4 fixations, and a canvas with room for one on each side of a digit")
+        if self.warmup.share and model.action in ("xy_discrete", "grid"):
+            raise UsageError(f"the warm-up cannot teach model.action {model.action!r}: set warmup.share to 0")
+        if self.policy.learn == "stop" and (supervised or not (model.stop_head and self.init)):
+            raise UsageError("policy.learn 'stop' needs model.stop_head and init, and no pretraining or warm-up")
+
+    @property
+    def init_is_file(self) -> bool:
+        return self.init.lower().endswith(".safetensors")
 
 
 def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a bundled recipe or a TOML file. `overrides` has dotted keys, such as `optimizer.rate`."""
-    path = RECIPES / f"{recipe}.toml" if recipe in bundled_recipes() else Path(recipe)
-    if not path.is_file():
-        raise FixcoreError(f"recipe {path} is not a file, and the bundled recipes are {', '.join(bundled_recipes())}")
+    tables = cookbook.read_tables(recipe)
     try:
-        data = path.read_bytes()
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As Windows PowerShell writes it.
-        tables = tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise FixcoreError(f"cannot read recipe {path}: {describe(error)}") from error
-
-    try:
-        for key, value in (overrides or {}).items():
-            _table_for(tables, key)[key.rpartition(".")[2]] = value
-        _table_for(tables, "model.classes").setdefault("classes", mnist.CLASSES)
+        cookbook.override(tables, overrides or {})
+        if isinstance(model := tables.setdefault("model", {}), dict):
+            model.setdefault("classes", mnist.CLASSES)
         return parse(Recipe, tables)
     except UsageError as error:
         raise UsageError(f"recipe {recipe}: {error}") from error
 
 
-def _table_for(table: dict[str, Any], key: str) -> dict[str, Any]:
-    for name in key.split(".")[:-1]:
-        table = table.setdefault(name, {})
-        if not isinstance(table, dict):
-            raise UsageError(f"cannot set {key}, because {name} is not a table")
-    return table
+def lineage(recipe: Recipe) -> list[Recipe]:
+    """The recipes to train in turn, ending with this one. Its network, task and seed hold for all of them."""
+    recipes = [recipe]
+    while (later := recipes[0]).init and not later.init_is_file:
+        if any(later.init == other.init for other in recipes[1:]):
+            raise UsageError(f"recipe {later.init} starts from itself, through init")
+        own = load_recipe(later.init)
+        model = replace(later.model, fixations=own.model.fixations, stop_head=own.model.stop_head)
+        recipes.insert(0, replace(own, model=model, task=later.task, seed=later.seed))
+    return recipes

@@ -35,6 +35,17 @@ class Scenes(NamedTuple):
     labels: Tensor  # (B,)
     targets: Tensor  # (B, 2): the centre of the digit's box
     starts: Tensor  # (B, 2): a first fixation, uniform over the image
+    cues: Tensor  # (B, 3): the cue's σx, σy and ρ, or zeros without one
+
+    @property
+    def image_size(self) -> Tensor:
+        return self.starts.new_tensor(self.images.shape[:1:-1])
+
+    def select(self, rows: Tensor | slice) -> "Scenes":
+        return Scenes(*(tensor[rows] for tensor in self))
+
+    def to(self, device: torch.device) -> "Scenes":
+        return Scenes(*(tensor.to(device) for tensor in self))
 
 
 def make_scenes(task: Task, digits: Digits, generator: Generator) -> Scenes:
@@ -43,12 +54,19 @@ def make_scenes(task: Task, digits: Digits, generator: Generator) -> Scenes:
     targets = corners + SIDE / 2
     # Pasting is cropping seen from the other side: a canvas-sized window around the digit.
     images = crop(digits.images[:, None], task.canvas / 2 - corners, task.canvas)[:, 0]
+    cues = targets.new_zeros(count, 3)
     if task.cue:
         sigma = _uniform(0.25, 1, (count, 2), generator) * task.canvas / 2
         rho = _uniform(-0.4, 0.4, (count,), generator)
+        cues = torch.column_stack([sigma, rho])
         images = torch.maximum(images, 1 - gaussian(task.canvas, targets, sigma, rho)[:, None])
     starts = _uniform(0, task.canvas, (count, 2), generator)
-    return Scenes(images.mul_(255).round_().to(torch.uint8), digits.labels, targets, starts)
+    return Scenes(images.mul_(255).round_().to(torch.uint8), digits.labels, targets, starts, cues)
+
+
+def cue_surface(scenes: Scenes) -> Tensor:
+    """(B, canvas, canvas): the cue alone, which is 1 on the digit."""
+    return gaussian(scenes.images.shape[-1], scenes.targets, scenes.cues[:, :2], scenes.cues[:, 2])
 
 
 def gaussian(canvas: int, mean: Tensor, sigma: Tensor, rho: Tensor) -> Tensor:

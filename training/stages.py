@@ -1,74 +1,166 @@
-"""The stages of training. Each one plays a batch of scenes and says what to learn from it."""
+"""The stages of training. Each plays a batch of scenes, and yields a lesson for each update to make from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from fixcore.nn import Model, Trajectory, rollout
-from fixcore.training import losses
+from fixcore.kernels import crop
+from fixcore.nn import Model, Outputs, rollout
+from fixcore.training import losses, trajectories
+from fixcore.training.exploration import Explorer, explorer_at
 from fixcore.training.recipe import Recipe
-from fixcore.training.rewards import REWARDS
+from fixcore.training.rewards import Play, pay
 from fixcore.training.scenes import Scenes
 
 
 class Round(NamedTuple):
-    """What a stage is given for one optimiser step."""
+    """What a stage is given for one batch."""
 
     scenes: Scenes
     fixations: int
     progress: float  # Through the stage, from 0 to 1.
+    epoch: int  # Of the run.
     generator: Generator
 
 
-# Returns the episodes that it played, and named terms that add up to the loss.
-Stage = Callable[[Model, Recipe, Round], tuple[Trajectory, dict[str, Tensor]]]
+class Lesson(NamedTuple):
+    terms: dict[str, Tensor]  # They add up to the loss.
+    metrics: dict[str, Tensor]
+
+
+Stage = Callable[[Model, Recipe, Round], Iterator[Lesson]]
 
 
 def stage_at(recipe: Recipe, progress: float) -> tuple[Stage, float]:
     """The stage at this share of the run, and the share of that stage that is done."""
-    share = recipe.warmup.share
-    if progress < share:
-        return warmup, progress / share
-    return actor_critic, (progress - share) / (1 - share)
+    begin = 0.0
+    for stage, share in ((pretraining, recipe.pretraining.share), (warmup, recipe.warmup.share)):
+        if progress < begin + share:
+            return stage, (progress - begin) / share
+        begin += share
+    return actor_critic, (progress - begin) / (1 - begin)
 
 
-def warmup(model: Model, recipe: Recipe, turn: Round) -> tuple[Trajectory, dict[str, Tensor]]:
+def pretraining(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+    """Equation 3: read the digit from fixations that cross it, and know nothing after ones that miss it."""
+    scenes, config = turn.scenes, model.config
+
+    def last_logits(centers: Tensor) -> Tensor:
+        return model(crop(scenes.images, centers, config.size, config.scales), centers, scenes.image_size).logits[:, -1]
+
+    good = last_logits(trajectories.crossing(scenes, config.size, turn.generator))
+    bad = last_logits(trajectories.missing(scenes, config.size, turn.generator))
+    terms = {
+        "classification": losses.classification(good[:, None], scenes.labels),
+        "entropy": -recipe.pretraining.entropy * losses.entropy(bad),
+    }
+    accuracy = (good.argmax(dim=1) == scenes.labels).float().mean()
+    yield Lesson(terms, {"accuracy": accuracy, "confidence_on_misses": bad.softmax(dim=1).amax(dim=1).mean()})
+
+
+def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     """Learn to aim at the digit, and to read it. A falling share of the fixations is placed on it."""
     scenes, generator = turn.scenes, turn.generator
 
-    def steer(aim: Tensor) -> Tensor:
-        placed = torch.rand(len(aim), 1, generator=generator, device=aim.device) >= turn.progress
-        return _jitter(torch.where(placed, scenes.targets, aim), recipe.warmup.scatter, generator)
+    def steer(step: Outputs) -> Tensor:
+        placed = torch.rand(len(step.aims), 1, generator=generator, device=generator.device) >= turn.progress
+        scatter = torch.randn(step.aims.shape, generator=generator, device=generator.device)
+        return torch.where(placed, scenes.targets, step.aims) + recipe.warmup.scatter * scatter
 
     path = rollout(model, scenes.images, scenes.starts, turn.fixations, steer=steer)
-    logits, aims, _ = model(path.glimpses, path.centers, path.image_size)
-    return path, {
-        "classification": losses.classification(logits, scenes.labels),
-        "guidance": losses.guidance(aims, scenes.targets, unit=recipe.model.size),
+    outputs = model(path.glimpses, path.centers, path.image_size)
+    terms = {
+        "classification": losses.classification(outputs.logits, scenes.labels),
+        "guidance": losses.guidance(outputs.aims, scenes.targets, unit=model.config.size),
     }
+    yield Lesson(terms, _metrics(Play(model.config, scenes, path, torch.zeros_like(outputs.stops, dtype=torch.bool))))
 
 
-def actor_critic(model: Model, recipe: Recipe, turn: Round) -> tuple[Trajectory, dict[str, Tensor]]:
-    """Learn where to look from the rewards alone: equation 11, with whole returns in place of one-step targets."""
-    scenes, policy = turn.scenes, recipe.policy
-    noise = policy.noise[0] + turn.progress * (policy.noise[1] - policy.noise[0])
-    path = rollout(
-        model, scenes.images, scenes.starts, turn.fixations, steer=lambda aim: _jitter(aim, noise, turn.generator)
-    )
-    rewards = torch.stack([weight * REWARDS[name](path, scenes) for name, weight in recipe.rewards.items()]).sum(0)
-    returns = losses.discounted_returns(rewards, policy.discount)
+def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+    """Equation 11: learn where to look, and when to stop, from the rewards alone."""
+    config, policy, scenes = model.config, recipe.policy, turn.scenes
+    explorer = explorer_at(config, policy, scenes.image_size, turn.progress, turn.epoch)
+    play, samples = explore(model, explorer, turn)
+    rewards, decided = decisions(play, pay(recipe.rewards, play))
+    metrics = _metrics(play) | {"reward": rewards.sum(dim=1).mean()}
 
-    logits, aims, values = model(path.glimpses, path.centers, path.image_size)
-    aims, actions, values = aims[:, :-1], path.actions[:, :-1], values[:, :-1]  # The last move is never made.
-    return path, {
-        "classification": losses.classification(logits, scenes.labels),
-        "actor": policy.weight * losses.actor(aims, actions, noise, returns - values),
-        "critic": F.mse_loss(values, returns),
+    for update in range(policy.passes if policy.algorithm == "ppo" else 1):
+        outputs, log_probs, hidden = _replay(model, explorer, play, samples)
+        values = model.value_head(hidden.detach() if policy.detach_critic else hidden).squeeze(-1)
+        if update == 0:  # PPO's later passes keep the targets and the policy that played.
+            if policy.target == "one_step":
+                targets = losses.one_step_targets(rewards, values, decided, policy.discount)
+            else:
+                targets = losses.discounted_returns(rewards, policy.discount)
+            advantages, played = (targets - values).detach()[decided], log_probs.detach()
+
+        if policy.algorithm == "ppo":
+            ratios = (log_probs - played)[decided].clamp(max=20).exp()  # The limit only keeps it finite.
+            actor = losses.ppo(ratios, advantages, policy.clip)
+            clipped = ((ratios - 1).abs() > policy.clip).float().mean()
+            metrics = metrics | {"kl": (played - log_probs)[decided].mean(), "clipped": clipped}
+        else:
+            actor = losses.a2c(log_probs[decided], advantages)
+        counted = play.seen if policy.classify == "every" else play.answered
+        terms = {
+            "classification": losses.classification(outputs.logits, scenes.labels, counted),
+            "actor": policy.weight * actor,
+            "critic": F.mse_loss(values[decided], targets[decided]),
+        }
+        yield Lesson(terms, metrics)
+
+
+@torch.no_grad()
+def explore(model: Model, explorer: Explorer, turn: Round) -> tuple[Play, Tensor]:
+    """Play with sampled moves and stops. The samples are (B, T, ...), with a start token's in front."""
+    scenes, samples, odds = turn.scenes, [], []
+
+    def steer(step: Outputs) -> Tensor:
+        samples.append(explorer.draw(step, turn.generator))
+        odds.append(step.stops)
+        return explorer.center(step, samples[-1])
+
+    starts = scenes.starts
+    if model.config.start_token:
+        starts = model.land(steer(model.opening(len(starts), scenes.image_size)), scenes.image_size)
+    path = rollout(model, scenes.images, starts, turn.fixations, steer=steer)
+    # A stop changes nothing before it, so stops can be drawn afterwards.
+    stops = torch.stack(odds[-turn.fixations :], dim=1).sigmoid().bernoulli(generator=turn.generator).bool()
+    return Play(model.config, scenes, path, stops), torch.stack(samples, dim=1)
+
+
+def decisions(play: Play, rewards: Tensor) -> tuple[Tensor, Tensor]:
+    """What each step's decision earned, and whether there was one. A start token's step goes in front."""
+    decided = play.seen
+    if not play.config.stop_head:  # Nothing is left to decide at the last fixation: it pays the move that led there.
+        decided, rewards = play.moved, rewards.clone()
+        rewards[:, -2] += rewards[:, -1]
+    front = (int(play.config.start_token), 0)
+    return F.pad(rewards * decided, front), F.pad(decided, front, value=True)
+
+
+def _replay(model: Model, explorer: Explorer, play: Play, samples: Tensor) -> tuple[Outputs, Tensor, Tensor]:
+    """The outputs again, with gradients. Then each decision's log-probability and hidden state."""
+    path, config = play.path, model.config
+    outputs = model(path.glimpses, path.centers, path.image_size)
+    log_probs, hidden = explorer.log_prob(outputs, samples[:, config.start_token :]) * play.moved, outputs.hidden
+    if config.stop_head:
+        log_probs = log_probs + F.logsigmoid(torch.where(play.stops, outputs.stops, -outputs.stops))
+    if config.start_token:
+        opening = model.opening(len(samples), path.image_size)
+        log_probs = torch.cat([explorer.log_prob(opening, samples[:, 0])[:, None], log_probs], dim=1)
+        hidden = torch.cat([opening.hidden[:, None], hidden], dim=1)
+    return outputs, log_probs, hidden
+
+
+def _metrics(play: Play) -> dict[str, Tensor]:
+    path = play.path
+    off_image = ((path.actions < 0) | (path.actions > path.image_size)).any(dim=2)
+    return {
+        "accuracy": (path.beliefs[play.answered].argmax(dim=1) == play.scenes.labels).float().mean(),
+        "fixations": play.seen.sum(dim=1).float().mean(),
+        "off_image": (off_image & play.moved).sum() / play.moved.sum().clamp(min=1),
     }
-
-
-def _jitter(centers: Tensor, deviation: float, generator: Generator) -> Tensor:
-    return centers + deviation * torch.randn(centers.shape, generator=generator, device=centers.device)

@@ -1,0 +1,1 @@
+"""The thesis's experiments, rerun. docs/thesis.md has the results."""

@@ -1,0 +1,65 @@
+"""Recipe files: finding them, choosing a variant and overriding keys. Nothing here loads torch."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fixcore.errors import FixcoreError, UsageError, describe
+from fixcore.files import StrPath
+
+RECIPES = Path(__file__).parent / "recipes"
+
+Table = dict[str, Any]
+
+
+def bundled_recipes() -> list[str]:
+    """The name of each file, and of each variant in it as FILE/VARIANT."""
+    names = []
+    for path in sorted(RECIPES.glob("*.toml")):
+        names += [path.stem, *(f"{path.stem}/{variant}" for variant in _read(path).get("variants", {}))]
+    return names
+
+
+def read_tables(recipe: StrPath) -> Table:
+    """The TOML that NAME, NAME/VARIANT, FILE or FILE/VARIANT stands for."""
+    whole = Path(recipe)
+    for name, variant in ((whole, ""), (whole.parent, whole.name)):
+        bundled = {Path(path.stem): path for path in RECIPES.glob("*.toml")}
+        if os.path.isfile(path := bundled.get(name, name)):  # noqa: PTH113 (Path.is_file raises on some bad names)
+            tables = _read(path)
+            variants = tables.pop("variants", {})
+            if not (isinstance(variants, dict) and all(isinstance(table, dict) for table in variants.values())):
+                raise UsageError(f"recipe {name}: each variant must be a table, as in [variants.NAME]")
+            if variant and variant not in variants:
+                raise UsageError(f"recipe {name} has no variant {variant!r}, but has {', '.join(variants) or 'none'}")
+            return _merge(tables, variants[variant]) if variant else tables
+    files = ", ".join(name for name in bundled_recipes() if "/" not in name)
+    raise FixcoreError(f"recipe {whole} is not a file, and the bundled recipes are {files}")
+
+
+def override(tables: Table, overrides: Mapping[str, Any]) -> None:
+    """Set dotted keys, such as `optimizer.rate`."""
+    for key, value in overrides.items():
+        *parents, last = key.split(".")
+        table = tables
+        for name in parents:
+            table = table.setdefault(name, {})
+            if not isinstance(table, dict):
+                raise UsageError(f"cannot set {key}, because {name} is not a table")
+        table[last] = value
+
+
+def _read(path: Path) -> Table:
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As Windows PowerShell writes it.
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise FixcoreError(f"cannot read recipe {path}: {describe(error)}") from error
+
+
+def _merge(base: Table, changes: Table) -> Table:
+    both = [key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)]
+    return base | changes | {key: _merge(base[key], changes[key]) for key in both}
