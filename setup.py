@@ -7,8 +7,8 @@ from setuptools import setup
 
 SOURCES = Path("kernels/csrc")
 
-# There is no -march flag: the AVX2 kernels carry their own target, and are chosen at run time.
-FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp-simd", "-pthread", "-Wall", "-Wextra"]
+# There is no -march flag: the AVX2 and AVX-512 kernels carry their own targets, and are chosen at run time.
+FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread"]
 
 setup(
     ext_modules=[
@@ -17,7 +17,7 @@ setup(
             sorted(map(str, SOURCES.glob("*.cpp"))),
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             cxx_std=17,
-            extra_compile_args=FLAGS,
+            extra_compile_args=[*FLAGS, "-Wall", "-Wextra"],
             extra_link_args=["-pthread"],
         )
     ]

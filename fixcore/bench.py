@@ -1,18 +1,46 @@
-"""The latency and throughput of each backend, through the whole `Predictor` call."""
+"""The latency, throughput, cold start and memory of each backend, through the whole `Predictor` call."""
 
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from fixcore.backends import BACKENDS
 from fixcore.errors import FixcoreError
 from fixcore.files import StrPath
+from fixcore.images import load_image
 from fixcore.predictor import Predictor
 from fixcore.timing import machine, time_in_turns
 
-SMALL, LARGE, BATCH = 50, 4096, 256
+SMALL, LARGE, BATCH = 50, 4096, 1024
+
+BARE_START = "import numpy, PIL.Image"
+FIRST_ANSWER = "import fixcore; fixcore.Predictor({model!r}, {backend!r}, {device!r}, {threads})({image!r})"
+# Linux's ru_maxrss would include the memory of the process that started this one.
+_REPORT = """
+import os, resource, sys
+try:
+    kilobytes = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+except (OSError, IndexError):
+    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+print(kilobytes, flush=True)
+os._exit(0)
+"""
+
+
+class ColdStart(NamedTuple):
+    milliseconds: float
+    peak_megabytes: float
 
 
 def bench(model: StrPath, backend: str | None, device: str, threads: int, seconds: float) -> dict[str, Any]:
@@ -31,12 +59,19 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
     rng, channels = np.random.default_rng(0), first.config.channels
     batch = rng.integers(0, 256, (BATCH, SMALL, SMALL, channels), np.uint8)
     large = rng.integers(0, 256, (LARGE, LARGE, channels), np.uint8)
-    calls: dict[str, Callable[[], object]] = {}
+    Image.fromarray(batch[0].squeeze()).save(png := io.BytesIO(), "PNG")
+    calls: dict[str, Callable[[], object]] = {"decode": partial(load_image, png.getvalue())}
     for name, predictor in predictors.items():
         calls[f"{name} small"] = partial(predictor, batch[0], early_stop=False)
         calls[f"{name} large"] = partial(predictor, large, early_stop=False)
         calls[f"{name} batch"] = partial(predictor.batch, batch, early_stop=False)
     timings = time_in_turns(calls, seconds)
+
+    setting = {"model": os.fspath(model), "device": device, "threads": threads}
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "image.png")).write_bytes(png.getvalue())
+        programs = {name: FIRST_ANSWER.format(backend=name, image=str(file), **setting) for name in predictors}
+        starts = cold_starts({"bare": BARE_START} | programs, seconds)
 
     results = {
         name: {
@@ -44,9 +79,24 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
             "p99_us": timings[f"{name} small"].p99 * 1e6,
             "large_p50_us": timings[f"{name} large"].p50 * 1e6,
             "images_per_second": BATCH / timings[f"{name} batch"].p50,
+            "cold_start_ms": starts[name].milliseconds,
+            "peak_memory_mb": starts[name].peak_megabytes,
         }
         for name in predictors
     }
-    setting = {"device": device, "threads": threads, "fixations": first.config.fixations}
-    sizes = {"side": SMALL, "large_side": LARGE, "batch": BATCH}
-    return {"model": str(model), "machine": machine(), **setting, **sizes, "backends": results, "skipped": skipped}
+    sizes = {"fixations": first.config.fixations, "side": SMALL, "large_side": LARGE, "batch": BATCH}
+    apart = {"decode_p50_us": timings["decode"].p50 * 1e6, "bare_start_ms": starts["bare"].milliseconds}
+    return {"machine": machine(), **setting, **sizes, **apart, "backends": results, "skipped": skipped}
+
+
+def cold_starts(programs: dict[str, str], seconds: float) -> dict[str, ColdStart]:
+    """The medians for each program in a new process, up to its last line. They take turns for `seconds` each."""
+    samples: dict[str, list[ColdStart]] = {name: [] for name in programs}
+    while due := [name for name, runs in samples.items() if sum(run.milliseconds for run in runs) <= 1000 * seconds]:
+        for name in due:
+            began = time.perf_counter()
+            done = subprocess.run([sys.executable, "-c", programs[name] + _REPORT], capture_output=True, text=True)
+            if done.returncode:
+                raise FixcoreError(f"a new process failed ({name}): {done.stderr.strip().rpartition(os.linesep)[2]}")
+            samples[name].append(ColdStart(1000 * (time.perf_counter() - began), float(done.stdout.split()[-1]) / 1024))
+    return {name: ColdStart(*map(statistics.median, zip(*runs, strict=True))) for name, runs in samples.items()}

@@ -9,11 +9,11 @@ from fixcore.config import Config
 _Floats = NDArray[np.float32]
 _Integers = NDArray[np.int64]
 
-def crop(pixels: NDArray[Any], centers: _Floats, size: int, scales: int) -> _Floats:
+def crop(pixels: NDArray[Any], centers: _Floats, size: int, scales: int, instruction_set: str = "") -> _Floats:
     """(N, H, W, C) pixels and (N, T, 2) centres to (N, T, scales, C, size, size)."""
 
 def instruction_sets() -> list[str]:
-    """What this processor can run, fastest first. The last is always "portable"."""
+    """What this processor can run, fastest first. The last is always "portable", and "" names the first."""
 
 class Engine:
     def __init__(self, config: Config, tensors: Mapping[str, _Floats], instruction_set: str) -> None: ...

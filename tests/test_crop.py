@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixcore import FixcoreError, kernels
-from fixcore.kernels import cpu_crop, reference
+from fixcore.kernels import _native, cpu_crop, reference
 
 from helpers import noise
 
@@ -125,3 +125,14 @@ def test_each_device_gets_its_kernel():
 def test_bad_arguments_are_named(images, centers, size, cause):
     with pytest.raises(FixcoreError, match=cause):
         kernels.crop(images, centers, size)
+
+
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+@settings(max_examples=60)
+@given(st.integers(1, 4), st.integers(1, 40), st.integers(1, 40), st.integers(1, 18))
+def test_small_windows_on_dense_bytes_are_exact(instruction_set, batch, height, width, size):
+    """These take a path of their own, whose loads run on into the next row and the next image."""
+    images = noise(batch, height, width, 1)
+    centers = np.random.default_rng(0).uniform(-size, (width + size, height + size), (batch, 99, 2)).astype(np.float32)
+    expected = reference.crop(torch.from_numpy(images).movedim(3, 1), torch.from_numpy(centers), size, 1)
+    np.testing.assert_array_equal(_native.crop(images, centers, size, 1, instruction_set), expected)

@@ -31,7 +31,7 @@ class NativeBackend:
             "thresholds": config.stop_thresholds(),
         }
         self.metadata, self._threads = metadata, threads
-        self._engine = _native.Engine(config, weights | tables, instruction_set or _native.instruction_sets()[0])
+        self._engine = _native.Engine(config, weights | tables, instruction_set)
 
     def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
         return Episodes(*self._engine.run(pixels, starts, fixations, threshold, self._threads))

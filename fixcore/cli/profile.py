@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import click
 
@@ -8,21 +9,24 @@ from fixcore.errors import require
 
 @click.command("profile")
 @common.as_json
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Also draw the results into this PNG.")
+@click.option("--compile", "compiled", is_flag=True, help="Add torch.compile as a rival. It takes minutes.")
 @common.device
 @common.threads
 @common.seconds
-def command(as_json: bool, device: str, threads: int, seconds: float) -> None:
-    """Measure the throughput of the crop kernels."""
-    require("profiling the crop", torch="train")
-    from fixcore.kernels.profiler import profile
+def command(as_json: bool, plot: Path | None, compiled: bool, device: str, threads: int, seconds: float) -> None:
+    """Check the crop kernels, and time them beside torch's ways to crop and a plain copy."""
+    require("profiling the crop", torch="train", **({"matplotlib": "train"} if plot else {}))
+    from fixcore.kernels import profiler
 
-    report = profile(device, threads, seconds)
+    report = profiler.profile(device, threads, seconds, compiled)
     if as_json:
         click.echo(json.dumps(report))
-        return
-    common.echo_machine(report)
-    click.echo()
-    header = ["images", "size", "scales", "kernel", "p50 µs", "glimpses/s", "GB/s"]
-    layout = "{batch}×{channels}×{side}×{side} {size} {scales} {kernel} {p50_us:,.1f} {glimpses_per_second:,.0f}"
-    rows = [[*layout.format(**row).split(), f"{row['gb_per_second']:.2f}"] for row in report["results"]]
-    common.echo_table([header, *rows], "<>><>>>")
+    else:
+        common.echo_machine(report)
+        click.echo()
+        rows = [["images, patch", "kernel", "p50 µs", "glimpses/s", "GB/s", "of copy"]]
+        layout = "{case}|{kernel}|{p50_us:,.1f}|{glimpses_per_second:,.0f}|{gb_per_second:.2f}|{share_of_copy:.0%}"
+        common.echo_table(rows + [layout.format(**row).split("|") for row in report["results"]], "<<>>>>")
+    if plot:
+        profiler.plot(report, plot)

@@ -11,6 +11,11 @@ namespace {
 // Episodes advance in groups: enough to share each pass over the weights, few enough to stay in cache.
 constexpr Index kGroup = 16;
 
+// Short runs are not worth a call to memcpy. This goes on to the end of a vector.
+void copy_at_least(const float* from, Index count, float* to) {
+  for (Index i = 0; i < count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
+}
+
 // One thread's state. All memory is taken here, before the first step.
 // Activations have a row for each episode that is still running, with no gaps.
 class Runner {
@@ -32,14 +37,17 @@ class Runner {
         {&x_, group * c_.width},
         {&h_, group * c_.width},
         {&head_, group * std::max<Index>(c_.classes, 3)},
-        {&scores_, request.fixations},
+        {&scores_, std::max(c_.heads * request.fixations, c_.classes)},
         {&cache_, group * c_.layers * request.fixations * 2 * c_.width},
     };
-    Index total = 0;
-    for (const auto& [buffer, count] : buffers) total += count;
+    // Each buffer starts a cache line, and has a spare one for the kernels that run on to the end of a vector.
+    const auto room = [](Index count) { return round_up(count, kWidest) + kWidest; };
+    Index total = kWidest;
+    for (const auto& [buffer, count] : buffers) total += room(count);
     memory_.reset(new float[total]);
-    float* next = memory_.get();
-    for (const auto& [buffer, count] : buffers) *buffer = next, next += count;
+    float* next = memory_.get() + -reinterpret_cast<std::uintptr_t>(memory_.get()) / sizeof(float) % kWidest;
+    for (const auto& [buffer, count] : buffers) *buffer = next, next += room(count);
+    std::fill(scores_, cache_, 0.0f);
   }
 
   // Plays the episodes of images [first, first + count).
@@ -73,16 +81,20 @@ class Runner {
     const bool grey = request_.images.channels == 1;
     const float* colours = (grey ? net_.from_grey : net_.from_rgb).data();
     for (Index row = 0; row < rows_; ++row) {
-      crop(request_.images, running_[row].image, running_[row].center, c_.retina, glimpse_);
+      ops_.crop(request_.images, running_[row].image, 1, &running_[row].center, 1, c_.retina, glimpse_);
       for (Index plane = 0; plane < planes; ++plane) {
         const Index scale = plane / c_.channels, channel = plane % c_.channels;
         const float *in = glimpse_ + scale * request_.images.channels * area, *mix = colours + channel;
         const float mean = net_.mean[channel], gain = 1 / net_.deviation[channel];
         float* out = map_ + row * area * planes + plane;
-        for (Index i = 0; i < area; ++i) {
-          float value = in[i] * mix[0];
-          if (!grey) value += in[area + i] * mix[c_.channels] + in[2 * area + i] * mix[2 * c_.channels];
-          out[i * planes] = (value - mean) * gain;
+        if (grey) {
+          const float share = mix[0];
+          for (Index i = 0; i < area; ++i) out[i * planes] = (in[i] * share - mean) * gain;
+        } else {
+          const float red = mix[0], green = mix[c_.channels], blue = mix[2 * c_.channels];
+          for (Index i = 0; i < area; ++i) {
+            out[i * planes] = (in[i] * red + in[area + i] * green + in[2 * area + i] * blue - mean) * gain;
+          }
         }
       }
     }
@@ -97,7 +109,7 @@ class Runner {
         for (Index y = 0; y < side; ++y) {
           for (Index x = 0; x < side; ++x) {
             const float* corner = map_ + (row * conv.side + y * conv.stride) * line + x * conv.stride * conv.planes;
-            for (Index k = 0; k < conv.kernel; ++k) windows = std::copy_n(corner + k * line, run, windows);
+            for (Index k = 0; k < conv.kernel; ++k, windows += run) copy_at_least(corner + k * line, run, windows);
           }
         }
       }
@@ -106,17 +118,13 @@ class Runner {
     ops_.linear(net_.project, map_, rows_, x_, Then::store);
     ops_.layer_norm(net_.encoder_norm, x_, rows_, x_);
 
-    const Index quarter = c_.width / 4;
     const float* step_code = net_.step_codes.data() + step * c_.width;
     for (Index row = 0; row < rows_; ++row) {
       Point at = running_[row].center;
       if (c_.relative_positions) at = {at.x / extent_.x, at.y / extent_.y};
       float* token = x_ + row * c_.width;
-      for (Index i = 0; i < quarter; ++i) {
-        const float x = at.x * net_.frequencies[i], y = at.y * net_.frequencies[i];
-        token[i] += std::sin(x), token[quarter + i] += std::cos(x);
-        token[2 * quarter + i] += std::sin(y), token[3 * quarter + i] += std::cos(y);
-      }
+      ops_.add_waves(at.x, net_.frequencies, token);
+      ops_.add_waves(at.y, net_.frequencies, token + c_.width / 2);
       for (Index i = 0; i < c_.width; ++i) token[i] += step_code[i];
     }
   }
@@ -152,8 +160,8 @@ class Runner {
     for (Index row = 0; row < rows_; ++row) {
       const Episode episode = running_[row];
       const Index record = episode.image * request_.fixations + step;
-      float* belief = head_ + row * c_.classes;
-      const bool confident = softmax(belief, c_.classes) >= threshold;
+      float* belief = scores_;
+      const bool confident = ops_.softmax(head_ + row * c_.classes, c_.classes, belief) >= threshold;
       out_.fixations[record] = episode.center;
       std::copy_n(belief, c_.classes, out_.beliefs + record * c_.classes);
       if (confident || last || stop_odds[row] > 0) {
@@ -207,7 +215,7 @@ class Runner {
   float* x_;        // (rows, width): the residual stream
   float* h_;        // (rows, width): the input of the next layer
   float* head_;     // (rows, classes) or (rows, 3)
-  float* scores_;   // (fixations)
+  float* scores_;   // (heads, fixations) or (classes)
   float* cache_;    // (group, layers, fixations, 2, width): keys and values
 };
 

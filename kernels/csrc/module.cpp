@@ -33,19 +33,27 @@ Images view(const py::array& pixels) {
           strides[0], strides[1], strides[2], strides[3]};
 }
 
-Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales) {
+const Ops& ops_named(const std::string& name) {
+  for (const Ops& ops : available_ops()) {
+    if (name.empty() || name == ops.name) return ops;
+  }
+  throw py::value_error("this processor has no instruction set " + name);
+}
+
+Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, const std::string& set) {
+  const Ops& ops = ops_named(set);
   const Images images = view(pixels);
   expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
   expect(size >= 1 && size <= 4096 && scales >= 1 && scales <= 8, "size must be 1 to 4096, and scales 1 to 8");
-  const Index each = centers.shape(1), floats = scales * images.channels * size * size;
-  Floats glimpses(std::vector<Index>{images.count, each, scales, images.channels, size, size});
+  const Index each = centers.shape(1);
+  Floats memory(images.count * each * scales * images.channels * size * size + kWidest);
   const auto* points = reinterpret_cast<const Point*>(centers.data());
-  float* out = glimpses.mutable_data();
+  float* out = memory.mutable_data();
   {
     py::gil_scoped_release release;
-    for (Index i = 0; i < images.count * each; ++i) crop(images, i / each, points[i], {size, scales}, out + i * floats);
+    ops.crop(images, 0, images.count, points, each, {size, scales}, out);
   }
-  return glimpses;
+  return Floats(std::vector<Index>{images.count, each, scales, images.channels, size, size}, out, memory);
 }
 
 Config read_config(const py::object& source) {
@@ -74,13 +82,6 @@ Config read_config(const py::object& source) {
   c.stop_head = source.attr("stop_head").cast<bool>();
   std::tie(c.start.x, c.start.y) = source.attr("start").cast<std::pair<float, float>>();
   return c;
-}
-
-Ops ops_named(const std::string& name) {
-  for (const Ops& ops : available_ops()) {
-    if (name == ops.name) return ops;
-  }
-  throw py::value_error("this processor has no instruction set " + name);
 }
 
 class Engine {
@@ -125,7 +126,7 @@ class Engine {
 PYBIND11_MODULE(_native, module) {
   using namespace fixcore;
   module.doc() = "The C++ crop and engine. _native.pyi describes them.";
-  module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a);
+  module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a, "instruction_set"_a = "");
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Ops& ops : available_ops()) names.emplace_back(ops.name);

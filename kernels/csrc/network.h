@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "crop.h"
 #include "ops.h"
 
 namespace fixcore {

@@ -3,188 +3,148 @@
 #include <algorithm>
 #include <cmath>
 
-// Code takes the instruction set of the function that it is inlined into: see the end of this file.
-#define INLINE inline __attribute__((always_inline))
-// Unrolling lets an array of accumulators live in registers.
-#define UNROLL _Pragma("GCC unroll 8")
-
 namespace fixcore {
-
-Linear::Linear(Index inputs, Index outputs, const float* weight, const float* bias)
-    : inputs_(inputs), outputs_(outputs), packed_((outputs + kPad - 1) / kPad * (inputs + 1)) {
-  for (Index output = 0; output < outputs; ++output) {
-    const Index first = output / kPanel * kPanel, width = panel_width(first);
-    float* column = const_cast<float*>(panel(first)) + (output - first);
-    column[0] = bias[output];
-    for (Index input = 0; input < inputs; ++input) column[(input + 1) * width] = weight[output * inputs + input];
-  }
-}
-
-Index Linear::panel_width(Index first) const { return std::min(kPanel, (outputs_ - first + kPad - 1) / kPad * kPad); }
-
-float softmax(float* x, Index count) {
-  const float top = *std::max_element(x, x + count);
-  float sum = 0;
-  for (Index i = 0; i < count; ++i) sum += x[i] = std::exp(x[i] - top);
-  for (Index i = 0; i < count; ++i) x[i] /= sum;
-  return 1 / sum;
-}
-
 namespace {
 
-using Float4 = float __attribute__((vector_size(16), aligned(4), may_alias));
-using Float8 = float __attribute__((vector_size(32), aligned(4), may_alias));
-
 template <int Lanes>
-struct Simd;
-template <>
-struct Simd<4> {
-  using Vector = Float4;
-};
-template <>
-struct Simd<8> {
-  using Vector = Float8;
-};
-
-// Some rows of x, against the columns of one panel that are still to do.
-struct Strip {
-  const float* x;
-  const float* weights;
-  float* y;
-  Index inputs, outputs, panel_width, columns;
-  Then then;
-};
-
-// Rows by Vectors of results, summed in registers. Moves the strip on past them.
-template <int Lanes, int Rows, int Vectors>
-INLINE void multiply_tile(Strip& strip) {
-  using Vector = typename Simd<Lanes>::Vector;
-  const float* weights = strip.weights;
-  Vector sums[Rows][Vectors];
-  UNROLL for (int r = 0; r < Rows; ++r) {
-    UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = *reinterpret_cast<const Vector*>(weights + v * Lanes);
-  }
-  for (Index k = 0; k < strip.inputs; ++k) {
-    weights += strip.panel_width;
-    UNROLL for (int r = 0; r < Rows; ++r) {
-      const float x = strip.x[r * strip.inputs + k];
-      UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += x * *reinterpret_cast<const Vector*>(weights + v * Lanes);
-    }
-  }
-  UNROLL for (int r = 0; r < Rows; ++r) {
-    UNROLL for (int v = 0; v < Vectors; ++v) {
-      float* y = strip.y + r * strip.outputs + v * Lanes;
-      Vector sum = sums[r][v];
-      if (strip.then == Then::relu) sum = sum < 0 ? Vector{} : sum;
-      if (const Index left = strip.columns - v * Lanes; left >= Lanes) {
-        Vector& out = *reinterpret_cast<Vector*>(y);
-        out = strip.then == Then::add ? out + sum : sum;
-      } else {
-        // Lanes are picked by constants: taking the vector's address would keep it out of its register.
-        UNROLL for (int i = 0; i < Lanes - 1; ++i) {
-          if (i < left) y[i] = strip.then == Then::add ? y[i] + sum[i] : sum[i];
-        }
-      }
-    }
-  }
-  const Index done = std::min<Index>(Vectors * Lanes, strip.columns);
-  strip.weights += done, strip.y += done, strip.columns -= done;
-}
-
-// As many tiles of this width as fit, then one narrower tile.
-template <int Lanes, int Rows, int Vectors>
-INLINE void multiply_strip(Strip& strip) {
-  while (strip.columns > (Vectors - 1) * Lanes) multiply_tile<Lanes, Rows, Vectors>(strip);
-  if constexpr (Vectors > 1) multiply_strip<Lanes, Rows, Vectors - 1>(strip);
-}
-
-template <int Lanes>
-INLINE void linear(const Linear& layer, const float* x, Index rows, float* y, Then then) {
-  const Index inputs = layer.inputs(), outputs = layer.outputs();
-  for (Index first = 0; first < outputs; first += Linear::kPanel) {
-    const Index width = layer.panel_width(first), columns = std::min(width, outputs - first);
-    const float* panel = layer.panel(first);
-    for (Index row = 0; row < rows;) {
-      Strip strip{x + row * inputs, panel, y + row * outputs + first, inputs, outputs, width, columns, then};
-      if (rows - row >= 4) {  // 12 sums, 3 weights and an input fill the 16 registers.
-        multiply_strip<Lanes, 4, 3>(strip);
-        row += 4;
-      } else {  // A lone row needs 8 independent sums to hide the latency of a multiply-add.
-        multiply_strip<Lanes, 1, 8>(strip);
-        row += 1;
-      }
-    }
-  }
-}
-
 INLINE void layer_norm(const Norm& norm, const float* x, Index rows, float* y) {
-  const Index width = static_cast<Index>(norm.weight.size());
-  const float *weight = norm.weight.data(), *bias = norm.bias.data();
+  using S = Simd<Lanes>;
+  const Index width = static_cast<Index>(norm.weight.size()), whole = width / Lanes * Lanes;
+  const float *weight = norm.weight.data(), *bias = norm.bias.data(), share = 1 / static_cast<float>(width);
   for (Index row = 0; row < rows; ++row, x += width, y += width) {
-    float sum = 0, squares = 0;
-#pragma omp simd reduction(+ : sum)
-    for (Index i = 0; i < width; ++i) sum += x[i];
-    const float mean = sum / static_cast<float>(width);
-#pragma omp simd reduction(+ : squares)
-    for (Index i = 0; i < width; ++i) squares += (x[i] - mean) * (x[i] - mean);
-    const float scale = 1 / std::sqrt(squares / static_cast<float>(width) + 1e-5f);
-#pragma omp simd
-    for (Index i = 0; i < width; ++i) y[i] = (x[i] - mean) * scale * weight[i] + bias[i];
+    typename S::Vector sums{}, squares{};
+    for (Index i = 0; i < whole; i += Lanes) sums += S::at(x + i);
+    float mean = S::sum(sums);
+    for (Index i = whole; i < width; ++i) mean += x[i];
+    mean *= share;
+    for (Index i = 0; i < whole; i += Lanes) squares += (S::at(x + i) - mean) * (S::at(x + i) - mean);
+    float variance = S::sum(squares);
+    for (Index i = whole; i < width; ++i) variance += (x[i] - mean) * (x[i] - mean);
+    const float scale = 1 / std::sqrt(variance * share + 1e-5f);
+    for (Index i = 0; i < whole; i += Lanes) {
+      S::at(y + i) = (S::at(x + i) - mean) * scale * S::at(weight + i) + S::at(bias + i);
+    }
+    for (Index i = whole; i < width; ++i) y[i] = (x[i] - mean) * scale * weight[i] + bias[i];
   }
+}
+
+INLINE void add_waves(float position, const std::vector<float>& frequencies, float* y) {
+  const Index count = static_cast<Index>(frequencies.size());
+  if (std::abs(position) * std::max(frequencies.front(), frequencies.back()) <= kLargestAngle) {
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) {
+      const auto [sine, cosine] = sin_cos(position * frequencies[i]);
+      y[i] += sine, y[count + i] += cosine;
+    }
+  } else {
+    for (Index i = 0; i < count; ++i) {
+      y[i] += std::sin(position * frequencies[i]), y[count + i] += std::cos(position * frequencies[i]);
+    }
+  }
+}
+
+// In place and in whole vectors, so it goes on past `count`.
+template <int Lanes>
+INLINE void exponentiate(float* x, Index count) {
+  for (Index first = 0; first < count; first += Lanes) {
+#pragma omp simd
+    for (Index i = 0; i < Lanes; ++i) x[first + i] = exp_negative(x[first + i]);
+  }
+}
+
+template <int Lanes>
+INLINE float softmax(const float* logits, Index count, float* probs) {
+  float top = logits[0], sum = 0;
+  for (Index i = 1; i < count; ++i) top = std::max(top, logits[i]);
+  for (Index i = 0; i < count; ++i) probs[i] = logits[i] - top;
+  exponentiate<Lanes>(probs, count);
+  for (Index i = 0; i < count; ++i) sum += probs[i];
+  for (Index i = 0; i < count; ++i) probs[i] /= sum;
+  return 1 / sum;
 }
 
 template <int Lanes>
 INLINE void attend(const float* query, const float* cache, Index steps, Index width, Index heads, float* scores,
                    float* y) {
-  using Vector = typename Simd<Lanes>::Vector;
+  using S = Simd<Lanes>;
   const Index size = width / heads, whole = size / Lanes * Lanes;
   const float scale = 1 / std::sqrt(static_cast<float>(size));
-  for (Index head = 0; head < heads; ++head, query += size, cache += size, y += size) {
+  for (Index head = 0; head < heads; ++head) {
+    const float* q = query + head * size;
+    float *mine = scores + head * steps, top = -std::numeric_limits<float>::infinity();
     for (Index t = 0; t < steps; ++t) {
-      const float* key = cache + 2 * t * width;
-      Vector products{};
-      for (Index i = 0; i < whole; i += Lanes) {
-        products += *reinterpret_cast<const Vector*>(query + i) * *reinterpret_cast<const Vector*>(key + i);
-      }
-      float dot = 0;
-      UNROLL for (int lane = 0; lane < Lanes / 2; ++lane) dot += products[lane] + products[lane + Lanes / 2];
-      for (Index i = whole; i < size; ++i) dot += query[i] * key[i];
-      scores[t] = dot * scale;
+      const float* key = cache + 2 * t * width + head * size;
+      typename S::Vector products{};
+      for (Index i = 0; i < whole; i += Lanes) products += S::at(q + i) * S::at(key + i);
+      float dot = S::sum(products);
+      for (Index i = whole; i < size; ++i) dot += q[i] * key[i];
+      top = std::max(top, mine[t] = dot * scale);
     }
-    softmax(scores, steps);
-    const float* values = cache + width;
+    for (Index t = 0; t < steps; ++t) mine[t] -= top;
+  }
+  exponentiate<Lanes>(scores, heads * steps);
+  for (Index head = 0; head < heads; ++head, scores += steps, y += size) {
+    const float* values = cache + width + head * size;
+    float total = 0;
+    for (Index t = 0; t < steps; ++t) total += scores[t];
     for (Index i = 0; i < whole; i += Lanes) {
-      Vector sum{};
-      for (Index t = 0; t < steps; ++t) sum += scores[t] * *reinterpret_cast<const Vector*>(values + 2 * t * width + i);
-      *reinterpret_cast<Vector*>(y + i) = sum;
+      typename S::Vector sum{};
+      for (Index t = 0; t < steps; ++t) sum += scores[t] * S::at(values + 2 * t * width + i);
+      S::at(y + i) = sum * (1 / total);
     }
     for (Index i = whole; i < size; ++i) {
-      y[i] = 0;
-      for (Index t = 0; t < steps; ++t) y[i] += scores[t] * values[2 * t * width + i];
+      float sum = 0;
+      for (Index t = 0; t < steps; ++t) sum += scores[t] * values[2 * t * width + i];
+      y[i] = sum * (1 / total);
     }
   }
 }
 
-#if defined(__x86_64__) || defined(__i386__)
-#define HAS_AVX2_PATH
-
-// Gives a kernel an entry point that is compiled for AVX2 and FMA, whatever the rest of the build targets.
-template <auto kernel, typename... Args>
-__attribute__((target("avx2,fma"))) void avx2(Args... args) {
-  kernel(args...);
-}
+// Each of these gives a kernel an entry point that is compiled for one instruction set, whatever the build targets.
+template <typename Function>
+struct Entry;
+template <typename Result, typename... Args>
+struct Entry<Result (*)(Args...)> {
+  template <Result (*kernel)(Args...)>
+  static Result portable(Args... args) {  // SSE2 on x86-64, NEON on 64-bit Arm.
+    return kernel(args...);
+  }
+#if defined(__x86_64__)
+  template <Result (*kernel)(Args...)>
+  __attribute__((target("avx2,fma"))) static Result avx2(Args... args) {
+    return kernel(args...);
+  }
+  template <Result (*kernel)(Args...)>
+  __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma"))) static Result avx512(Args... args) {
+    return kernel(args...);
+  }
 #endif
+};
+
+#define ENTRY(set, ...) Entry<decltype(&__VA_ARGS__)>::set<__VA_ARGS__>
+// Heads are short, so attention takes at most 8 lanes.
+#define OPS(set, lanes)                                                                                   \
+  Ops {                                                                                                   \
+    #set, ENTRY(set, crop<lanes>), ENTRY(set, multiply<lanes>), ENTRY(set, layer_norm<lanes>),            \
+        ENTRY(set, add_waves), ENTRY(set, attend<std::min(lanes, 8)>), ENTRY(set, softmax<lanes>)         \
+  }
+
+std::vector<Ops> detect() {
+  std::vector<Ops> all;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    all.push_back(OPS(avx512, 16));
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) all.push_back(OPS(avx2, 8));
+#endif
+  all.push_back(OPS(portable, 4));
+  return all;
+}
 
 }  // namespace
 
-std::vector<Ops> available_ops() {
-  std::vector<Ops> all;
-#ifdef HAS_AVX2_PATH
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    all.push_back({"avx2", avx2<linear<8>, const Linear&>, avx2<layer_norm, const Norm&>, avx2<attend<8>>});
-  }
-#endif
-  all.push_back({"portable", linear<4>, layer_norm, attend<4>});  // SSE2 on x86-64, NEON on 64-bit Arm.
+const std::vector<Ops>& available_ops() {
+  static const std::vector<Ops> all = detect();
   return all;
 }
 

@@ -1,0 +1,98 @@
+// Vectors of any width, and arithmetic without branches, for the compiler to map onto each instruction set.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+// Code takes the instruction set of the function that it is inlined into: see the end of ops.cpp.
+#define INLINE inline __attribute__((always_inline))
+// Unrolling lets an array of accumulators live in registers.
+#define UNROLL _Pragma("GCC unroll 16")
+
+namespace fixcore {
+
+using Index = std::int64_t;
+
+constexpr Index kWidest = 16;  // The floats in the widest vector, and in a cache line.
+
+constexpr Index round_up(Index count, Index unit) { return (count + unit - 1) / unit * unit; }
+
+template <typename Lane, int Lanes>
+struct VectorOf {
+  typedef Lane Type __attribute__((vector_size(Lanes * sizeof(Lane)), aligned(4), may_alias));
+};
+
+template <int Lanes>
+struct Simd {
+  using Vector = typename VectorOf<float, Lanes>::Type;
+
+  static INLINE const Vector& at(const float* address) { return *reinterpret_cast<const Vector*>(address); }
+  static INLINE Vector& at(float* address) { return *reinterpret_cast<Vector*>(address); }
+
+  static INLINE float sum(const Vector& v) {
+    if constexpr (Lanes == 4) {
+      return (v[0] + v[2]) + (v[1] + v[3]);
+    } else {
+      const auto* halves = reinterpret_cast<const typename Simd<Lanes / 2>::Vector*>(&v);
+      return Simd<Lanes / 2>::sum(halves[0] + halves[1]);
+    }
+  }
+};
+
+using Bytes = VectorOf<std::uint8_t, 16>::Type;
+
+// With AVX-512 this is two instructions. Without it, GCC stays in vectors only if the lanes double a step at a time.
+template <int Lanes>
+INLINE void widen(const Bytes& bytes, Simd<16>::Vector& floats) {
+  using Middle = typename VectorOf<std::conditional_t<Lanes == 16, std::int32_t, std::uint16_t>, 16>::Type;
+  using Words = VectorOf<std::int32_t, 16>::Type;
+  const Words words = __builtin_convertvector(__builtin_convertvector(bytes, Middle), Words);
+  floats = __builtin_convertvector(words, Simd<16>::Vector);
+}
+
+template <typename To, typename From>
+INLINE To bit_cast(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Horner's rule, from the highest power down.
+template <typename... Lower>
+INLINE float polynomial(float x, float highest, Lower... lower) {
+  ((highest = highest * x + lower), ...);
+  return highest;
+}
+
+// Adding this rounds a small float to a whole number, which is then in the low bits.
+constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23
+
+// e^x for x <= 0, within about an ulp. Below -87 it stays at e^-87, which is still a normal float.
+INLINE float exp_negative(float x) {
+  x = x < -87.0f ? -87.0f : x;
+  const float rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
+  const float r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, so that the first product is exact.
+  const float series = polynomial(r, 1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f);
+  return series * bit_cast<float>((bit_cast<std::uint32_t>(rounded) + 127) << 23);
+}
+
+constexpr float kLargestAngle = 8192;
+
+struct Wave {
+  float sine, cosine;
+};
+
+// Within 3e-7, for angles up to kLargestAngle.
+INLINE Wave sin_cos(float x) {
+  const float rounded = x * 0.318309886f + kRounder, n = rounded - kRounder;  // Half turns.
+  const float r = x - n * 3.140625f - n * 9.67502593994140625e-4f - n * 1.509957991e-7f, r2 = r * r;
+  const float odd = polynomial(r2, -1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f);
+  const float even =
+      polynomial(r2, 1.0f / 479001600, -1.0f / 3628800, 1.0f / 40320, -1.0f / 720, 1.0f / 24, -0.5f, 1.0f);
+  const std::uint32_t sign = bit_cast<std::uint32_t>(rounded) << 31;
+  const float flip = bit_cast<float>(bit_cast<std::uint32_t>(1.0f) | sign);
+  return {flip * odd * r, flip * even};
+}
+
+}  // namespace fixcore
