@@ -45,8 +45,7 @@ class Crop:
             nearest = op.Min(op.Relu(wanted), self._last_pixel)
             indices = op.Add(planes, op.MatMul(self._strides, op.Cast(nearest, to=INT64)))  # (n, C, side²)
             window = op.MatMul(self._colours, op.Cast(op.Gather(self._pixels, indices), to=FLOAT))
-            inside = op.And(*op.Split(op.Equal(wanted, nearest), axis=1, num_outputs=2, _outputs=2))
-            window = op.Mul(window, op.Cast(inside, to=FLOAT))
+            window = op.Mul(window, op.ReduceMin(op.Cast(op.Equal(wanted, nearest), to=FLOAT), [1]))
             if scale:
                 window = op.Reshape(window, [-1, channels, side, side])
                 window = op.AveragePool(window, kernel_shape=[block, block], strides=[block, block])

@@ -21,6 +21,7 @@ def constant(op: Any, name: str, value: ArrayLike) -> ir.Value:
 def serialize(graph: ir.Graph, metadata: Metadata) -> bytes:
     """One checked file, with the weights inside."""
     model = ir.Model(graph, ir_version=IR_VERSION, producer_name="fixcore")
+    _merge_reshapes(graph)
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
     ClearMetadataAndDocStringPass()(model)  # Stack traces, with the paths of whoever exported.
@@ -28,3 +29,12 @@ def serialize(graph: ir.Graph, metadata: Metadata) -> bytes:
     proto = ir.to_proto(model)
     onnx.checker.check_model(proto, full_check=True)
     return proto.SerializeToString()
+
+
+def _merge_reshapes(graph: ir.Graph) -> None:
+    """Of two Reshapes in a row, the first does nothing, provided that the second copies no size from it."""
+    for node in graph.all_nodes():
+        if node.op_type == "Reshape" and (source := node.inputs[0]) and (before := source.producer()):
+            shape = node.inputs[1].const_value if node.inputs[1] else None
+            if before.op_type == "Reshape" and shape is not None and shape.numpy().all():
+                node.replace_input_with(0, before.inputs[0])

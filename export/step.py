@@ -9,6 +9,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from fixcore.export.fold import Folded
 from fixcore.export.graphs import OPSET
 from fixcore.nn import Model
 
@@ -20,7 +21,7 @@ class Step(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model = model
+        self.model = Folded(model)
         self.register_buffer("thresholds", torch.from_numpy(model.config.stop_thresholds()))
 
     def forward(
@@ -35,7 +36,7 @@ class Step(nn.Module):
 
 def step_graph(model: Model) -> ir.Graph:
     config = model.config
-    states = [f"state_{kind}_{layer}" for layer in range(config.layers) for kind in ("keys", "values")]
+    states = [f"state_{layer}" for layer in range(config.layers)]
     count = 2  # The tracer would take a batch of 1 for a constant.
     glimpse = torch.zeros(count, config.scales, config.channels, config.size, config.size)
     example = (glimpse, torch.zeros(count, 2), torch.tensor(0), torch.ones(2), model.decoder.initial_state(count))

@@ -54,6 +54,16 @@ def load_batch(images: Any) -> Pixels:
     return _from_array(images, batched=True)
 
 
+def on_device(source: Any, device: str, batched: bool) -> Any:
+    """An (N, H, W, C) view of a tensor that is on this kind of device, and has pixels of a usual type. Else None."""
+    if not (_is_tensor(source) and source.device.type == device and source.numel()):
+        return None
+    if not (source.is_floating_point() or str(source.dtype) in ("torch.uint8", "torch.uint16")):
+        return None
+    pixels = _channels_last(source.detach(), batched)
+    return pixels if batched else pixels[None]
+
+
 def white_level(pixels: Pixels) -> int:
     return 1 if pixels.dtype.kind == "f" else 256**pixels.itemsize - 1
 
@@ -70,21 +80,27 @@ def _is_tensor(source: object) -> bool:
     return torch is not None and isinstance(source, torch.Tensor)
 
 
-def _from_array(source: Any, batched: bool) -> Pixels:
-    array, kind, layout = source, "an array", "HWC"
+def _channels_last(source: Any, batched: bool) -> Any:
+    """A checked [N]HWC view of an array or a tensor."""
+    view, kind, layout = source, "an array", "HWC"
     if not isinstance(source, np.ndarray):
-        kind, layout = "a tensor", "CHW"
-        array = (source.float() if source.is_floating_point() and source.itemsize < 4 else source).numpy(force=True)
-        if array.ndim == 3 + batched:
-            array = np.moveaxis(array, -3, -1)
-    if array.ndim == 2 + batched:
-        array = array[..., None]
-    if array.ndim != 3 + batched or array.shape[-1] not in (1, 3):
+        view, kind, layout = source.movedim(-3, -1) if source.ndim == 3 + batched else source, "a tensor", "CHW"
+    if view.ndim == 2 + batched:
+        view = view[..., None]
+    shape = view.shape
+    if len(shape) != 3 + batched or shape[-1] not in (1, 3):
         n = "N" * batched
-        hint = "; use Predictor.batch for a batch" if array.ndim == 4 and not batched else ""
+        hint = "; use Predictor.batch for a batch" if len(shape) == 4 and not batched else ""
         raise FixcoreError(f"{kind} must be {n}HW or {n}{layout} with 1 or 3 channels, not {tuple(source.shape)}{hint}")
-    if not (array.shape[-3] and array.shape[-2]):
+    if not (shape[-3] and shape[-2]):
         raise FixcoreError(f"{kind} of shape {tuple(source.shape)} has no pixels")
+    return view
+
+
+def _from_array(source: Any, batched: bool) -> Pixels:
+    array = _channels_last(source, batched)
+    if not isinstance(array, np.ndarray):
+        array = (array.float() if array.is_floating_point() and array.itemsize < 4 else array).numpy(force=True)
     if array.dtype in _PIXEL_TYPES:
         return array
     if array.dtype.kind in "fb":

@@ -13,8 +13,8 @@ from fixcore.backends import Episodes, open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.files import StrPath
-from fixcore.images import Pixels, load_batch, load_image
-from fixcore.kernels import _native
+from fixcore.images import load_batch, load_image, on_device
+from fixcore.kernels import _native, crop
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction
 from fixcore.schema import whole_number
@@ -35,6 +35,7 @@ class Predictor:
     ) -> None:
         self._backend = open_backend(resolve(model), backend, device, whole_number("threads", threads, 1, 1024))
         self._metadata = self._backend.metadata
+        self._gpu = device if device != "cpu" else None  # Tensors that are there already never visit the host.
         self.backend: str = self._backend.name
         self.config: Config = self._metadata.config
         self.classes: tuple[str, ...] = self.config.classes
@@ -93,30 +94,36 @@ class Predictor:
     ) -> Batch:
         """Classify an NHW or NHWC array, or an NCHW tensor. `start` is (N, 2), or one (x, y) for all."""
         limits = self._limits(max_fixations, early_stop, threshold)
-        pixels = load_batch(images)
+        if not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
+            images = pixels = load_batch(images)
         probs, steps, fixations, beliefs, reasons = self._run(pixels, _starts(start, len(pixels)), limits)
         names = np.array(STOP_REASONS)[reasons]
-        return Batch(probs.argmax(axis=1), probs, steps, fixations, beliefs, names, self.config, pixels)
+        return Batch(probs.argmax(axis=1), probs, steps, fixations, beliefs, names, self.config, images)
 
     def __repr__(self) -> str:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
 
     def _predict(self, source: Any, start: NDArray[np.float32], limits: tuple[int, float]) -> Prediction:
-        pixels = load_image(source)
-        _, steps, fixations, beliefs, reasons = self._run(pixels[None], start, limits)
-        if isinstance(source, str | os.PathLike):
-            source = Path(source).absolute()
-        elif not isinstance(source, bytes):
-            source = pixels
+        if not self._gpu or (pixels := on_device(source, self._gpu, batched=False)) is None:
+            image = load_image(source)
+            pixels = image[None]
+            if not isinstance(source, np.ndarray | bytes):
+                source = Path(source).absolute() if isinstance(source, str | os.PathLike) else image
+        _, steps, fixations, beliefs, reasons = self._run(pixels, start, limits)
         n = steps.item()
         return Prediction(beliefs[0, :n], fixations[0, :n], STOP_REASONS[reasons.item()], self.config, source)
 
-    def _run(self, pixels: Pixels, starts: NDArray[np.float32], limits: tuple[int, float]) -> Episodes:
+    def _run(self, pixels: Any, starts: NDArray[np.float32], limits: tuple[int, float]) -> Episodes:
         episodes = self._backend.run(pixels, starts, *limits)
-        if pixels.dtype.kind == "f" and len(pixels):
+        on_host = isinstance(pixels, np.ndarray)
+        if (pixels.dtype.kind == "f" if on_host else pixels.is_floating_point()) and len(pixels):
             # Scanning the image would cost more than classifying it: check a sparse grid and what was seen.
             _check_range(pixels[:, :: pixels.shape[1] // 16 + 1, :: pixels.shape[2] // 16 + 1])
-            _check_range(_native.crop(pixels, episodes.fixations, self.config.size, self.config.scales))
+            retina = self.config.size, self.config.scales
+            if on_host:
+                _check_range(_native.crop(pixels, episodes.fixations, *retina))
+            else:
+                _check_range(crop(pixels.movedim(3, 1), pixels[:0].float().new_tensor(episodes.fixations), *retina))
         return episodes
 
     def _limits(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> tuple[int, float]:
@@ -146,8 +153,8 @@ def _starts(start: ArrayLike | None, count: int) -> NDArray[np.float32]:
     return starts
 
 
-def _check_range(values: Pixels) -> None:
-    low, high = values.min(), values.max()
+def _check_range(values: Any) -> None:
+    low, high = float(values.min()), float(values.max())
     if not (low >= -1e-3 and high <= 1 + 1e-3):  # The slack is for rounding in the caller's arithmetic.
         found = "NaN" if np.isnan(low) else f"values from {low:.4g} to {high:.4g}"
         raise FixcoreError(f"float pixels must be from 0 to 1, but this image has {found}: scale it, or pass uint8")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore.config import Config
-from fixcore.images import Pixels, load_image
+from fixcore.images import load_image
 from fixcore.schema import whole_number
 
 
@@ -83,7 +83,7 @@ class Batch:
     beliefs: NDArray[np.float32] = field(repr=False)  # (N, T, classes)
     stop_reason: NDArray[np.str_] = field(repr=False)  # (N,)
     _config: Config = field(repr=False)
-    _images: Pixels = field(repr=False)
+    _images: Any = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.index)

@@ -48,7 +48,7 @@ def machine() -> dict[str, Any]:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         processor = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     versions = {"python": platform.python_version()}
-    for package in ("numpy", "onnxruntime", "onnxruntime-gpu", "torch", "triton"):
+    for package in ("numpy", "onnxruntime", "onnxruntime-gpu", "openvino", "torch", "triton"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {"processor": processor, "cores": os.cpu_count(), "versions": versions}

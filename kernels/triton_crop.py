@@ -25,28 +25,33 @@ def crop_kernel(
     SIZE: tl.constexpr,
     SCALES: tl.constexpr,
     WHITE: tl.constexpr,
-    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
-    """A program makes BLOCK pixels of one channel of one glimpse, at every scale."""
+    """A program makes a tile of one channel of one glimpse, at every scale.
+
+    The 64-bit arithmetic is done for each row and each column of the tile, which leaves one addition for a pixel.
+    """
     program = tl.program_id(0).to(tl.int64)  # Offsets pass 2**31 at 60 photos of 12 megapixels.
     glimpse, channel = program // CHANNELS, program % CHANNELS
     plane = images + (glimpse // per_image) * image_stride + channel * channel_stride
     center_x, center_y = tl.load(centers + 2 * glimpse), tl.load(centers + 2 * glimpse + 1)
-    pixel = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    wanted = pixel < SIZE * SIZE
+    row = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
 
     for scale in tl.static_range(SCALES):
         left, top = _corner(center_x, SIZE << scale), _corner(center_y, SIZE << scale)
-        total = tl.zeros((BLOCK,), tl.float32)
+        total = tl.zeros((ROWS, COLUMNS), tl.float32)
         for dy in range(1 << scale):
-            y = top + ((pixel // SIZE) << scale) + dy
-            row_inside = wanted & (y >= 0) & (y < height)
+            y = top + (row << scale) + dy
+            lines, y_inside = plane + y * row_stride, (row < SIZE) & (y >= 0) & (y < height)
             for dx in range(1 << scale):
-                x = left + ((pixel % SIZE) << scale) + dx
-                inside = row_inside & (x >= 0) & (x < width)
-                total += tl.load(plane + y * row_stride + x * column_stride, inside, other=0).to(tl.float32)
+                x = left + (column << scale) + dx
+                x_inside = (column < SIZE) & (x >= 0) & (x < width)
+                total += tl.load(lines + x * column_stride, y_inside & x_inside, other=0).to(tl.float32)
         first = ((glimpse * SCALES + scale) * CHANNELS + channel) * (SIZE * SIZE)
-        tl.store(out + first + pixel, tl.div_rn(total, WHITE * (1 << 2 * scale)), wanted)  # "/" is not exact.
+        mean = tl.div_rn(total, WHITE * (1 << 2 * scale))  # "/" is not exact.
+        tl.store(out + first + (row * SIZE + column), mean, (row < SIZE) & (column < SIZE))
 
 
 @triton.jit
@@ -58,8 +63,9 @@ def _corner(center: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
 
 def constants(dtype: torch.dtype, channels: int, size: int, scales: int) -> dict[str, float]:
     """The kernel's compile-time arguments."""
-    block = min(triton.next_power_of_2(size * size), 1024)
-    return {"CHANNELS": channels, "SIZE": size, "SCALES": scales, "WHITE": white_level(dtype), "BLOCK": block}
+    columns = min(triton.next_power_of_2(size), 64)
+    tile = {"ROWS": min(columns, 32), "COLUMNS": columns}
+    return {"CHANNELS": channels, "SIZE": size, "SCALES": scales, "WHITE": white_level(dtype), **tile}
 
 
 def crop(images: Tensor, centers: Tensor, size: int, scales: int) -> Tensor:
@@ -68,7 +74,7 @@ def crop(images: Tensor, centers: Tensor, size: int, scales: int) -> Tensor:
     out = images.new_empty((batch, per_image, scales, channels, size, size), dtype=torch.float32)
     if out.numel():
         fixed = constants(images.dtype, channels, size, scales)
-        grid = (batch * per_image * channels, triton.cdiv(size * size, fixed["BLOCK"]))
+        grid = (batch * per_image * channels, triton.cdiv(size, fixed["ROWS"]), triton.cdiv(size, fixed["COLUMNS"]))
         with torch.cuda.device_of(images):  # Triton launches on the current device, not the tensor's.
             crop_kernel[grid](images, centers, out, per_image, height, width, *images.stride(), **fixed)
     return out

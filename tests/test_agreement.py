@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from fixcore import Predictor
 from fixcore.training.evaluation import evaluate, reporting_scenes
@@ -50,9 +49,3 @@ def test_a_bundled_model_meets_its_targets_and_its_own_record(shared_data, model
     if model == "mnist-cued-50":
         assert report["accuracy"] >= 0.975 and report["mean_fixations"] <= 3.3
     assert report["accuracy"] == pytest.approx(native._metadata.metrics["test"]["accuracy"], abs=0.002)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_torch_backend_on_a_gpu(native, scenes):
-    on_gpu = Predictor(device="cuda").batch(scenes.images, start=scenes.starts)
-    assert (on_gpu.index == native.batch(scenes.images, start=scenes.starts).index).mean() >= 0.99

@@ -6,7 +6,9 @@ import torch
 from click.testing import CliRunner
 from PIL import Image
 
+from fixcore import FixcoreError
 from fixcore.cli import main
+from fixcore.kernels import profiler
 
 from helpers import SAMPLES, SMALL_MNIST
 
@@ -111,20 +113,32 @@ def test_info():
     assert "test accuracy" in run("info", "mnist-cued-50").stdout
 
 
-def test_bench_reports_each_backend(export_dir):
+def test_bench_reports_each_backend(export_dir, monkeypatch):
+    monkeypatch.setattr("fixcore.bench.BATCH", 16)
     [report] = records(run("bench", "--json", "--seconds", 0))
-    assert list(report["backends"]) == ["native", "onnx", "torch"]
-    assert all(0 < row["p50_us"] <= row["p99_us"] for row in report["backends"].values())
+    rows = report["backends"]
+    assert list(rows) == ["native", "onnx", "torch"] and report["decode_p50_us"] > 0
+    assert all(0 < row["p50_us"] <= row["p99_us"] and row["cold_start_ms"] > 0 for row in rows.values())
+    assert len({row["peak_memory_mb"] for row in rows.values()}) == 3  # Each from a process of its own.
     result = run("bench", export_dir / "model.onnx", "--seconds", 0)
-    assert result.stdout.splitlines()[-1].startswith("onnx") and "skipped native" in result.stderr
+    assert "\nonnx " in result.stdout and "skipped native" in result.stderr
 
 
-def test_profile_reports_each_kernel():
-    [report] = records(run("profile", "--json", "--seconds", 0))
-    assert {row["kernel"] for row in report["results"]} == {"reference", "cpp"}
+def test_profile_reports_each_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(profiler, "CASES", [case._replace(batch=1 + i) for i, case in enumerate(profiler.CASES)])
+    [report] = records(run("profile", "--json", "--seconds", 0, "--plot", tmp_path / "crop.png"))
+    assert {row["kernel"] for row in report["results"]} == {"reference", "cpp", "gather", "grid_sample", "copy"}
+    assert {row["share_of_copy"] for row in report["results"] if row["kernel"] == "copy"} == {1}
+    assert (tmp_path / "crop.png").read_bytes().startswith(b"\x89PNG")
     assert "glimpses/s" in run("profile", "--seconds", 0).stdout
 
 
+def test_profile_never_times_tritons_interpreter(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("triton").knobs.runtime, "interpret", True)
+    with pytest.raises(FixcoreError, match="interpreter"):
+        profiler._fast_kernel("cuda")
+
+
 def test_profile_refuses_to_time_a_wrong_kernel(monkeypatch):
-    monkeypatch.setattr("fixcore.kernels.cpu_crop.crop", lambda *arguments: torch.zeros(1))
+    monkeypatch.setattr("fixcore.kernels.cpu_crop.crop", lambda *arguments, **keywords: torch.zeros(1))
     assert "cpp kernel differs" in run("profile", code=1).stderr

@@ -15,7 +15,7 @@ from fixcore.sessions import open_session
 
 from helpers import ROOT, SAMPLES, noise, random_model, run_python, save_model
 
-STATE = ["state_keys_0", "state_values_0", "state_keys_1", "state_values_1"]
+STATE = ["state_0", "state_1"]
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_verification_notices_a_small_difference(export_dir, default_model, tens
 
 def test_verification_covers_the_step_graph(export_dir, default_model):
     broken = onnx.load(export_dir / "step.onnx")
-    bias = next(tensor for tensor in broken.graph.initializer if tensor.name.endswith("class_head.out.bias"))
+    bias = next(tensor for tensor in broken.graph.initializer if tensor.name.endswith("joint.out.bias"))
     bias.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + 0.001, bias.name))
     with pytest.raises(FixcoreError, match=r"step\.onnx differs .* logits"):
         verify.verify(default_model, (export_dir / "model.onnx").read_bytes(), broken.SerializeToString())

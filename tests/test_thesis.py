@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from benchmarks.thesis import report
+from benchmarks.pages import publish
+from benchmarks.thesis import figures, report
 from benchmarks.thesis.__main__ import study
 from benchmarks.thesis.rows import TABLES
 from benchmarks.thesis.runs import Scale, plan, with_stages
@@ -57,7 +58,7 @@ def test_rows_share_the_stages_that_they_have_in_common(tmp_path):
 
 def test_the_study_runs_every_row_and_never_twice(tmp_path):
     results = study(tmp_path, SMALL_MNIST, TINY, "cpu", jobs=1)
-    printed = report.publish(results, None)
+    printed = publish(results, report.tables, figures.draw, None)
     assert all(f"`{row.recipe}`" in printed for rows in TABLES.values() for row in rows)
     assert len(list(tmp_path.glob("*.png"))) == 2
 
@@ -67,10 +68,3 @@ def test_the_study_runs_every_row_and_never_twice(tmp_path):
     again = json.loads(study(tmp_path, SMALL_MNIST, TINY, "cpu", jobs=1).read_text())
     assert lost.exists() and again["rows"] == json.loads(first)["rows"]
     assert all(path.stat().st_mtime_ns == time for path, time in written.items())
-
-
-def test_the_docs_tables_are_those_of_the_results():
-    page = (report.DOCS / "thesis.md").read_text(encoding="utf-8")
-    results = json.loads((report.DOCS / "thesis" / "results.json").read_text(encoding="utf-8"))
-    assert report.fill(page, results) == page
-    assert all(table in page for table in report.tables(results).values())

@@ -144,12 +144,3 @@ def test_a_loss_that_is_not_finite_ends_the_run(tmp_path):
     with pytest.raises(FixcoreError, match="not finite"):
         train(tmp_path, {"optimizer.rate": 1e30})
     assert not (tmp_path / "model.safetensors").exists()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_on_a_gpu_crops_with_triton(tmp_path, monkeypatch):
-    from fixcore.kernels import triton_crop
-
-    launches, constants = [], triton_crop.constants
-    monkeypatch.setattr(triton_crop, "constants", lambda *arguments: launches.append(1) or constants(*arguments))
-    assert train(tmp_path, device="cuda").exists() and len(launches) > TINY["steps"]

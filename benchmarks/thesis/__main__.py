@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.thesis import report
+from benchmarks.pages import publish
+from benchmarks.thesis import figures, report
 from benchmarks.thesis.measure import measure
 from benchmarks.thesis.rows import BEST, SEEDS, TABLES
 from benchmarks.thesis.runs import Scale, plan, train_all, with_stages
@@ -39,7 +40,7 @@ def main(out: Path, data: Path | None, device: str, jobs: int, full: bool, docs:
     """Rerun the thesis's tables 1 to 4 and its comparisons. Run it again to continue after an interruption."""
     try:
         results = study(out, data, None if full else Scale(), device, jobs)
-        click.echo(report.publish(results, report.DOCS if docs else None))
+        click.echo(publish(results, report.tables, figures.draw, "thesis" if docs else None))
     except FixcoreError as error:
         raise click.ClickException(str(error)) from error
 

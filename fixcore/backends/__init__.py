@@ -3,14 +3,13 @@
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError, require
-from fixcore.images import Pixels
 from fixcore.modelfile import Metadata, is_onnx, read_metadata
 
 BACKENDS = ("native", "onnx", "torch")
@@ -31,9 +30,10 @@ class Backend(Protocol):
     name: str
     metadata: Metadata
 
-    def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+    def run(self, pixels: Any, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
         """Play (N, H, W, C) pixels from (N, 2) centres, where NaN means the model's own start.
 
+        The pixels are an array or, for a backend on a GPU, a tensor that is already there.
         A NaN `threshold` means the model's own stop, learned or calibrated, and infinity means no early stop.
         """
         ...

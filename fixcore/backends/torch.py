@@ -1,7 +1,8 @@
-"""The torch model, run by the same rollout that trained it."""
+"""The torch model: on a CPU by the rollout that trained it, and on a GPU by CUDA graphs."""
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fixcore import modelfile
 from fixcore.backends import Episodes
+from fixcore.backends.cuda import Buckets
 from fixcore.devices import torch_device, torch_threads
 from fixcore.images import Pixels
 from fixcore.nn import Model, rollout
@@ -22,12 +24,17 @@ class TorchBackend:
     ) -> None:
         self.metadata, self._device, self._threads = metadata, torch_device(device), threads
         self._model = Model.from_weights(metadata.config, weights).to(self._device)
+        self._buckets = Buckets(self._model) if device == "cuda" else None
 
-    def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
-        images = _as_tensor(pixels).to(self._device).permute(0, 3, 1, 2)
+    def run(self, pixels: Any, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+        images = (pixels if torch.is_tensor(pixels) else _as_tensor(pixels)).to(self._device).permute(0, 3, 1, 2)
+        start = torch.tensor(starts)
         with torch_threads(self._threads), torch.inference_mode():
-            path = rollout(self._model, images, torch.tensor(starts, device=self._device), fixations, threshold)
-        return Episodes(*(tensor.cpu().numpy() for tensor in path.outputs()))
+            if self._buckets:
+                outputs = self._buckets.play(images, start, fixations, threshold)
+            else:
+                outputs = rollout(self._model, images, start.to(self._device), fixations, threshold).outputs()
+        return Episodes(*(tensor.cpu().numpy() for tensor in outputs))
 
 
 def open_model(path: Path, device: str, threads: int) -> TorchBackend:

@@ -12,8 +12,9 @@ from fixcore.config import Config
 # (..., config.head_outputs()["move_head"]) outputs, (..., 2) centres and the image's size, to (..., 2) centres.
 Action = Callable[[Config, Tensor, Tensor, Tensor], Tensor]
 
+_HOST = torch.device("cpu")
 # Unlike NumPy's newer generators, RandomState promises the same numbers for ever.
-_PLACES = torch.from_numpy(np.random.RandomState(0).random_sample((4093, 2)).astype(np.float32))
+_PLACES = {_HOST: torch.from_numpy(np.random.RandomState(0).random_sample((4093, 2)).astype(np.float32))}
 
 
 def polar(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
@@ -36,7 +37,10 @@ def discrete(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) 
 def random(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
     """The baseline: a uniform place that owes nothing to the pixels. It hashes the centre, so it is repeatable."""
     x, y = (center * 16).floor().long().unbind(dim=-1)
-    return F.embedding((x + 1571 * y) % len(_PLACES), _PLACES.to(center.device)) * image_size
+    if center.device not in _PLACES:  # Copied once, since a CUDA graph cannot wait for the host.
+        _PLACES[center.device] = _PLACES[_HOST].to(center.device)
+    places = _PLACES[center.device]
+    return F.embedding((x + 1571 * y) % len(places), places) * image_size
 
 
 ACTIONS: dict[str, Action] = {"polar": polar, "xy": xy, "xy_discrete": discrete, "grid": discrete, "random": random}

@@ -13,6 +13,7 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
     frequencies: Tensor
+    standardise = True  # Export folds it into the first layer.
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class Encoder(nn.Module):
 
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
         """(N, scales, C, size, size) and (N, 2) to (N, width)."""
-        x = ((glimpses - self.mean) / self.std).flatten(1, 2)
+        x = ((glimpses - self.mean) / self.std if self.standardise else glimpses).flatten(1, 2)
         for conv in self.convs:
             x = conv(x).relu()
         what = self.norm(self.project(x.flatten(1)))

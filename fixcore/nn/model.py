@@ -75,11 +75,13 @@ class Model(nn.Module):
         """Where a fixation that was aimed at `aim` falls."""
         return torch.minimum(aim.relu(), image_size) if self.config.clamp else aim
 
+    def run_heads(self, hidden: Tensor) -> dict[str, Tensor]:
+        """The output of each head but the critic, which only training asks for."""
+        return {name: getattr(self, name)(hidden) for name in self.config.head_outputs() if name != "value_head"}
+
     def _read(self, hidden: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
-        config = self.config
-        logits = self.class_head(hidden)
-        moves = hidden[..., :0] if config.action == "random" else self.move_head(hidden)
-        stops = self.stop_head(hidden)[..., 0] if config.stop_head else torch.full_like(hidden[..., 0], -torch.inf)
-        return Outputs(
-            logits, ACTIONS[config.action](config, moves, centers, image_size), stops, moves, centers, hidden
-        )
+        heads = self.run_heads(hidden)
+        moves = heads.get("move_head", hidden[..., :0])
+        stops = heads["stop_head"][..., 0] if "stop_head" in heads else torch.full_like(hidden[..., 0], -torch.inf)
+        aims = ACTIONS[self.config.action](self.config, moves, centers, image_size)
+        return Outputs(heads["class_head"], aims, stops, moves, centers, hidden)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fixcore.config import BUDGET, CONFIDENT, POLICY
+from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.kernels import crop
 from fixcore.nn.model import Model, Outputs
 
@@ -33,6 +33,18 @@ class Trajectory:
         return probs, self.steps, self.centers, self.beliefs, self.reasons
 
 
+def first_centers(config: Config, start: Tensor, image_size: Tensor) -> Tensor:
+    return torch.where(start.isnan(), image_size * image_size.new_tensor(config.start), start)
+
+
+def look(config: Config, images: Tensor, centers: Tensor) -> Tensor:
+    """The glimpses at (B, 2) centres, in the model's colours."""
+    glimpses, channels = crop(images, centers, config.size, config.scales), images.shape[1]
+    if channels == config.channels:
+        return glimpses
+    return torch.einsum("bsiyx,io->bsoyx", glimpses, glimpses.new_tensor(config.colour_matrix(channels)))
+
+
 @torch.no_grad()
 def rollout(
     model: Model,
@@ -49,7 +61,7 @@ def rollout(
     No gradients are kept: training replays the trajectory through `Model.forward`, all steps at once.
     """
     config, device = model.config, images.device
-    batch, channels, height, width = images.shape
+    batch, _, height, width = images.shape
     image_size = torch.tensor([width, height], dtype=torch.float32, device=device)
 
     def record(*shape: int) -> Tensor:
@@ -65,16 +77,13 @@ def rollout(
         image_size=image_size,
     )
     rows = torch.arange(batch, device=device)  # The episodes that are still running.
-    center = torch.where(start.isnan(), image_size * image_size.new_tensor(config.start), start)
+    center = first_centers(config, start, image_size)
     thresholds = config.stop_thresholds(threshold).tolist()
     state = model.decoder.initial_state(batch)
     for t, step in enumerate(torch.arange(fixations, device=device)):
         path.centers[rows, t] = center
         # Finished episodes have NaN centres, which read nothing; selecting their images would copy them.
-        glimpse = crop(images, path.centers[:, t], config.size, config.scales)[rows]
-        if channels != config.channels:
-            colours = torch.from_numpy(config.colour_matrix(channels)).to(device)
-            glimpse = torch.einsum("bsiyx,io->bsoyx", glimpse, colours)
+        glimpse = look(config, images, path.centers[:, t])[rows]
         outputs, state = model.step(glimpse, center, step, image_size, state)
         belief, action = outputs.logits.softmax(dim=-1), steer(outputs) if steer else outputs.aims
         path.glimpses[rows, t], path.beliefs[rows, t], path.actions[rows, t] = glimpse, belief, action

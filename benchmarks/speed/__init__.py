@@ -1,0 +1,1 @@
+"""fixcore against its rivals and its floor. docs/performance.md has the results."""

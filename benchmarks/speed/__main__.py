@@ -1,0 +1,53 @@
+"""python -m benchmarks.speed, from the checkout."""
+
+import json
+from pathlib import Path
+
+import click
+import torch
+
+from benchmarks.pages import publish
+from benchmarks.speed import figures, measure, report
+from fixcore import FixcoreError
+from fixcore.bench import bench
+from fixcore.cli import common
+from fixcore.errors import require
+from fixcore.files import write_files
+from fixcore.kernels import _native
+from fixcore.kernels.profiler import profile
+from fixcore.modelfile import DEFAULT_MODEL
+from fixcore.timing import machine
+from fixcore.training.evaluation import reporting_scenes
+from fixcore.training.scenes import Task
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--out", type=common.FOLDER, default="runs/speed", help="The folder for the results.")
+@common.data
+@common.seconds
+@click.option("--docs", is_flag=True, help="Also rewrite the tables and figures of docs/performance.md.")
+def main(out: Path, data: Path | None, seconds: float, docs: bool) -> None:
+    """Time fixcore against its rivals and its floor. Nothing else should be running."""
+    torch.set_num_threads(1)
+    try:
+        require("the speed benchmark", openvino="bench")
+        scenes = reporting_scenes(Task(), data)
+        images = scenes.images[:, 0].numpy()
+        results = {
+            "machine": machine() | {"instruction_set": _native.instruction_sets()[0]},
+            **measure.against_runtimes(images, seconds),
+            "dense": measure.against_dense(scenes, seconds),
+            "sizes_us": measure.by_image_size(seconds),
+            "two_threads": measure.two_threads(images, seconds),
+            "training_us": measure.training_step(data, 2 * seconds),
+            "bench": bench(DEFAULT_MODEL, None, "cpu", 1, seconds),
+            "profile": profile(seconds=seconds / 4),
+        }
+        write_files({out / "results.json": json.dumps(results, indent=1).encode() + b"\n"})
+        click.echo(publish(out / "results.json", report.tables, figures.draw, "performance" if docs else None))
+    except FixcoreError as error:
+        raise click.ClickException(str(error)) from error
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Rewriting a model as an equal one with fewer operations. At these sizes a graph's time goes by its nodes."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from fixcore.nn import Model
+from fixcore.nn.decoder import MLP
+
+
+class Heads(nn.Module):
+    """Several heads as one: their hidden layers side by side, and their outputs on a block diagonal."""
+
+    def __init__(self, heads: list[MLP]) -> None:
+        super().__init__()
+        self.sizes = [head.out.out_features for head in heads]
+        self.joint = copy.deepcopy(heads[0])
+        self.joint.hidden.weight.data = torch.cat([head.hidden.weight for head in heads])
+        self.joint.hidden.bias.data = torch.cat([head.hidden.bias for head in heads])
+        self.joint.out.weight.data = torch.block_diag(*(head.out.weight for head in heads))
+        self.joint.out.bias.data = torch.cat([head.out.bias for head in heads])
+
+    def forward(self, hidden: Tensor) -> list[Tensor]:
+        return self.joint(hidden).split(self.sizes, dim=-1)
+
+
+class Folded(Model):
+    def __init__(self, model: Model) -> None:
+        nn.Module.__init__(self)
+        self.config, self.encoder, self.decoder = model.config, copy.deepcopy(model.encoder), model.decoder
+        self.names = [name for name in model.config.head_outputs() if name != "value_head"]
+        self.heads = Heads([getattr(model, name) for name in self.names])
+
+        # No convolution pads, so the first layer can take over the standardisation.
+        encoder, config = self.encoder, self.config
+        first = [*encoder.convs, encoder.project][0]
+        weight, bias = first.get_parameter("weight"), first.get_parameter("bias")
+        weight = weight.view(len(bias), config.scales, config.channels, -1).div_(torch.tensor(config.std)[:, None])
+        bias -= (weight * torch.tensor(config.mean)[:, None]).sum(dim=(1, 2, 3))
+        encoder.standardise = False
+
+    def run_heads(self, hidden: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.heads(hidden), strict=True))

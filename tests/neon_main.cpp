@@ -1,0 +1,37 @@
+// The engine without Python, for test_neon.py to run under emulation. Its folder holds a file for each array.
+#include <fstream>
+#include <iterator>
+#include <map>
+
+#include "engine.h"
+
+using namespace fixcore;
+
+int main() {
+  std::map<std::string, std::vector<char>> files;
+  const auto read = [&](const std::string& name) {
+    std::ifstream file(name, std::ios::binary);
+    return (files[name] = {std::istreambuf_iterator<char>(file), {}}).data();
+  };
+  const auto floats = [&](const std::string& name, Index = 0) { return reinterpret_cast<const float*>(read(name)); };
+
+  std::ifstream numbers("numbers");
+  Config c;
+  Index count, height, width, channels, convs;
+  numbers >> count >> height >> width >> channels >> c.retina.size >> c.retina.scales >> c.channels >> c.classes >>
+      c.width >> c.layers >> c.heads >> c.feedforward >> c.head_width >> c.cache_length >> c.relative_positions >>
+      c.relative_moves >> c.clamp >> c.stop_head >> c.max_move >> c.start.x >> c.start.y >> convs;
+  c.convs.resize(convs);
+  for (auto& conv : c.convs) numbers >> conv.channels >> conv.kernel >> conv.stride;
+
+  const Index row = width * channels, budget = c.cache_length;
+  const Images images{read("pixels"), PixelType::u8, count, height, width, channels, height * row, row, channels, 1};
+  const Request request{images, reinterpret_cast<const Point*>(floats("starts")), budget, std::nanf("")};
+  std::vector<float> probs(count * c.classes), beliefs(count * budget * c.classes);
+  std::vector<Index> steps(count);
+  std::vector<Point> fixations(count * budget);
+  std::vector<StopReason> reasons(count);
+  const Episodes out{probs.data(), steps.data(), fixations.data(), beliefs.data(), reasons.data()};
+  run(Network(c, floats), available_ops().front(), request, out, 2);
+  std::ofstream("beliefs", std::ios::binary).write(reinterpret_cast<char*>(beliefs.data()), 4 * beliefs.size());
+}

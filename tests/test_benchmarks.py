@@ -1,0 +1,46 @@
+"""The benchmarks' own logic, and the docs' tables against their results. Nothing here is timed."""
+
+import json
+from importlib import import_module
+
+import pytest
+
+from benchmarks import gpu_check
+from benchmarks.pages import DOCS, fill
+from benchmarks.speed import dense, floor, measure
+from fixcore.config import Config
+
+from helpers import ROOT
+
+
+@pytest.mark.parametrize(("page", "benchmark"), [("thesis", "thesis"), ("performance", "speed")])
+def test_a_pages_tables_are_those_of_its_results(page, benchmark):
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    results = json.loads((DOCS / page / "results.json").read_text(encoding="utf-8"))
+    tables = import_module(f"benchmarks.{benchmark}.report").tables(results)
+    assert fill(text, tables) == text and all(table in text for table in tables.values())
+
+
+def test_the_floor_counts_the_work_of_an_episode():
+    convs, rest = 24 * 16 + 48 * 24 * 9, 192 * 64 + 2 * (4 * 64 * 64 + 2 * 64 * 128) + 64 * 64 + 64 * 10
+    windows, move = 16 * 24 * 16 + 4 * 48 * 24 * 9, 64 * 64 + 64 * 3
+    expected = 6 * (windows + rest) + 5 * move, 4 * (6 * (convs + rest) + 5 * move)
+    assert floor.work(Config(tuple("0123456789"))) == expected
+
+
+@pytest.mark.parametrize("name", dense.CHANNELS)
+def test_a_dense_rival_is_well_trained(scenes, name):
+    assert (measure._dense(name)(scenes.images.numpy()).argmax(axis=1) == scenes.labels.numpy()).mean() >= 0.97
+    assert str(ROOT).encode() not in (dense.FOLDER / f"{name}.onnx").read_bytes()
+
+
+def test_the_gpu_check_records_each_part_whatever_happens_to_the_others(tmp_path):
+    parts = {
+        "broken": lambda: 1 / 0,
+        "one_image": lambda: gpu_check.one_image("cpu", 0),
+        "missing": lambda: gpu_check.backend("native", "cuda", 0),
+    }
+    assert not gpu_check.check(parts, tmp_path / "out.json")
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert "ZeroDivisionError" in results["broken"]["output"][-1] and "CPU" in results["missing"]["skipped"]
+    assert results["one_image"].keys() == {"fixcore_us", "eager_us", "speedup"}

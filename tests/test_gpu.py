@@ -1,0 +1,136 @@
+"""The GPU paths. Each test also runs on the CPU, through the same code but for the capture and the Triton launch.
+
+`make gpu-check` runs this file without conftest.py, so it uses no fixture from there.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from fixcore import FixcoreError, Predictor, sessions, training
+from fixcore.backends import cuda
+from fixcore.kernels import crop, reference
+from fixcore.nn import rollout
+from fixcore.training.evaluation import reporting_scenes
+from fixcore.training.scenes import Task
+
+from helpers import ODD, SMALL_MNIST, noise, random_model
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+each_backend = pytest.mark.parametrize("backend", ["torch", "onnx"])
+SCENES = reporting_scenes(Task(), SMALL_MNIST)
+
+
+@cache
+def gpu_predictor(backend, device):
+    if device == "cuda":
+        if backend == "onnx" and "CUDAExecutionProvider" not in sessions.runtime().get_available_providers():
+            pytest.skip("needs onnxruntime-gpu")
+        return Predictor(backend=backend, device="cuda")
+    predictor = Predictor(backend=backend)
+    predictor._gpu = "cpu"
+    if backend == "torch":
+        predictor._backend._buckets = cuda.Buckets(predictor._backend._model)
+    else:
+        predictor._backend._bind = True
+    return predictor
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
+@pytest.mark.parametrize(("size", "scales"), [(1, 1), (10, 1), (7, 4), (64, 1), (97, 2)])
+def test_the_triton_crop_equals_the_reference(dtype, size, scales):
+    images = torch.from_numpy(noise(5, 83, 131, 3)).cuda().movedim(3, 1)
+    images = images if dtype == torch.uint8 else (images / 255).to(dtype)
+    centers = torch.from_numpy(np.random.default_rng(0).uniform(-40, 170, (5, 30, 2))).float().cuda()
+    centers[0, :3, 0] = torch.tensor([math.nan, math.inf, -1e30])
+    expected = reference.crop(images, centers, size, scales)
+    torch.testing.assert_close(crop(images, centers, size, scales), expected, rtol=0, atol=1e-6)
+
+
+@needs_gpu
+def test_training_crops_with_triton(tmp_path, monkeypatch):
+    from fixcore.kernels import triton_crop
+
+    launches, constants = [], triton_crop.constants
+    monkeypatch.setattr(triton_crop, "constants", lambda *arguments: launches.append(1) or constants(*arguments))
+    overrides = {"steps": 20, "batch_size": 8, "stop.scenes": 40, "init": ""}
+    for recipe in ("mnist-cued-50", "thesis-pretrain", "thesis-search/surface", "thesis-stop", "thesis-actions/grid"):
+        out = tmp_path / recipe
+        assert training.train(recipe, out=out, data=SMALL_MNIST, overrides=overrides, device="cuda").exists()
+    assert len(launches) > 60
+
+
+@each_device
+@pytest.mark.parametrize("config", [ODD, replace(ODD, action="random")], ids=["polar", "random"])
+@torch.inference_mode()
+def test_buckets_play_as_the_rollout_does(device, config, monkeypatch):
+    """The same buckets serve each call in turn, whatever the image, the budget and the stop."""
+    monkeypatch.setattr(cuda, "LARGEST_BUCKET", 8)
+    buckets = cuda.Buckets(random_model(config).to(device))
+    calls = [(0, 3, 4, math.nan), (1, 3, 7, math.inf), (21, 3, 4, math.nan), (7, 1, 2, 0.6), (8, 3, 7, math.nan)]
+    for count, channels, fixations, threshold in calls:
+        images = torch.from_numpy(noise(count, channels, 30 + count, 58))
+        start = torch.from_numpy(np.random.default_rng(count).uniform(0, 40, (count, 2))).float()
+        start[:1] = math.nan
+        got = buckets.play(images.to(device), start, fixations, threshold)
+        expected = rollout(random_model(config), images, start, fixations, threshold).outputs()
+        torch.testing.assert_close(got, expected, rtol=0, atol=1e-3, equal_nan=True)
+    assert sorted(buckets._buckets) == [1, 8]
+
+
+@pytest.mark.parametrize("action", ["polar", "xy", "xy_discrete", "grid", "random"])
+def test_a_step_never_asks_the_device_for_a_value(action):
+    """A meta tensor has none to give, so whatever would make the host wait raises here."""
+    bucket = cuda.Bucket(random_model(replace(ODD, action=action)).to("meta"), 4)
+    before = [id(value) for value in (*vars(bucket).values(), *bucket.state)]
+    bucket.advance()
+    assert [id(value) for value in (*vars(bucket).values(), *bucket.state)] == before  # A graph holds addresses.
+
+
+@each_device
+@each_backend
+def test_the_predictor_agrees_with_the_native_engine(backend, device, monkeypatch):
+    predictor, expected = gpu_predictor(backend, device), Predictor().batch(SCENES.images, start=SCENES.starts)
+    from_host = predictor.batch(SCENES.images[:, 0].numpy()[::-1], start=SCENES.starts.flip(0))
+    monkeypatch.setattr("fixcore.predictor.load_batch", None)  # Tensors on the device must stay there.
+    images = SCENES.images.to(device)
+    for got in (predictor.batch(images, start=SCENES.starts), predictor.batch(images / 255, start=SCENES.starts)):
+        np.testing.assert_allclose(got.beliefs[:, 0], expected.beliefs[:, 0], rtol=0, atol=1e-4)
+        assert (got.index == expected.index).mean() >= 0.995 and got[0].plot().size
+    assert (from_host.index[::-1] == expected.index).mean() >= 0.995
+
+
+@each_device
+@each_backend
+def test_threads_share_a_predictor(backend, device):
+    predictor, images = gpu_predictor(backend, device), list(SCENES.images[:12].to(device))
+    expected = [p.beliefs.tolist() for p in predictor(images)]
+    with ThreadPoolExecutor(4) as pool:
+        assert [p.beliefs.tolist() for p in pool.map(predictor, images)] == expected
+
+
+@each_device
+@each_backend
+def test_a_bad_tensor_on_the_device_is_refused(backend, device):
+    spot = torch.zeros(1, 90, 90)
+    spot[0, 44, 44] = 7  # Under the first fixation, and off the sparse grid.
+    for tensor, cause in [(spot, "from 0 to 1"), (torch.zeros(5, 9, 9), "CHW"), (spot.long(), "int64")]:
+        with pytest.raises(FixcoreError, match=cause):
+            gpu_predictor(backend, device)(tensor.to(device))
+
+
+def test_a_session_that_fell_back_to_the_cpu_is_an_error(monkeypatch):
+    graph = gpu_predictor("onnx", "cpu")._backend._session._model_path
+    runtime = sessions.runtime()
+    session, cpu = runtime.InferenceSession, ["CPUExecutionProvider"]
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(runtime, "InferenceSession", lambda *given, providers: session(*given, cpu))
+    with pytest.raises(FixcoreError, match="onnxruntime-gpu"):
+        Predictor(graph, device="cuda")

@@ -1,0 +1,50 @@
+"""The engine's source, cross-compiled for 64-bit Arm and run under qemu-user. `make neon-check` runs this."""
+
+import os
+import subprocess
+from dataclasses import astuple
+
+import numpy as np
+import pytest
+
+from fixcore import Predictor, modelfile
+from fixcore.backends.native import engine_tables
+
+from helpers import ROOT, noise
+
+pytestmark = pytest.mark.skipif(not os.environ.get("FIXCORE_TEST_NEON"), reason="make neon-check runs this")
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    path, folder = tmp_path_factory.mktemp("neon") / "engine", ROOT / "kernels" / "csrc"
+    sources = [ROOT / "tests" / "neon_main.cpp", *(folder / f"{name}.cpp" for name in ("engine", "network", "ops"))]
+    flags = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread", "-static"]
+    subprocess.run(["aarch64-linux-gnu-g++", *flags, "-I", folder, *sources, "-o", path], check=True)
+    return path
+
+
+def test_the_products_are_neon_instructions(program):
+    listing = subprocess.run(["aarch64-linux-gnu-objdump", "-d", program], capture_output=True, text=True).stdout
+    product = [code for code in listing.split("\n\n") if "multiply" in code.partition("\n")[0]]
+    assert sum(line.count("fmla\tv") for line in product) >= 12
+
+
+@pytest.mark.parametrize("odd", [False, True])
+def test_arm_agrees_with_this_machine(program, tmp_path, scenes, odd_file, odd):
+    file = odd_file if odd else modelfile.resolve(modelfile.DEFAULT_MODEL)
+    metadata, weights = modelfile.load(file)
+    pixels = noise(200, 33, 58, 3) if odd else scenes.images.movedim(1, 3).numpy()
+    c, starts = metadata.config, scenes.starts.numpy()
+    for name, array in (weights | engine_tables(c) | {"pixels": pixels, "starts": starts}).items():
+        array.tofile(tmp_path / name)
+    numbers = [*pixels.shape, c.size, c.scales, c.channels, len(c.classes), c.width, c.layers, c.heads, c.feedforward]
+    numbers += [c.head_width, c.cache_length, c.position_unit == "image", c.move_unit == "image", c.clamp, c.stop_head]
+    numbers += [c.max_move, *c.start, len(c.convs), *(n for conv in c.convs for n in astuple(conv))]
+    (tmp_path / "numbers").write_text(" ".join(f"{number:g}" for number in numbers))
+    subprocess.run(["qemu-aarch64", program], cwd=tmp_path, check=True)
+
+    expected = Predictor(file).batch(pixels, start=starts, max_fixations=c.cache_length).beliefs
+    got = np.fromfile(tmp_path / "beliefs", np.float32).reshape(expected.shape)
+    np.testing.assert_allclose(np.log(got[:, 0]), np.log(expected[:, 0]), rtol=0, atol=1e-4)
+    assert np.isclose(got, expected, rtol=0, atol=1e-4, equal_nan=True).all(axis=(1, 2)).mean() >= 0.995
