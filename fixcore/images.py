@@ -55,13 +55,12 @@ def load_batch(images: Any) -> Pixels:
 
 
 def on_device(source: Any, device: str, batched: bool) -> Any:
-    """An (N, H, W, C) view of a tensor that is on this kind of device, and has pixels of a usual type. Else None."""
+    """An [N]HWC view of a tensor that is on this kind of device, and has pixels of a usual type. Else None."""
     if not (_is_tensor(source) and source.device.type == device and source.numel()):
         return None
     if not (source.is_floating_point() or str(source.dtype) in ("torch.uint8", "torch.uint16")):
         return None
-    pixels = _channels_last(source.detach(), batched)
-    return pixels if batched else pixels[None]
+    return _channels_last(source.detach(), batched)
 
 
 def white_level(pixels: Pixels) -> int:

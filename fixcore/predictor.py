@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fixcore.backends import Episodes, open_backend
+from fixcore.backends import open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.files import StrPath
@@ -78,7 +78,7 @@ class Predictor:
         on the top probability takes the place of the model's own stop.
         """
         limits = self._limits(max_fixations, early_stop, threshold)
-        if isinstance(image, list | tuple):
+        if isinstance(image, (list, tuple)):
             starts = _starts(start, len(image))
             return [self._predict(item, starts[i : i + 1], limits) for i, item in enumerate(image)]
         return self._predict(image, _OWN_START if start is None else _starts(start, 1), limits)
@@ -96,7 +96,9 @@ class Predictor:
         limits = self._limits(max_fixations, early_stop, threshold)
         if not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
             images = pixels = load_batch(images)
-        probs, steps, fixations, beliefs, reasons = self._run(pixels, _starts(start, len(pixels)), limits)
+        probs, steps, fixations, beliefs, reasons = self._backend.run(pixels, _starts(start, len(pixels)), *limits)
+        if _is_float(pixels) and len(pixels):
+            self._check_floats(pixels, fixations)
         names = np.array(STOP_REASONS)[reasons]
         return Batch(probs.argmax(axis=1), probs, steps, fixations, beliefs, names, self.config, images)
 
@@ -105,26 +107,22 @@ class Predictor:
 
     def _predict(self, source: Any, start: NDArray[np.float32], limits: tuple[int, float]) -> Prediction:
         if not self._gpu or (pixels := on_device(source, self._gpu, batched=False)) is None:
-            image = load_image(source)
-            pixels = image[None]
-            if not isinstance(source, np.ndarray | bytes):
-                source = Path(source).absolute() if isinstance(source, str | os.PathLike) else image
-        _, steps, fixations, beliefs, reasons = self._run(pixels, start, limits)
-        n = steps.item()
-        return Prediction(beliefs[0, :n], fixations[0, :n], STOP_REASONS[reasons.item()], self.config, source)
+            pixels = load_image(source)
+            if not isinstance(source, (np.ndarray, bytes)):
+                source = Path(source).absolute() if isinstance(source, str | os.PathLike) else pixels
+        beliefs, fixations, reason = self._backend.run_one(pixels, start, *limits)
+        if _is_float(pixels):
+            self._check_floats(pixels[None], fixations[None])
+        return Prediction(beliefs, fixations, STOP_REASONS[reason], self.config, source)
 
-    def _run(self, pixels: Any, starts: NDArray[np.float32], limits: tuple[int, float]) -> Episodes:
-        episodes = self._backend.run(pixels, starts, *limits)
-        on_host = isinstance(pixels, np.ndarray)
-        if (pixels.dtype.kind == "f" if on_host else pixels.is_floating_point()) and len(pixels):
-            # Scanning the image would cost more than classifying it: check a sparse grid and what was seen.
-            _check_range(pixels[:, :: pixels.shape[1] // 16 + 1, :: pixels.shape[2] // 16 + 1])
-            retina = self.config.size, self.config.scales
-            if on_host:
-                _check_range(_native.crop(pixels, episodes.fixations, *retina))
-            else:
-                _check_range(crop(pixels.movedim(3, 1), pixels[:0].float().new_tensor(episodes.fixations), *retina))
-        return episodes
+    def _check_floats(self, pixels: Any, fixations: NDArray[np.float32]) -> None:
+        """Scanning the images would cost more than classifying them: check a sparse grid and what was seen."""
+        _check_range(pixels[:, :: pixels.shape[1] // 16 + 1, :: pixels.shape[2] // 16 + 1])
+        size, scales = self.config.size, self.config.scales
+        if isinstance(pixels, np.ndarray):
+            _check_range(_native.crop(pixels, fixations, size, scales))
+        else:
+            _check_range(crop(pixels.movedim(3, 1), pixels[:0].float().new_tensor(fixations), size, scales))
 
     def _limits(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> tuple[int, float]:
         """The budget and the threshold, as backends take them."""
@@ -151,6 +149,10 @@ def _starts(start: ArrayLike | None, count: int) -> NDArray[np.float32]:
             raise UsageError("start must be finite")
         starts[:] = np.minimum(np.maximum(points, -_FARTHEST), _FARTHEST)
     return starts
+
+
+def _is_float(pixels: Any) -> bool:
+    return pixels.dtype.kind == "f" if isinstance(pixels, np.ndarray) else pixels.is_floating_point()
 
 
 def _check_range(values: Any) -> None:

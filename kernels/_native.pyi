@@ -21,3 +21,7 @@ class Engine:
         self, pixels: NDArray[Any], starts: _Floats, fixations: int, threshold: float, threads: int
     ) -> tuple[_Floats, _Integers, _Floats, _Floats, _Integers]:
         """The fields of `fixcore.backends.Episodes`."""
+    def run_one(
+        self, pixels: NDArray[Any], start: _Floats, fixations: int, threshold: float
+    ) -> tuple[_Floats, _Floats, int]:
+        """(H, W, C) pixels to a `fixcore.backends.Episode`."""

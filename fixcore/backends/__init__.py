@@ -26,6 +26,10 @@ class Episodes(NamedTuple):
     stop_reason: NDArray[np.int64]  # (N,) indices into STOP_REASONS
 
 
+# The (n, classes) beliefs, the (n, 2) fixations and the stop reason of one image.
+Episode = tuple[NDArray[np.float32], NDArray[np.float32], int]
+
+
 class Backend(Protocol):
     name: str
     metadata: Metadata
@@ -37,6 +41,11 @@ class Backend(Protocol):
         A NaN `threshold` means the model's own stop, learned or calibrated, and infinity means no early stop.
         """
         ...
+
+    def run_one(self, pixels: Any, start: NDArray[np.float32], fixations: int, threshold: float) -> Episode:
+        """The same for (H, W, C) pixels and a (1, 2) start."""
+        _, steps, centers, beliefs, reasons = self.run(pixels[None], start, fixations, threshold)
+        return beliefs[0, : steps[0]], centers[0, : steps[0]], reasons[0]
 
 
 def require_backend(name: str, device: str = "cpu") -> None:

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import modelfile
-from fixcore.backends import Episodes, beyond_native
+from fixcore.backends import Backend, Episode, Episodes, beyond_native
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.images import Pixels
 from fixcore.kernels import _native
 
 
-class NativeBackend:
+class NativeBackend(Backend):
     name = "native"
 
     def __init__(
@@ -27,6 +27,10 @@ class NativeBackend:
 
     def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
         return Episodes(*self._engine.run(pixels, starts, fixations, threshold, self._threads))
+
+    def run_one(self, pixels: Pixels, start: NDArray[np.float32], fixations: int, threshold: float) -> Episode:
+        """Making and trimming the arrays of a batch would cost as much as half a fixation."""
+        return self._engine.run_one(pixels, start, fixations, threshold)
 
 
 def engine_tables(config: Config) -> modelfile.Weights:

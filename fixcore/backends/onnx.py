@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import modelfile
-from fixcore.backends import Episodes
+from fixcore.backends import Backend, Episodes
 from fixcore.errors import FixcoreError
 from fixcore.files import cache_dir
 from fixcore.images import to_uint8
 from fixcore.sessions import open_session, runtime
 
 
-class OnnxBackend:
+class OnnxBackend(Backend):
     name = "onnx"
 
     def __init__(self, path: Path, device: str = "cpu", threads: int = 1) -> None:

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 
 from fixcore import modelfile
-from fixcore.backends import Episodes
+from fixcore.backends import Backend, Episodes
 from fixcore.backends.cuda import Buckets
 from fixcore.devices import torch_device, torch_threads
 from fixcore.images import Pixels
 from fixcore.nn import Model, rollout
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     name = "torch"
 
     def __init__(

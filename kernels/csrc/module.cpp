@@ -13,6 +13,14 @@ namespace {
 
 using Floats = py::array_t<float, py::array::c_style | py::array::forcecast | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
+using Shape = std::vector<Index>;
+
+Floats matrix(const void* floats, Index rows, Index columns) {
+  Floats result(Shape{rows, columns});
+  std::memcpy(result.mutable_data(), floats, rows * columns * sizeof(float));
+  return result;
+}
+
 void expect(bool condition, const char* message) {
   if (!condition) throw py::value_error(message);
 }
@@ -25,12 +33,12 @@ PixelType pixel_type(const py::array& pixels) {
   return PixelType::f64;
 }
 
-Images view(const py::array& pixels) {
-  expect(pixels.ndim() == 4, "pixels must be (N, H, W, C)");
-  const auto *shape = pixels.shape(), *strides = pixels.strides();
+Images view(const py::array& pixels, bool batched = true) {
+  expect(pixels.ndim() == 3 + batched, batched ? "pixels must be (N, H, W, C)" : "pixels must be (H, W, C)");
+  const auto *shape = pixels.shape() + batched, *strides = pixels.strides() + batched;
   return {static_cast<const char*>(pixels.data()), pixel_type(pixels),
-          shape[0], shape[1], shape[2], shape[3],
-          strides[0], strides[1], strides[2], strides[3]};
+          batched ? shape[-1] : 1, shape[0], shape[1], shape[2],
+          batched ? strides[-1] : 0, strides[0], strides[1], strides[2]};
 }
 
 const Ops& ops_named(const std::string& name) {
@@ -53,7 +61,7 @@ Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, In
     py::gil_scoped_release release;
     ops.crop(images, 0, images.count, points, each, {size, scales}, out);
   }
-  return Floats(std::vector<Index>{images.count, each, scales, images.channels, size, size}, out, memory);
+  return Floats(Shape{images.count, each, scales, images.channels, size, size}, out, memory);
 }
 
 Config read_config(const py::object& source) {
@@ -96,16 +104,10 @@ class Engine {
         }) {}
 
   py::tuple run(const py::array& pixels, const Floats& starts, Index fixations, float threshold, Index threads) const {
-    const Images images = view(pixels);
-    const Index count = images.count, classes = network_.config.classes;
-    expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
-    expect(starts.ndim() == 2 && starts.shape(0) == count && starts.shape(1) == 2, "starts must be (N, 2)");
-    expect(fixations >= 1 && fixations <= network_.config.cache_length, "fixations must be 1 to the cache length");
-
-    using Shape = std::vector<Index>;
+    const Request request = checked(view(pixels), starts, fixations, threshold);
+    const Index count = request.images.count, classes = network_.config.classes;
     Floats probs(Shape{count, classes}), path(Shape{count, fixations, 2}), beliefs(Shape{count, fixations, classes});
     py::array_t<Index> steps(count), reasons(count);
-    const Request request{images, reinterpret_cast<const Point*>(starts.data()), fixations, threshold};
     const Episodes out{probs.mutable_data(), steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()),
                        beliefs.mutable_data(), reinterpret_cast<StopReason*>(reasons.mutable_data())};
     {
@@ -115,7 +117,29 @@ class Engine {
     return py::make_tuple(probs, steps, path, beliefs, reasons);
   }
 
+  py::tuple run_one(const py::array& pixels, const Floats& start, Index fixations, float threshold) const {
+    const Request request = checked(view(pixels, false), start, fixations, threshold);
+    const Index classes = network_.config.classes;
+    std::vector<float> beliefs((fixations + 1) * classes);  // The last row takes the final probabilities.
+    std::vector<Point> path(fixations);
+    Index steps;
+    StopReason reason;
+    {
+      py::gil_scoped_release release;
+      const Episodes out{&beliefs[fixations * classes], &steps, path.data(), beliefs.data(), &reason};
+      fixcore::run(network_, ops_, request, out, 1);
+    }
+    return py::make_tuple(matrix(beliefs.data(), steps, classes), matrix(path.data(), steps, 2), Index(reason));
+  }
+
  private:
+  Request checked(const Images& images, const Floats& starts, Index fixations, float threshold) const {
+    expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
+    expect(starts.ndim() == 2 && starts.shape(0) == images.count && starts.shape(1) == 2, "starts must be (N, 2)");
+    expect(fixations >= 1 && fixations <= network_.config.cache_length, "fixations must be 1 to the cache length");
+    return {images, reinterpret_cast<const Point*>(starts.data()), fixations, threshold};
+  }
+
   const Ops ops_;
   const Network network_;
 };
@@ -135,5 +159,6 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init<const py::object&, const std::map<std::string, Floats>&, const std::string&>(), "config"_a,
            "tensors"_a, "instruction_set"_a)
-      .def("run", &Engine::run, "pixels"_a, "starts"_a, "fixations"_a, "threshold"_a, "threads"_a);
+      .def("run", &Engine::run, "pixels"_a, "starts"_a, "fixations"_a, "threshold"_a, "threads"_a)
+      .def("run_one", &Engine::run_one);
 }
