@@ -19,6 +19,7 @@ from fixcore.devices import torch_device
 from fixcore.files import write_files
 from fixcore.kernels import crop, profiler
 from fixcore.modelfile import DEFAULT_MODEL
+from fixcore.sessions import has_cuda
 from fixcore.timing import machine, time_in_turns
 
 ROOT = Path(__file__).parent.parent
@@ -45,12 +46,10 @@ def one_image(device: str, seconds: float) -> dict[str, float]:
     return times | {"speedup": times["eager_us"] / times["fixcore_us"]}
 
 
-def backend(name: str, device: str, seconds: float) -> dict[str, Any]:
-    try:
-        Predictor(backend=name, device=device)
-    except FixcoreError as error:
-        return {"skipped": str(error)}
-    return bench(DEFAULT_MODEL, name, device, 1, seconds)
+def backend(name: str, seconds: float) -> dict[str, Any]:
+    if name == "onnx" and not has_cuda():
+        return {"skipped": "onnxruntime-gpu is not installed"}
+    return bench(DEFAULT_MODEL, name, "cuda", 1, seconds)
 
 
 def check(parts: dict[str, Callable[[], Any]], out: Path) -> bool:
@@ -82,8 +81,8 @@ def main(out: Path) -> None:
         "tests": run_tests,
         "one_image": lambda: one_image("cuda", 1),
         "crop": lambda: profiler.profile("cuda", seconds=0.2),
-        "torch": lambda: backend("torch", "cuda", 0.5),
-        "onnx": lambda: backend("onnx", "cuda", 0.5),
+        "torch": lambda: backend("torch", 0.5),
+        "onnx": lambda: backend("onnx", 0.5),
         "crop_against_compile": lambda: profiler.profile("cuda", seconds=0.2, compiled=True, cases=compiled_cases),
     }
     passed = check(parts, out)

@@ -140,7 +140,7 @@ def _starts(start: ArrayLike | None, count: int) -> NDArray[np.float32]:
     starts = np.full((count, 2), np.nan, np.float32)
     if start is not None:
         try:
-            points = np.asarray(start, np.float64)
+            points = np.asarray(start.detach().cpu().double() if hasattr(start, "detach") else start, np.float64)
         except (TypeError, ValueError) as error:
             raise UsageError("start must hold numbers, as (x, y) or as a row for each image") from error
         if points.shape not in ((2,), (count, 2)):

@@ -1,6 +1,7 @@
 """Starting onnxruntime: without telemetry, without noise, and on the device that was asked for."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,18 @@ def runtime() -> Any:
     return onnxruntime
 
 
+def has_cuda() -> bool:
+    return bool(find_spec("onnxruntime")) and "CUDAExecutionProvider" in runtime().get_available_providers()
+
+
 def open_session(graph: Path | bytes, device: str = "cpu", threads: int = 1) -> Any:
     onnxruntime = runtime()
     provider = "CUDAExecutionProvider" if device == "cuda" else "CPUExecutionProvider"
     missing = FixcoreError("device 'cuda' needs an NVIDIA GPU and onnxruntime-gpu (the [gpu] extra)")
-    if provider not in onnxruntime.get_available_providers():
-        raise missing
+    if device == "cuda":
+        if not has_cuda():
+            raise missing
+        onnxruntime.preload_dlls()  # Finds CUDA and cuDNN in the wheels that came with torch.
     settings = {"use_tf32": "0"} if device == "cuda" else {}  # TF32 keeps only three decimal digits.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

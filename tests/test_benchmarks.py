@@ -34,13 +34,14 @@ def test_a_dense_rival_is_well_trained(scenes, name):
     assert str(ROOT).encode() not in (dense.FOLDER / f"{name}.onnx").read_bytes()
 
 
-def test_the_gpu_check_records_each_part_whatever_happens_to_the_others(tmp_path):
+def test_the_gpu_check_records_each_part_whatever_happens_to_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_check, "has_cuda", lambda: False)
     parts = {
         "broken": lambda: 1 / 0,
         "one_image": lambda: gpu_check.one_image("cpu", 0),
-        "missing": lambda: gpu_check.backend("native", "cuda", 0),
+        "missing": lambda: gpu_check.backend("onnx", 0),
     }
     assert not gpu_check.check(parts, tmp_path / "out.json")
     results = json.loads((tmp_path / "out.json").read_text())
-    assert "ZeroDivisionError" in results["broken"]["output"][-1] and "CPU" in results["missing"]["skipped"]
+    assert "ZeroDivisionError" in results["broken"]["output"][-1] and "onnxruntime-gpu" in results["missing"]["skipped"]
     assert results["one_image"].keys() == {"fixcore_us", "eager_us", "speedup"}

@@ -30,7 +30,7 @@ SCENES = reporting_scenes(Task(), SMALL_MNIST)
 @cache
 def gpu_predictor(backend, device):
     if device == "cuda":
-        if backend == "onnx" and "CUDAExecutionProvider" not in sessions.runtime().get_available_providers():
+        if backend == "onnx" and not sessions.has_cuda():
             pytest.skip("needs onnxruntime-gpu")
         return Predictor(backend=backend, device="cuda")
     predictor = Predictor(backend=backend)
@@ -100,8 +100,8 @@ def test_the_predictor_agrees_with_the_native_engine(backend, device, monkeypatc
     predictor, expected = gpu_predictor(backend, device), Predictor().batch(SCENES.images, start=SCENES.starts)
     from_host = predictor.batch(SCENES.images[:, 0].numpy()[::-1], start=SCENES.starts.flip(0))
     monkeypatch.setattr("fixcore.predictor.load_batch", None)  # Tensors on the device must stay there.
-    images = SCENES.images.to(device)
-    for got in (predictor.batch(images, start=SCENES.starts), predictor.batch(images / 255, start=SCENES.starts)):
+    images, starts = SCENES.images.to(device), SCENES.starts.to(device, copy=True).requires_grad_()
+    for got in (predictor.batch(images, start=SCENES.starts), predictor.batch(images / 255, start=starts)):
         np.testing.assert_allclose(got.beliefs[:, 0], expected.beliefs[:, 0], rtol=0, atol=1e-4)
         assert (got.index == expected.index).mean() >= 0.995 and got[0].plot().size
     assert (from_host.index[::-1] == expected.index).mean() >= 0.995
@@ -131,6 +131,15 @@ def test_a_session_that_fell_back_to_the_cpu_is_an_error(monkeypatch):
     runtime = sessions.runtime()
     session, cpu = runtime.InferenceSession, ["CPUExecutionProvider"]
     monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(runtime, "preload_dlls", lambda: None)
     monkeypatch.setattr(runtime, "InferenceSession", lambda *given, providers: session(*given, cpu))
     with pytest.raises(FixcoreError, match="onnxruntime-gpu"):
         Predictor(graph, device="cuda")
+
+
+def test_a_capture_turns_tf32_off_and_leaves_the_callers_setting():
+    conv = torch.backends.cudnn.conv
+    before = conv.fp32_precision
+    with cuda._full_precision():
+        assert conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
+    assert conv.fp32_precision == before != "ieee"

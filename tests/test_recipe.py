@@ -48,6 +48,7 @@ def test_a_recipe_needs_only_its_steps(tmp_path):
     (tmp_path / "r.toml").write_text("steps = 7")
     recipe = load_recipe(tmp_path / "r.toml", {"optimizer.rate": 1, "model.layers": 3})
     assert (recipe.steps, recipe.optimizer.rate, recipe.model.layers, recipe.task.canvas) == (7, 1.0, 3, 50)
+    assert load_recipe(tmp_path / "r.toml", {"rewards.step": 1}).rewards == {"true_class_gain": 1, "step": 1}
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,7 @@ def test_a_recipe_needs_only_its_steps(tmp_path):
         ({"rewards.surface": 1, "task.cue": False}, "needs task.cue"),
         ({"pretraining.share": 0.95}, "pretraining.share plus warmup.share"),
         ({"pretraining.share": 0.5, "task.canvas": 28}, "pretraining needs"),
+        ({"task.canvas": 1000}, "over 4 GB"),
         ({"model.action": "grid"}, "set warmup.share to 0"),
         ({"policy.learn": "stop"}, "needs model.stop_head and init"),
     ],

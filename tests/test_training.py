@@ -140,7 +140,8 @@ def test_the_start_tokens_choice_is_the_first_fixation(tmp_path):
     np.testing.assert_allclose(Predictor(file)(SAMPLES / "3.png").fixations[0], expected, atol=1e-3)
 
 
-def test_a_loss_that_is_not_finite_ends_the_run(tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"model.stop_head": True, "model.action": "grid", "warmup.share": 0}])
+def test_a_loss_that_is_not_finite_ends_the_run(tmp_path, settings):
     with pytest.raises(FixcoreError, match="not finite"):
-        train(tmp_path, {"optimizer.rate": 1e30})
+        train(tmp_path, settings | {"optimizer.rate": 1e30})
     assert not (tmp_path / "model.safetensors").exists()

@@ -75,7 +75,7 @@ class Categorical(Explorer):
     """A cell, drawn by its probability."""
 
     def draw(self, outputs: Outputs, generator: Generator) -> Tensor:
-        probs = choice_logits(self.config, outputs.moves).softmax(dim=-1)
+        probs = choice_logits(self.config, outputs.moves).nan_to_num().softmax(dim=-1)  # The loss reports a NaN.
         return torch.multinomial(probs.flatten(0, -2), 1, generator=generator).view(probs.shape[:-1])
 
     def center(self, outputs: Outputs, sample: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from fixcore.training import cookbook, mnist
 from fixcore.training.rewards import Terms, check_rewards
 from fixcore.training.scenes import Task
 
+DEFAULT_REWARDS: Terms = {"true_class_gain": 1.0}
+
 
 @dataclass(frozen=True)
 class Optimizer:
@@ -123,7 +125,7 @@ class Recipe:
     pretraining: Pretraining = field(default_factory=Pretraining)
     warmup: Warmup = field(default_factory=Warmup)
     policy: Policy = field(default_factory=Policy)
-    rewards: Terms = field(default_factory=lambda: {"true_class_gain": 1.0})
+    rewards: Terms = field(default_factory=DEFAULT_REWARDS.copy)
     stop: Stop = field(default_factory=Stop)
 
     def __post_init__(self) -> None:
@@ -140,7 +142,11 @@ class Recipe:
             raise UsageError("model.classes must name the ten digits, and model.channels must be 1")
         if "surface" in self.rewards and not self.task.cue:
             raise UsageError("rewards.surface needs task.cue")
-        if self.pretraining.share and (self.task.canvas < mnist.SIDE + 2 * model.size or model.cache_length < 4):
+        if (self.stop.scenes + 10_000) * self.task.canvas**2 > 2**32:
+            raise UsageError("the held-out and test scenes would take over 4 GB: lower task.canvas or stop.scenes")
+        if self.pretraining.share and (
+            self.task.canvas < mnist.SIDE + (model.size << model.scales) or model.cache_length < 4
+        ):
             raise UsageError("pretraining needs 4 fixations, and a canvas with room for one on each side of a digit")
         if self.warmup.share and model.action in ("xy_discrete", "grid"):
             raise UsageError(f"the warm-up cannot teach model.action {model.action!r}: set warmup.share to 0")
@@ -156,6 +162,7 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
     """Read a bundled recipe or a TOML file. `overrides` has dotted keys, such as `optimizer.rate`."""
     tables = cookbook.read_tables(recipe)
     try:
+        tables.setdefault("rewards", dict(DEFAULT_REWARDS))  # So that an override adds to them.
         cookbook.override(tables, overrides or {})
         if isinstance(model := tables.setdefault("model", {}), dict):
             model.setdefault("classes", mnist.CLASSES)

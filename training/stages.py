@@ -52,7 +52,7 @@ def pretraining(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
         return model(crop(scenes.images, centers, config.size, config.scales), centers, scenes.image_size).logits[:, -1]
 
     good = last_logits(trajectories.crossing(scenes, config.size, turn.generator))
-    bad = last_logits(trajectories.missing(scenes, config.size, turn.generator))
+    bad = last_logits(trajectories.missing(scenes, config.size << config.scales - 1, turn.generator))
     terms = {
         "classification": losses.classification(good[:, None], scenes.labels),
         "entropy": -recipe.pretraining.entropy * losses.entropy(bad),
@@ -128,7 +128,9 @@ def explore(model: Model, explorer: Explorer, turn: Round) -> tuple[Play, Tensor
         starts = model.land(steer(model.opening(len(starts), scenes.image_size)), scenes.image_size)
     path = rollout(model, scenes.images, starts, turn.fixations, steer=steer)
     # A stop changes nothing before it, so stops can be drawn afterwards.
-    stops = torch.stack(odds[-turn.fixations :], dim=1).sigmoid().bernoulli(generator=turn.generator).bool()
+    stops = (
+        torch.stack(odds[-turn.fixations :], dim=1).sigmoid().nan_to_num().bernoulli(generator=turn.generator).bool()
+    )
     return Play(model.config, scenes, path, stops), torch.stack(samples, dim=1)
 
 

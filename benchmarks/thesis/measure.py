@@ -13,7 +13,7 @@ from fixcore.backends import beyond_native
 from fixcore.nn import Model
 from fixcore.training import mnist
 from fixcore.training.calibration import calibrate, outcome
-from fixcore.training.evaluation import evaluate, play, reporting_scenes, score
+from fixcore.training.evaluation import evaluate, play, reporting_scenes
 from fixcore.training.scenes import Task, fixed_scenes
 
 TOLERANCES = (0.001, 0.003, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3)
@@ -49,9 +49,18 @@ def _row(run: Run, data: Path | None) -> dict[str, Any]:
     return figures
 
 
-def _by_canvas(file: Path, data: Path | None) -> list[float]:
-    scenes = (reporting_scenes(replace(Task(), canvas=canvas), data) for canvas in CANVASES)
-    return [score(_open(file), each, early_stop=False)["accuracy"] for each in scenes]
+def _by_canvas(file: Path, data: Path | None) -> dict[str, list[float]]:
+    """The accuracies with the position code in pixels, and in shares of the image. At 50×50 the two are one model."""
+    metadata, weights = modelfile.load(file)
+    short, long = (period / Task().canvas for period in metadata.config.position_periods)
+    stretched = replace(metadata.config, position_unit="image", position_periods=(short, long))
+    accuracies: dict[str, list[float]] = {"pixel": [], "image": []}
+    for canvas in CANVASES:
+        scenes = reporting_scenes(Task(canvas), data)
+        for config in (metadata.config, stretched):
+            correct = play(Model.from_weights(config, weights), scenes, config.fixations)[1]
+            accuracies[config.position_unit].append(round(float(correct[:, -1].mean()), 4))
+    return accuracies
 
 
 def _threshold_curve(file: Path, data: Path | None) -> list[dict[str, float]]:

@@ -27,6 +27,11 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     misses = {"Confidence after misses": lambda row, ours: f"{ours['confidence_on_misses']:.1%}"}
     spread = {"Spread of x, y (px)": lambda row, ours: "{:.1f}, {:.1f}".format(*ours["spread"])}
     sized = [*TABLES["sizes"], Row("Polar move, the bundled model", DEFAULT_MODEL)]
+    sizes = [
+        [row.label, f"`{row.recipe}`", name, *(f"{x:.2%}" for x in results["sizes"][row.recipe][unit])]
+        for unit, name in {"pixel": "In pixels", "image": "Stretched"}.items()
+        for row in sized
+    ]
     seeds = [f"{x:.2%}" for x in results["seeds"]] + [f"{100 * statistics.stdev(results['seeds']):.2f} points"]
     return {
         "seeds": markdown(["Recipe", "Seed 0", "Seed 1", "Seed 2", "Standard deviation"], [[f"`{BEST}`", *seeds]]),
@@ -36,8 +41,5 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "stop": table("stop", "Training, mistake penalty", stop),
         "actions": table("actions", "Action", {"Accuracy": accuracy} | spread),
         "positions": table("positions", "Codes of x, y and the step", {"Accuracy": accuracy}),
-        "sizes": markdown(
-            ["Action", "Recipe", *(f"{side}×{side}" for side in CANVASES)],
-            [[row.label, f"`{row.recipe}`", *(f"{x:.2%}" for x in results["sizes"][row.recipe])] for row in sized],
-        ),
+        "sizes": markdown(["Action", "Recipe", "Position code", *(f"{side}×{side}" for side in CANVASES)], sizes),
     }

@@ -6,7 +6,9 @@ Finished episodes keep their rows and are masked, where the rollout would drop t
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -53,7 +55,7 @@ class Bucket:
         for t in range(fixations):
             if t and threshold != math.inf and not self.running.any():  # The one wait, and it is between steps.
                 break
-            self.glimpse[:count] = look(config, images, self.center[:count])
+            self.glimpse[:count] = look(self.model, images, self.center[:count])
             self.replay()
         return self.history[:count, :fixations].to("cpu", copy=True), self.reasons[:count].to("cpu", copy=True)
 
@@ -74,7 +76,7 @@ class Bucket:
     def _capture(self) -> Callable[[], None]:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 keeps only three decimal digits.
+        with _full_precision():
             with torch.cuda.stream(stream):
                 for _ in range(3):  # The libraries set themselves up on first use, which a capture does not allow.
                     self.advance()
@@ -105,3 +107,15 @@ class Buckets:
         centers, beliefs = history[..., :2].contiguous(), history[..., 2:].contiguous()
         steps = (~centers[..., 0].isnan()).sum(dim=1)
         return beliefs[torch.arange(len(steps)), steps - 1], steps, centers, beliefs, reasons
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """TF32 keeps only three decimal digits. A graph keeps the kernels that were chosen at its capture."""
+    backends: Any = torch.backends
+    before = backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision
+    backends.cudnn.conv.fp32_precision = backends.cuda.matmul.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision = before

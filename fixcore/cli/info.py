@@ -45,11 +45,12 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
 
 
 def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
-    metadata = Predictor(model)._metadata
+    path = modelfile.resolve(model)
+    metadata = Predictor(path)._metadata if modelfile.is_onnx(path) else modelfile.load(path)[0]
     config = metadata.config
     parameters = sum(map(math.prod, modelfile.tensor_shapes(config).values()))
     rows = [
-        ("file", modelfile.resolve(model)),
+        ("file", path),
         ("classes", ", ".join(config.classes)),
         ("retina", f"{config.size}×{config.size}, {'grey' if config.channels == 1 else 'RGB'}, scales {config.scales}"),
         ("network", f"{parameters:,} parameters, {config.layers} layers of width {config.width}"),

@@ -13,6 +13,7 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
     frequencies: Tensor
+    other_colours: Tensor  # From RGB for a grey model, or from grey for an RGB one.
     standardise = True  # Export folds it into the first layer.
 
     def __init__(self, config: Config) -> None:
@@ -27,6 +28,8 @@ class Encoder(nn.Module):
         self.register_buffer("mean", torch.tensor(config.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(config.std).view(-1, 1, 1), persistent=False)
         self.register_buffer("frequencies", torch.from_numpy(config.position_frequencies()), persistent=False)
+        colours = torch.from_numpy(config.colour_matrix(4 - config.channels))
+        self.register_buffer("other_colours", colours, persistent=False)
 
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
         """(N, scales, C, size, size) and (N, 2) to (N, width)."""

@@ -37,12 +37,12 @@ def first_centers(config: Config, start: Tensor, image_size: Tensor) -> Tensor:
     return torch.where(start.isnan(), image_size * image_size.new_tensor(config.start), start)
 
 
-def look(config: Config, images: Tensor, centers: Tensor) -> Tensor:
+def look(model: Model, images: Tensor, centers: Tensor) -> Tensor:
     """The glimpses at (B, 2) centres, in the model's colours."""
-    glimpses, channels = crop(images, centers, config.size, config.scales), images.shape[1]
-    if channels == config.channels:
+    glimpses = crop(images, centers, model.config.size, model.config.scales)
+    if images.shape[1] == model.config.channels:
         return glimpses
-    return torch.einsum("bsiyx,io->bsoyx", glimpses, glimpses.new_tensor(config.colour_matrix(channels)))
+    return torch.einsum("bsiyx,io->bsoyx", glimpses, model.encoder.other_colours)
 
 
 @torch.no_grad()
@@ -83,7 +83,7 @@ def rollout(
     for t, step in enumerate(torch.arange(fixations, device=device)):
         path.centers[rows, t] = center
         # Finished episodes have NaN centres, which read nothing; selecting their images would copy them.
-        glimpse = look(config, images, path.centers[:, t])[rows]
+        glimpse = look(model, images, path.centers[:, t])[rows]
         outputs, state = model.step(glimpse, center, step, image_size, state)
         belief, action = outputs.logits.softmax(dim=-1), steer(outputs) if steer else outputs.aims
         path.glimpses[rows, t], path.beliefs[rows, t], path.actions[rows, t] = glimpse, belief, action
