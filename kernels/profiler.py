@@ -126,10 +126,10 @@ def _fast_kernel(device: str) -> tuple[str, Callable[..., Tensor]]:
         return "cpp", cpu_crop.crop
     import triton
 
-    from fixcore.kernels import triton_crop
-
     if triton.knobs.runtime.interpret:
         raise FixcoreError("TRITON_INTERPRET is set, and the interpreter's time is not throughput: unset it")
+    from fixcore.kernels import triton_crop
+
     return "triton", triton_crop.crop
 
 
