@@ -158,7 +158,7 @@ INLINE bool crop_small(const Images& images, Index image, Point center, Index si
     const float white = whites[static_cast<std::uint64_t>(y + row) < static_cast<std::uint64_t>(height)];
     Simd<16>::Vector pixels;
     widen<Lanes>(bytes, pixels);
-    Simd<16>::at(out) = pixels / white;
+    Simd<16>::at(out).v = pixels / white;
   }
   return true;
 }

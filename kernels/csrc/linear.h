@@ -64,7 +64,7 @@ INLINE void finish(const typename Simd<Lanes>::Vector& sum, float* y, Index coun
     using Bits = typename VectorOf<std::int32_t, Lanes>::Type;
     const Bits bits = reinterpret_cast<Bits>(sum);
     const auto positive = reinterpret_cast<typename S::Vector>(bits & ~(bits >> 31));
-    S::at(y) = then == Then::relu ? positive : then == Then::add ? S::at(y) + sum : sum;
+    S::at(y).v = then == Then::relu ? positive : then == Then::add ? S::at(y).v + sum : sum;
   } else if constexpr (Lanes > 1) {
     const typename S::Vector copy = sum;  // Taking the sum's own address would keep it out of its register.
     const auto* halves = reinterpret_cast<const typename Simd<Lanes / 2>::Vector*>(&copy);
@@ -81,13 +81,13 @@ INLINE void multiply_tile(Strip& strip) {
   const float* weights = strip.weights;
   typename S::Vector sums[Rows][Vectors];
   UNROLL for (int r = 0; r < Rows; ++r) {
-    UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = S::at(weights + v * Lanes);
+    UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = S::at(weights + v * Lanes).v;
   }
   for (Index k = 0; k < strip.inputs; ++k) {
     weights += strip.panel_width;
     UNROLL for (int r = 0; r < Rows; ++r) {
       const float x = strip.x[r * strip.inputs + k];
-      UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += x * S::at(weights + v * Lanes);
+      UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += x * S::at(weights + v * Lanes).v;
     }
   }
   UNROLL for (int r = 0; r < Rows; ++r) {

@@ -13,16 +13,16 @@ INLINE void layer_norm(const Norm& norm, const float* x, Index rows, float* y) {
   const float *weight = norm.weight.data(), *bias = norm.bias.data(), share = 1 / static_cast<float>(width);
   for (Index row = 0; row < rows; ++row, x += width, y += width) {
     typename S::Vector sums{}, squares{};
-    for (Index i = 0; i < whole; i += Lanes) sums += S::at(x + i);
+    for (Index i = 0; i < whole; i += Lanes) sums += S::at(x + i).v;
     float mean = S::sum(sums);
     for (Index i = whole; i < width; ++i) mean += x[i];
     mean *= share;
-    for (Index i = 0; i < whole; i += Lanes) squares += (S::at(x + i) - mean) * (S::at(x + i) - mean);
+    for (Index i = 0; i < whole; i += Lanes) squares += (S::at(x + i).v - mean) * (S::at(x + i).v - mean);
     float variance = S::sum(squares);
     for (Index i = whole; i < width; ++i) variance += (x[i] - mean) * (x[i] - mean);
     const float scale = 1 / std::sqrt(variance * share + 1e-5f);
     for (Index i = 0; i < whole; i += Lanes) {
-      S::at(y + i) = (S::at(x + i) - mean) * scale * S::at(weight + i) + S::at(bias + i);
+      S::at(y + i).v = (S::at(x + i).v - mean) * scale * S::at(weight + i).v + S::at(bias + i).v;
     }
     for (Index i = whole; i < width; ++i) y[i] = (x[i] - mean) * scale * weight[i] + bias[i];
   }
@@ -75,7 +75,7 @@ INLINE void attend(const float* query, const float* cache, Index steps, Index wi
     for (Index t = 0; t < steps; ++t) {
       const float* key = cache + 2 * t * width + head * size;
       typename S::Vector products{};
-      for (Index i = 0; i < whole; i += Lanes) products += S::at(q + i) * S::at(key + i);
+      for (Index i = 0; i < whole; i += Lanes) products += S::at(q + i).v * S::at(key + i).v;
       float dot = S::sum(products);
       for (Index i = whole; i < size; ++i) dot += q[i] * key[i];
       top = std::max(top, mine[t] = dot * scale);
@@ -89,8 +89,8 @@ INLINE void attend(const float* query, const float* cache, Index steps, Index wi
     for (Index t = 0; t < steps; ++t) total += scores[t];
     for (Index i = 0; i < whole; i += Lanes) {
       typename S::Vector sum{};
-      for (Index t = 0; t < steps; ++t) sum += scores[t] * S::at(values + 2 * t * width + i);
-      S::at(y + i) = sum * (1 / total);
+      for (Index t = 0; t < steps; ++t) sum += scores[t] * S::at(values + 2 * t * width + i).v;
+      S::at(y + i).v = sum * (1 / total);
     }
     for (Index i = whole; i < size; ++i) {
       float sum = 0;

@@ -20,15 +20,19 @@ constexpr Index round_up(Index count, Index unit) { return (count + unit - 1) / 
 
 template <typename Lane, int Lanes>
 struct VectorOf {
-  typedef Lane Type __attribute__((vector_size(Lanes * sizeof(Lane)), aligned(4), may_alias));
+  typedef Lane Type __attribute__((vector_size(Lanes * sizeof(Lane)), may_alias));
 };
 
 template <int Lanes>
 struct Simd {
   using Vector = typename VectorOf<float, Lanes>::Type;
 
-  static INLINE const Vector& at(const float* address) { return *reinterpret_cast<const Vector*>(address); }
-  static INLINE Vector& at(float* address) { return *reinterpret_cast<Vector*>(address); }
+  // A vector at any address. Clang takes a plain reference to a vector for aligned, whatever its type says.
+  struct __attribute__((packed, may_alias)) Unaligned {
+    Vector v;
+  };
+  static INLINE const Unaligned& at(const float* address) { return *reinterpret_cast<const Unaligned*>(address); }
+  static INLINE Unaligned& at(float* address) { return *reinterpret_cast<Unaligned*>(address); }
 
   static INLINE float sum(const Vector& v) {
     if constexpr (Lanes == 4) {
