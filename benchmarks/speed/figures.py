@@ -39,6 +39,7 @@ def _accuracy(axes: Axes, models: Results) -> None:
     curve(["early stop"], "C0*", "fixcore, stopping early")
     curve(list(CHANNELS), "C3s-", "Dense CNNs in onnxruntime")
     axes.set(xscale="log", xlabel="µs for a 50×50 image", ylabel="Test accuracy (%)")
+    axes.margins(0.1)
     axes.set_xticks([20, 50, 100, 200], ["20", "50", "100", "200"])
 
 
