@@ -17,7 +17,7 @@ def draw(results: dict[str, Any], folder: Path) -> list[Path]:
         axes = figure.add_subplot(ylabel="Test accuracy (%)", ylim=(0, 100))
         plot(axes, results)
         axes.grid(alpha=0.3)
-        axes.legend(loc="center right", fontsize="small")
+        axes.legend(loc="best", fontsize="small")
         files.append(folder / f"{name}.png")
         figure.savefig(files[-1], dpi=120)
     return files
