@@ -1,6 +1,5 @@
 """The GPU's tests and benchmarks, into one JSON file. `make gpu-check` runs this from an uninstalled checkout."""
 
-import json
 import subprocess
 import sys
 import time
@@ -12,11 +11,11 @@ from typing import Any
 import click
 import torch
 
+from benchmarks.pages import save
 from benchmarks.speed.runtimes import Episode
 from fixcore import FixcoreError, Predictor, load_image
 from fixcore.bench import bench
 from fixcore.devices import torch_device
-from fixcore.files import write_files
 from fixcore.kernels import crop, profiler
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.sessions import has_cuda
@@ -64,7 +63,7 @@ def check(parts: dict[str, Callable[[], Any]], out: Path) -> bool:
         click.echo(
             f"{name}: {'ok' if results[name].get('passed', True) else 'FAILED'} in {time.monotonic() - began:.0f} s"
         )
-        write_files({out: json.dumps(results, indent=1).encode() + b"\n"})
+        save(out, results)
     return all(result.get("passed", True) for result in results.values())
 
 

@@ -14,6 +14,10 @@ DOCS = Path(__file__).parent.parent / "docs"
 Results = dict[str, Any]
 
 
+def save(path: Path, results: Results) -> None:
+    write_files({path: json.dumps(results, indent=1).encode() + b"\n"})
+
+
 def publish(
     results_file: Path,
     tables: Callable[[Results], dict[str, str]],

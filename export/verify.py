@@ -27,8 +27,9 @@ def verify(model: Model, episode_graph: bytes, step_graph: bytes) -> None:
     for feeds in _cases(model.config):
         outputs = dict(zip((output.name for output in episode.get_outputs()), episode.run(None, feeds), strict=True))
         path = _follow(model, feeds, outputs["fixations"])
-        _check_episodes(model, feeds, outputs, path)
-        _check_steps(model, step, path)
+        replay = model(path.glimpses, path.centers, path.image_size)
+        _check_episodes(model, feeds, outputs, path, replay)
+        _check_steps(model, step, path, replay)
 
 
 def _cases(config: Config) -> Iterator[Feeds]:
@@ -64,11 +65,10 @@ def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> Traje
     return rollout(model, images, start, budget, steer=steer)
 
 
-def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory) -> None:
+def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory, replay: Outputs) -> None:
     budget, rows = path.centers.shape[1], np.arange(len(path.centers))
     threshold = float(feeds.get("threshold", np.nan)) if feeds.get("early_stop", True) else np.inf
     confident = outputs["beliefs"].max(axis=2) >= model.config.stop_thresholds(threshold)[:budget]
-    replay = model(path.glimpses, path.centers, path.image_size)
     ends = confident | ((replay.stops.numpy() > 0) & np.isnan(threshold))
     ends[:, -1] = True
     last = ends.argmax(axis=1)
@@ -86,9 +86,9 @@ def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory
         _compare("model.onnx", name, outputs[name], value, float(path.image_size.max()) if name == "fixations" else 1)
 
 
-def _check_steps(model: Model, session: Any, path: Trajectory) -> None:
+def _check_steps(model: Model, session: Any, path: Trajectory, replay: Outputs) -> None:
     """The step graph with its own cache, against torch's pass over whole episodes, which has none."""
-    logits, aims, stops, *_ = model(path.glimpses, path.centers, path.image_size)
+    logits, aims, stops, *_ = replay
     names, thresholds = [value.name for value in session.get_inputs()], model.config.stop_thresholds()
     state = [tensor.numpy() for tensor in model.decoder.initial_state(len(logits))]
     for t in range(logits.shape[1]):

@@ -24,9 +24,8 @@ def bundled_recipes() -> list[str]:
 
 def read_tables(recipe: StrPath) -> Table:
     """The TOML that NAME, NAME/VARIANT, FILE or FILE/VARIANT stands for."""
-    whole = Path(recipe)
+    whole, bundled = Path(recipe), {Path(path.stem): path for path in sorted(RECIPES.glob("*.toml"))}
     for name, variant in ((whole, ""), (whole.parent, whole.name)):
-        bundled = {Path(path.stem): path for path in RECIPES.glob("*.toml")}
         if os.path.isfile(path := bundled.get(name, name)):  # noqa: PTH113 (Path.is_file raises on some bad names)
             tables = _read(path)
             variants = tables.pop("variants", {})
@@ -35,7 +34,7 @@ def read_tables(recipe: StrPath) -> Table:
             if variant and variant not in variants:
                 raise UsageError(f"recipe {name} has no variant {variant!r}, but has {', '.join(variants) or 'none'}")
             return _merge(tables, variants[variant]) if variant else tables
-    files = ", ".join(name for name in bundled_recipes() if "/" not in name)
+    files = ", ".join(map(str, bundled))
     raise FixcoreError(f"recipe {whole} is not a file, and the bundled recipes are {files}")
 
 

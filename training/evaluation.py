@@ -59,10 +59,7 @@ def evaluate(predictor: Predictor, data: StrPath | None = None, **options: Any) 
     """Score a model on the test scenes of the task that it was trained on. `options` go to `Predictor.batch`."""
     if "task" not in predictor._metadata.recipe:
         raise FixcoreError("this model does not record the task that it was trained on")
-    return score(predictor, reporting_scenes(parse(Task, predictor._metadata.recipe["task"], "task"), data), **options)
-
-
-def score(predictor: Predictor, scenes: Scenes, **options: Any) -> dict[str, Any]:
+    scenes = reporting_scenes(parse(Task, predictor._metadata.recipe["task"], "task"), data)
     labels, starts = scenes.labels.numpy(), None if predictor.config.start_token else scenes.starts.numpy()
     answers = predictor.batch(scenes.images, start=starts, **options)
     unstopped = predictor.batch(scenes.images, start=starts, **options | {"early_stop": False})

@@ -1,18 +1,16 @@
 """python -m benchmarks.speed, from the checkout."""
 
-import json
 from pathlib import Path
 
 import click
 import torch
 
-from benchmarks.pages import publish
+from benchmarks.pages import publish, save
 from benchmarks.speed import figures, measure, report
 from fixcore import FixcoreError
 from fixcore.bench import bench
 from fixcore.cli import common
 from fixcore.errors import require
-from fixcore.files import write_files
 from fixcore.kernels import _native
 from fixcore.kernels.profiler import profile
 from fixcore.modelfile import DEFAULT_MODEL
@@ -43,7 +41,7 @@ def main(out: Path, data: Path | None, seconds: float, docs: bool) -> None:
             "bench": bench(DEFAULT_MODEL, None, "cpu", 1, seconds),
             "profile": profile(seconds=seconds / 4),
         }
-        write_files({out / "results.json": json.dumps(results, indent=1).encode() + b"\n"})
+        save(out / "results.json", results)
         click.echo(publish(out / "results.json", report.tables, figures.draw, "performance" if docs else None))
     except FixcoreError as error:
         raise click.ClickException(str(error)) from error

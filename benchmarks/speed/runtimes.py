@@ -21,7 +21,7 @@ from fixcore.nn import Model
 from fixcore.sessions import open_session
 
 WEIGHTS = modelfile.resolve(modelfile.DEFAULT_MODEL)
-NATIVE, ONNX, EAGER = "fixcore, native", "fixcore, onnx (`model.onnx`)", "torch eager"
+NATIVE = "fixcore, native"
 
 
 class Episode(nn.Module):
@@ -53,10 +53,10 @@ def same_model(image: NDArray[np.uint8]) -> dict[str, Callable[[], Any]]:
     episode = _OpenVino(graph, {"image": [1, *image.shape, 1]})
     calls: dict[str, Callable[[], Any]] = {
         NATIVE: lambda: native(image, early_stop=False).probs,
-        ONNX: lambda: onnx_backend(image, early_stop=False).probs,
+        "fixcore, onnx (`model.onnx`)": lambda: onnx_backend(image, early_stop=False).probs,
         "OpenVINO, `model.onnx`": lambda: episode.run(None, {"image": image[None, ..., None]})[0],
         "`torch.compile`, the whole episode": torch.no_grad()(lambda: compiled(tensor)),
-        EAGER: torch.inference_mode()(lambda: eager(tensor)),
+        "torch eager": torch.inference_mode()(lambda: eager(tensor)),
     }
     expected = native(image, early_stop=False)
     for name, call in calls.items():

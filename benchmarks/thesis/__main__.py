@@ -1,19 +1,17 @@
 """python -m benchmarks.thesis, from the checkout."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from benchmarks.pages import publish
+from benchmarks.pages import publish, save
 from benchmarks.thesis import figures, report
 from benchmarks.thesis.measure import measure
 from benchmarks.thesis.rows import BEST, SEEDS, TABLES
 from benchmarks.thesis.runs import Scale, plan, train_all, with_stages
 from fixcore import FixcoreError, modelfile
 from fixcore.cli import common
-from fixcore.files import write_files
 from fixcore.timing import machine
 
 
@@ -25,7 +23,7 @@ def study(out: Path, data: Path | None, scale: Scale | None, device: str, jobs: 
     minutes = sum(modelfile.read_metadata(run.model_file).metrics["minutes"] for run in runs.values())
     cost = {"machine": machine(), "device": device, "runs": len(runs), "hours": round(minutes / 60, 2)}
     results = {"scale": scale and asdict(scale)} | cost | measure(rows, data)
-    write_files({out / "results.json": json.dumps(results, indent=1).encode() + b"\n"})
+    save(out / "results.json", results)
     return out / "results.json"
 
 

@@ -52,9 +52,10 @@ def _bytes_on_device(pixels: Any) -> Any:
     """A tensor as contiguous uint8, complete by the time that onnxruntime's own stream reads it."""
     import torch
 
+    from fixcore.kernels.reference import white_level
+
     if pixels.dtype != torch.uint8:
-        white = 1 if pixels.is_floating_point() else 65535
-        pixels = (pixels.float() * (255 / white)).nan_to_num().clamp(0, 255).round().to(torch.uint8)
+        pixels = (pixels.float() * (255 / white_level(pixels.dtype))).nan_to_num().clamp(0, 255).round().to(torch.uint8)
     pixels = pixels.contiguous()
     if pixels.is_cuda:
         torch.cuda.current_stream(pixels.device).synchronize()

@@ -33,8 +33,8 @@ class TorchBackend(Backend):
             if self._buckets:
                 outputs = self._buckets.play(images, start, fixations, threshold)
             else:
-                outputs = rollout(self._model, images, start.to(self._device), fixations, threshold).outputs()
-        return Episodes(*(tensor.cpu().numpy() for tensor in outputs))
+                outputs = rollout(self._model, images, start, fixations, threshold).outputs()
+        return Episodes(*(tensor.numpy() for tensor in outputs))
 
 
 def open_model(path: Path, device: str, threads: int) -> TorchBackend:
