@@ -22,7 +22,7 @@ from fixcore.sessions import has_cuda
 from fixcore.timing import machine, time_in_turns
 
 ROOT = Path(__file__).parent.parent
-TEST_SECONDS = 200  # With the short measurements that follow, the whole check fits in eight minutes.
+TEST_SECONDS = 200  # The whole check is meant to fit in eight minutes. It has not been timed on a GPU.
 
 
 def run_tests() -> dict[str, Any]:
