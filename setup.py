@@ -1,15 +1,18 @@
 """Builds the C++ extension. Everything else is in pyproject.toml."""
 
+import os
 from pathlib import Path
 
-from pybind11.setup_helpers import Pybind11Extension
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 
 SOURCES = Path("kernels/csrc")
 
 # There is no -march flag: the AVX2 and AVX-512 kernels carry their own targets, and are chosen at run time.
 FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread"]
+EXTRA = os.environ.get("FIXCORE_FLAGS", "").split()  # For the compiler and the linker, such as a sanitiser's.
 
+ParallelCompile("FIXCORE_BUILD_JOBS").install()
 setup(
     ext_modules=[
         Pybind11Extension(
@@ -17,8 +20,8 @@ setup(
             sorted(map(str, SOURCES.glob("*.cpp"))),
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             cxx_std=17,
-            extra_compile_args=[*FLAGS, "-Wall", "-Wextra"],
-            extra_link_args=["-pthread"],
+            extra_compile_args=[*FLAGS, "-Wall", "-Wextra", *EXTRA],
+            extra_link_args=["-pthread", *EXTRA],
         )
     ]
 )

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fixcore.config import Config
-from fixcore.export.graphs import FLOAT, INT64, constant
+from fixcore.export.graphs import FLOAT, INT64, colour_columns, constant
 
 
 class Crop:
@@ -28,10 +28,7 @@ class Crop:
         self._strides = op.Unsqueeze(op.Concat(channels, row_stride, axis=0), [0])  # (1, 2): of x and y
         image_offsets = op.Unsqueeze(op.Mul(self.rows, op.Mul(height, row_stride)), [1, 2])
         self._planes = op.Add(image_offsets, op.Unsqueeze(op.Range(0, op.Squeeze(channels), 1), [1]))  # (N, C, 1)
-
-        # The columns for grey or for RGB. Any other C selects none, and the product that uses them fails.
-        both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]).T / 255
-        self._colours = op.Compress(constant(op, "colours", both), op.Equal(channels, [1, 3, 3, 3]), axis=1)
+        self._colours = colour_columns(op, config, channels)
 
     def __call__(self, op: Any, rows: ir.Value, center: ir.Value) -> ir.Value:
         """(n,) image numbers and (n, 2) centres to (n, scales, channels, size, size)."""

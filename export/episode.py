@@ -14,7 +14,7 @@ from fixcore.export.crop import Crop
 from fixcore.export.graphs import BOOL, FLOAT, INT64, OPSET, UINT8, constant
 
 
-def episode_graph(step: ir.Graph, config: Config) -> ir.Graph:
+def episode_graph(step: ir.Graph, overview: ir.Graph | None, config: Config) -> ir.Graph:
     builder = GraphBuilder(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="episode"))
     op: Any = builder.op
     classes = len(config.classes)
@@ -22,7 +22,8 @@ def episode_graph(step: ir.Graph, config: Config) -> ir.Graph:
     def optional(name: str, default: Any) -> ir.Value:
         return builder.input(name, const_value=ir.tensor(np.asarray(default), name=name))
 
-    crop = Crop(op, builder.input("image", UINT8, ["N", "H", "W", "C"]), config)
+    image = builder.input("image", UINT8, ["N", "H", "W", "C"])
+    crop = Crop(op, image, config)
     start = optional("start", np.full((1, 2), np.nan, np.float32))
     start.shape = ir.Shape(["N_or_1", 2])
     budget = op.Clip(optional("max_fixations", np.int64(config.fixations)), 1, config.cache_length)
@@ -36,10 +37,11 @@ def episode_graph(step: ir.Graph, config: Config) -> ir.Graph:
     first_slots = op.Unsqueeze(op.Mul(crop.rows, budget), [1])
     nan = constant(op, "nan", np.float32(np.nan))
     history = op.Expand(nan, op.Concat(op.Mul(crop.count, budget), [2 + classes], axis=0))
-    center = op.Where(op.IsNaN(start), op.Mul(crop.image_size, list(config.start)), start)
-    center = op.Expand(center, op.Concat(crop.count, [2], axis=0))
+    own_start, *places = _inline(op, overview, image) if overview else [op.Mul(crop.image_size, list(config.start))]
+    center = op.Expand(op.Where(op.IsNaN(start), own_start, start), op.Concat(crop.count, [2], axis=0))
     states: dict[str, list[Any]] = {str(value.name): list(value.shape or [])[1:] for value in step.inputs[4:]}
-    state = [op.ConstantOfShape(op.Concat(crop.count, shape, axis=0)) for shape in states.values()]
+    core = list(states.values())[: len(states) - len(places)]
+    state = [*(op.ConstantOfShape(op.Concat(crop.count, shape, axis=0)) for shape in core), *places]
 
     def fixate(op: Any, t: ir.Value, _: ir.Value, history: ir.Value, *running: ir.Value) -> list[ir.Value]:
         rows, center, *state = running

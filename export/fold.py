@@ -16,9 +16,11 @@ class Heads(nn.Module):
         super().__init__()
         self.sizes = [head.out.out_features for head in heads]
         self.joint = copy.deepcopy(heads[0])
-        self.joint.hidden.weight.data = torch.cat([head.hidden.weight for head in heads])
-        self.joint.hidden.bias.data = torch.cat([head.hidden.bias for head in heads])
-        self.joint.out.weight.data = torch.block_diag(*(head.out.weight for head in heads))
+        hidden, outs = [head.hidden for head in heads if head.hidden], [head.out.weight for head in heads]
+        if self.joint.hidden:
+            self.joint.hidden.weight.data = torch.cat([layer.weight for layer in hidden])
+            self.joint.hidden.bias.data = torch.cat([layer.bias for layer in hidden])
+        self.joint.out.weight.data = torch.block_diag(*outs) if hidden else torch.cat(list(outs))
         self.joint.out.bias.data = torch.cat([head.out.bias for head in heads])
 
     def forward(self, hidden: Tensor) -> list[Tensor]:
@@ -32,13 +34,12 @@ class Folded(Model):
         self.names = [name for name in model.config.head_outputs() if name != "value_head"]
         self.heads = Heads([getattr(model, name) for name in self.names])
 
-        # No convolution pads, so the first layer can take over the standardisation.
-        encoder, config = self.encoder, self.config
-        first = [*encoder.convs, encoder.project][0]
-        weight, bias = first.get_parameter("weight"), first.get_parameter("bias")
-        weight = weight.view(len(bias), config.scales, config.channels, -1).div_(torch.tensor(config.std)[:, None])
-        bias -= (weight * torch.tensor(config.mean)[:, None]).sum(dim=(1, 2, 3))
-        encoder.standardise = False
+        config = self.config
+        if first := self.encoder.first_layer():  # It can take over the standardisation.
+            weight, bias = first.get_parameter("weight"), first.get_parameter("bias")
+            planes = weight.view(len(bias), config.scales, config.channels, -1).div_(torch.tensor(config.std)[:, None])
+            bias.sub_((planes * torch.tensor(config.mean)[:, None]).sum(dim=(1, 2, 3)))
+            self.encoder.standardise = False
 
     def run_heads(self, hidden: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.names, self.heads(hidden), strict=True))

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass, RemoveUnusedNodesPass
 
+from fixcore.config import Config
 from fixcore.modelfile import Metadata
 
 OPSET, IR_VERSION = 18, 10
@@ -16,6 +17,12 @@ BOOL, FLOAT, INT64, UINT8 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT
 
 def constant(op: Any, name: str, value: ArrayLike) -> ir.Value:
     return op.builder.initializer(ir.tensor(np.asarray(value), name=name))
+
+
+def colour_columns(op: Any, config: Config, channels: ir.Value) -> ir.Value:
+    """(model's channels, C): takes bytes to the model's colours. Any C but 1 or 3 selects none, and fails in use."""
+    both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]).T / 255
+    return op.Compress(constant(op, "colours", both), op.Equal(channels, [1, 3, 3, 3]), axis=1)
 
 
 def serialize(graph: ir.Graph, metadata: Metadata) -> bytes:

@@ -28,6 +28,8 @@ class Step(nn.Module):
         self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, ...]:
         outputs, state = self.model.step(glimpse, center, step, image_size, state)
+        if self.model.config.core != "transformer":  # Its steps have no end, and the last threshold goes on.
+            step = step.clamp(max=len(self.thresholds) - 1)
         stop = outputs.logits.softmax(dim=-1).amax(dim=-1) >= self.thresholds.index_select(0, step.view(1))
         if self.model.config.stop_head:
             stop = stop | (outputs.stops > 0)
@@ -36,18 +38,23 @@ class Step(nn.Module):
 
 def step_graph(model: Model) -> ir.Graph:
     config = model.config
-    states = [f"state_{layer}" for layer in range(config.layers)]
     count = 2  # The tracer would take a batch of 1 for a constant.
-    glimpse = torch.zeros(count, config.scales, config.channels, config.size, config.size)
-    example = (glimpse, torch.zeros(count, 2), torch.tensor(0), torch.ones(2), model.decoder.initial_state(count))
     batched = {0: torch.export.Dim("N")}
+    state = model.decoder.initial_state(count)
+    state_shapes = [batched] * len(state)
+    if config.has_overview:
+        state.append(torch.zeros(count, 5, 3))
+        state_shapes.append(batched | {1: torch.export.Dim("cells")})
+    states = [f"state_{i}" for i in range(len(state))]
+    glimpse = torch.zeros(count, config.scales, config.channels, config.size, config.size)
+    example = (glimpse, torch.zeros(count, 2), torch.tensor(0), torch.ones(2), state)
     with _quiet():
         program = torch.onnx.export(
             Step(model).eval(),
             example,
             input_names=["glimpse", "center", "step", "image_size", *states],
             output_names=["logits", "next_center", "stop", *(f"next_{name}" for name in states)],
-            dynamic_shapes=(batched, batched, None, None, [batched] * len(states)),
+            dynamic_shapes=(batched, batched, None, None, state_shapes),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

@@ -1,4 +1,4 @@
-"""Checking both graphs against torch on whole episodes.
+"""Checking the graphs against torch on whole episodes.
 
 One rounding can move a crop by a pixel and send two engines down different paths. So torch does not play
 episodes of its own: it follows the graph's fixations, and each belief, move and stop on the way must agree.
@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.errors import FixcoreError
 from fixcore.nn import Model, Outputs, Trajectory, rollout
+from fixcore.nn.overview import best_place
+from fixcore.nn.rollout import begin
+from fixcore.nn.sight import survey
 from fixcore.sessions import open_session
 
 TOLERANCE = 1e-4
@@ -21,15 +24,26 @@ TOLERANCE = 1e-4
 Feeds = dict[str, NDArray[Any]]
 
 
-def verify(model: Model, episode_graph: bytes, step_graph: bytes) -> None:
-    """Raise if either graph differs from `model`."""
-    episode, step = open_session(episode_graph), open_session(step_graph)
+def verify(model: Model, graphs: dict[str, bytes]) -> None:
+    """Raise if any of the graphs, which are by file name, differs from `model`."""
+    episode, step = open_session(graphs["model.onnx"]), open_session(graphs["step.onnx"])
     for feeds in _cases(model.config):
         outputs = dict(zip((output.name for output in episode.get_outputs()), episode.run(None, feeds), strict=True))
-        path = _follow(model, feeds, outputs["fixations"])
-        replay = model(path.glimpses, path.centers, path.image_size)
+        path, aims = _follow(model, feeds, outputs["fixations"])
+        replay = model(path.glimpses, path.centers, path.image_size)._replace(aims=aims)
         _check_episodes(model, feeds, outputs, path, replay)
-        _check_steps(model, step, path, replay)
+        state = [tensor.numpy() for tensor in model.decoder.initial_state(len(aims))]
+        if model.config.has_overview:
+            center, places = open_session(graphs["overview.onnx"]).run(None, {"image": feeds["image"]})
+            expected, longest = survey(model, _images(feeds)), float(path.image_size.max())
+            _compare("overview.onnx", "places", places, expected, longest)
+            _compare("overview.onnx", "center", center, best_place(expected), longest)
+            state.append(places)
+        _check_steps(model, step, state, path, replay)
+
+
+def _images(feeds: Feeds) -> torch.Tensor:
+    return torch.from_numpy(feeds["image"]).permute(0, 3, 1, 2)
 
 
 def _cases(config: Config) -> Iterator[Feeds]:
@@ -50,9 +64,9 @@ def _cases(config: Config) -> Iterator[Feeds]:
         yield {"image": other_colours, "start": starts[:, ::-1], "threshold": np.array(threshold, np.float32)}
 
 
-def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> Trajectory:
-    """Run torch over the graph's fixations. Past an episode's stop, torch goes its own way."""
-    images = torch.from_numpy(feeds["image"]).permute(0, 3, 1, 2)
+def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> tuple[Trajectory, torch.Tensor]:
+    """Run torch over the graph's fixations, and return its own aims too. Past a stop, it goes its own way."""
+    images, aims = _images(feeds), []
     start = torch.from_numpy(feeds.get("start", np.full((len(images), 2), np.nan, np.float32)).copy())
     budget = int(feeds.get("max_fixations", model.config.fixations))
     _compare("model.onnx", "budget", fixations.shape[1], budget)
@@ -60,9 +74,12 @@ def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> Traje
 
     def steer(step: Outputs) -> torch.Tensor:
         center = next(upcoming)
+        aims.append(step.aims)
         return torch.where(center.isnan(), step.aims, center)
 
-    return rollout(model, images, start, budget, steer=steer)
+    first = begin(model, images, start)[0]
+    _compare("model.onnx", "start", fixations[:, 0], first, max(images.shape))
+    return rollout(model, images, torch.from_numpy(fixations[:, 0]), budget, steer=steer), torch.stack(aims, dim=1)
 
 
 def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory, replay: Outputs) -> None:
@@ -86,11 +103,10 @@ def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory
         _compare("model.onnx", name, outputs[name], value, float(path.image_size.max()) if name == "fixations" else 1)
 
 
-def _check_steps(model: Model, session: Any, path: Trajectory, replay: Outputs) -> None:
+def _check_steps(model: Model, session: Any, state: list[Any], path: Trajectory, replay: Outputs) -> None:
     """The step graph with its own cache, against torch's pass over whole episodes, which has none."""
     logits, aims, stops, *_ = replay
     names, thresholds = [value.name for value in session.get_inputs()], model.config.stop_thresholds()
-    state = [tensor.numpy() for tensor in model.decoder.initial_state(len(logits))]
     for t in range(logits.shape[1]):
         inputs = [path.glimpses[:, t].numpy(), path.centers[:, t].numpy(), np.array(t), path.image_size.numpy()]
         got, next_center, stop, *state = session.run(None, dict(zip(names, inputs + state, strict=True)))

@@ -1,5 +1,6 @@
 """What a model is, in enough detail that no engine has to guess."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,12 +17,16 @@ Unit = Literal["pixel", "image"]
 STOP_REASONS = ("confident", "policy", "budget")
 CONFIDENT, POLICY, BUDGET = range(3)
 
+LONGEST_SIDE = 2**24  # Of an image. Beyond it, a float32 centre cannot name every pixel.
+SEEN = ("seen_widths", "seen_heights", "seen_brightness")
+VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
+
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 
 @dataclass(frozen=True)
 class Conv:
-    """One unpadded convolution of the encoder, followed by a ReLU."""
+    """A convolution followed by a ReLU. The encoder's are unpadded, and the overview's pad by half their kernel."""
 
     channels: int
     kernel: int
@@ -44,25 +49,36 @@ class Config:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
 
+    # The least and the most that training saw, if known.
+    seen_widths: tuple[int, ...] = ()
+    seen_heights: tuple[int, ...] = ()
+    seen_brightness: tuple[float, ...] = ()
+
     # The network.
+    encoder: Literal["conv", "ram", "resnet"] = "conv"
     convs: tuple[Conv, ...] = (Conv(24, 4, 2), Conv(48, 3))
+    glimpse_width: int = 128
+    resnet_blocks: tuple[int, ...] = (2, 2, 2)
+    core: Literal["transformer", "rnn", "lstm"] = "transformer"
     width: int = 64
     layers: int = 2
     heads: int = 4
     feedforward: int = 128
-    head_width: int = 64
+    head_width: int = 64  # With 0, each head is one linear layer.
     stop_head: bool = False
     start_token: bool = False
 
     # The geometry.
-    position_code: Literal["concat_xy", "concat_all", "sum_all"] = "concat_xy"
+    position_code: Literal["concat_xy", "concat_all", "sum_all", "none"] = "concat_xy"
     position_unit: Unit = "pixel"
     position_periods: tuple[float, float] = (8.0, 400.0)
-    action: Literal["polar", "xy", "xy_discrete", "grid", "random"] = "polar"
+    action: Literal["polar", "xy", "xy_linear", "xy_discrete", "grid", "overview", "random"] = "polar"
     move_unit: Unit = "pixel"
     max_move: float = 40.0
     bins: int = 10
     clamp: bool = True
+    overview_pool: int = 8
+    overview_convs: tuple[Conv, ...] = (Conv(16, 3, 2), Conv(16, 3, 2), Conv(16, 3))
 
     # The episode. A model with neither thresholds nor a stop head never stops early by itself.
     start: tuple[float, float] = (0.5, 0.5)
@@ -80,8 +96,21 @@ class Config:
         check_range("size", self.size, 1, 1024)
         check_range("scales", self.scales, 1, 8)
         check_range("layers", self.layers, 1, 256)
-        for key in ("width", "heads", "feedforward", "head_width"):
+        for key in ("width", "heads", "feedforward", "glimpse_width"):
             check_range(key, getattr(self, key), 1, 16384)
+        check_range("head_width", self.head_width, 0, 16384)
+        for key in SEEN:
+            seen, least = getattr(self, key), 0 if key == "seen_brightness" else 1
+            if seen and not (len(seen) == 2 and least <= seen[0] <= seen[1] <= LONGEST_SIDE):
+                raise UsageError(f"{key} must be empty, or the least and the most, not {list(seen)}")
+        if len(self.seen_widths) != len(self.seen_heights):
+            raise UsageError("seen_widths and seen_heights go together")
+        check_range("the length of resnet_blocks", len(self.resnet_blocks), 1, 4)
+        for count in self.resnet_blocks:
+            check_range("resnet_blocks", count, 1, 64)
+        if self.encoder == "resnet" and self.channels != 3:
+            raise UsageError("encoder 'resnet' needs 3 channels")
+        self._check_overview()
         if self.width % 4 or self.width % self.heads:
             raise UsageError(f"width must be a multiple of 4 and of heads ({self.heads}), not {self.width}")
         self.feature_sides()
@@ -91,8 +120,8 @@ class Config:
         check_range("bins", self.bins, 1, 256)
         if self.position_code == "concat_all" and self.width < 8:
             raise UsageError("position_code 'concat_all' needs a width of 8 or more")
-        if self.start_token and self.action == "random":
-            raise UsageError("start_token needs an action that is learned, not 'random'")
+        if self.start_token and self.action in ("random", "overview"):
+            raise UsageError(f"start_token needs an action with a move head, not {self.action!r}")
         for share in self.start:
             check_range("start", share, -1024, 1024)
         check_range("cache_length", self.cache_length, 1, 1024)
@@ -102,10 +131,37 @@ class Config:
         if len(self.thresholds) not in (0, self.cache_length):
             raise UsageError(f"thresholds must be empty or hold cache_length ({self.cache_length}) values")
 
+    def _check_overview(self) -> None:
+        check_range("overview_pool", self.overview_pool, 1, 256)
+        for i, conv in enumerate(self.overview_convs):
+            check_range(f"overview_convs[{i}].channels", conv.channels, 1, 1024)
+            check_range(f"overview_convs[{i}].stride", conv.stride, 1, 16)
+            if conv.kernel not in range(1, 16, 2):
+                raise UsageError(f"overview_convs[{i}].kernel must be odd and from 1 to 15, not {conv.kernel}")
+        check_range("the side of an overview's cell", self.cell_side, 1, 65536)
+
+    @property
+    def has_overview(self) -> bool:
+        return self.action == "overview"
+
+    @property
+    def cell_side(self) -> int:
+        """The pixels from one cell of the overview's map to the next."""
+        return self.overview_pool * math.prod(conv.stride for conv in self.overview_convs)
+
+    @property
+    def encoder_convs(self) -> tuple[Conv, ...]:
+        return self.convs if self.encoder == "conv" else ()
+
+    def resnet_layout(self) -> list[tuple[int, int]]:
+        """The input and output channels of each block. One that doubles them also halves the map."""
+        outputs = [64 << stage for stage, count in enumerate(self.resnet_blocks) for _ in range(count)]
+        return list(zip([64, *outputs], outputs, strict=False))
+
     def feature_sides(self) -> list[int]:
         """The side of the glimpse, then of each convolution's output."""
         sides = [self.size]
-        for i, conv in enumerate(self.convs):
+        for i, conv in enumerate(self.encoder_convs):
             check_range(f"convs[{i}].channels", conv.channels, 1, 16384)
             check_range(f"convs[{i}].kernel", conv.kernel, 1, sides[-1])
             check_range(f"convs[{i}].stride", conv.stride, 1, 1024)
@@ -114,19 +170,21 @@ class Config:
 
     def feature_channels(self) -> list[int]:
         """The planes of the glimpse, then of each convolution's output."""
-        return [self.scales * self.channels, *(conv.channels for conv in self.convs)]
+        return [self.scales * self.channels, *(conv.channels for conv in self.encoder_convs)]
 
     def head_outputs(self) -> dict[str, int]:
         """The heads that this model has, and the size of each one's output."""
-        moves = {"polar": 3, "xy": 2, "xy_discrete": 2 * self.bins, "grid": self.bins**2, "random": 0}[self.action]
-        heads = {"class_head": len(self.classes), "move_head": moves, "value_head": 1, "stop_head": int(self.stop_head)}
+        moves = {"polar": 3, "xy": 2, "xy_linear": 2, "xy_discrete": 2 * self.bins, "grid": self.bins**2}
+        heads = {"class_head": len(self.classes), "move_head": moves.get(self.action, 0)}
+        heads |= {"value_head": 1, "stop_head": int(self.stop_head)}
         return {name: outputs for name, outputs in heads.items() if outputs}
 
     # Every engine takes the tables below from here, so that all of them round alike.
 
     def position_frequencies(self) -> NDArray[np.float32]:
         """Radians per position unit, in a geometric series. An axis's code has a sine and a cosine of each."""
-        count = self.width // {"sum_all": 2, "concat_xy": 4, "concat_all": 6}[self.position_code]
+        parts = {"sum_all": 2, "concat_xy": 4, "concat_all": 6}.get(self.position_code)
+        count = self.width // parts if parts and self.encoder != "ram" else 0
         return (2 * np.pi / np.geomspace(*self.position_periods, count)).astype(np.float32)
 
     def step_codes(self) -> NDArray[np.float32]:

@@ -13,10 +13,11 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fixcore.config import Config
+from fixcore.config import SEEN, Config
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.files import StrPath, write_files
 from fixcore.schema import parse
+from fixcore.tensors import check_size, tensor_shapes
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "mnist-cued-50"
@@ -38,7 +39,7 @@ class Metadata:
         return {
             "format_version": FORMAT_VERSION,
             "classes": architecture.pop("classes"),
-            "preprocessing": {key: architecture.pop(key) for key in ("mean", "std")},
+            "preprocessing": {key: architecture.pop(key) for key in ("mean", "std", *SEEN)},
             "thresholds": architecture.pop("thresholds"),
             "architecture": architecture,
             "recipe": self.recipe,
@@ -56,7 +57,7 @@ class Metadata:
                 value = json.loads(strings[key])
             except KeyError:
                 raise FixcoreError(f"not a fixcore model: its metadata has no {key!r}") from None
-            except ValueError:
+            except (ValueError, RecursionError):
                 value = None
             if not isinstance(value, kind):
                 raise FixcoreError(f"its metadata has a damaged {key!r}")
@@ -66,7 +67,7 @@ class Metadata:
             raise FixcoreError(f"it has format {version} and this fixcore reads {FORMAT_VERSION}: upgrade fixcore")
         config = entry("architecture", dict) | entry("preprocessing", dict)
         config |= {key: entry(key, list) for key in ("classes", "thresholds")}
-        return cls(parse(Config, config), entry("recipe", dict), entry("metrics", dict))
+        return cls(check_size(parse(Config, config)), entry("recipe", dict), entry("metrics", dict))
 
 
 def bundled_models() -> list[str]:
@@ -130,28 +131,3 @@ def load(path: Path) -> tuple[Metadata, Weights]:
 
 def save(path: Path, metadata: Metadata, weights: Weights) -> None:
     write_files({path: safetensors.numpy.save(weights, metadata.encode())})
-
-
-def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    """The name and shape of every tensor. Each layer has a weight, outputs first, and a bias."""
-    width, planes = config.width, config.feature_channels()
-    layers: dict[str, tuple[int, ...]] = {
-        f"encoder.convs.{i}": (conv.channels, planes[i], conv.kernel, conv.kernel)
-        for i, conv in enumerate(config.convs)
-    }
-    layers["encoder.project"] = (width, planes[-1] * config.feature_sides()[-1] ** 2)
-    layers["encoder.norm"] = layers["decoder.norm"] = (width,)
-    for i in range(config.layers):
-        layers |= {
-            f"decoder.blocks.{i}.attention_norm": (width,),
-            f"decoder.blocks.{i}.qkv": (3 * width, width),
-            f"decoder.blocks.{i}.attention_out": (width, width),
-            f"decoder.blocks.{i}.feedforward_norm": (width,),
-            f"decoder.blocks.{i}.feedforward.hidden": (config.feedforward, width),
-            f"decoder.blocks.{i}.feedforward.out": (width, config.feedforward),
-        }
-    for head, outputs in config.head_outputs().items():
-        layers |= {f"{head}.hidden": (config.head_width, width), f"{head}.out": (outputs, config.head_width)}
-    weights = {f"{name}.weight": shape for name, shape in layers.items()}
-    biases = {f"{name}.bias": shape[:1] for name, shape in layers.items()}
-    return weights | biases | ({"start_token": (width,)} if config.start_token else {})

@@ -29,6 +29,16 @@ def xy(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Ten
     return moves.sigmoid() * image_size
 
 
+def xy_linear(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
+    """RAM's absolute place, where the image spans -1 to 1."""
+    return (moves + 1) * (image_size / 2)
+
+
+def stay(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
+    """For a model with an overview. Its moves are in its state, which only `Model.step` has."""
+    return center
+
+
 def discrete(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
     """The likeliest cell of a grid over the image."""
     return cell_center(config, choice_logits(config, moves).argmax(dim=-1), image_size)
@@ -43,7 +53,15 @@ def random(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) ->
     return F.embedding((x + 1571 * y) % len(places), places) * image_size
 
 
-ACTIONS: dict[str, Action] = {"polar": polar, "xy": xy, "xy_discrete": discrete, "grid": discrete, "random": random}
+ACTIONS: dict[str, Action] = {
+    "polar": polar,
+    "xy": xy,
+    "xy_linear": xy_linear,
+    "xy_discrete": discrete,
+    "grid": discrete,
+    "overview": stay,
+    "random": random,
+}
 
 
 def in_pixels(config: Config, move: Tensor, image_size: Tensor) -> Tensor:

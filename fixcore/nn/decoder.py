@@ -11,18 +11,21 @@ from torch import Tensor, nn
 
 from fixcore.config import Config
 
-# A cache for each layer, (B, 2 * heads, cache_length, width / heads): the heads' keys, then their values.
+# What a core carries from step to step. A transformer has a cache for each layer,
+# (B, 2 * heads, cache_length, width / heads): the heads' keys, then their values.
 State = list[Tensor]
 
 
 class MLP(nn.Module):
+    """One hidden layer, or none if its width is 0."""
+
     def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(inputs, hidden)
-        self.out = nn.Linear(hidden, outputs)
+        self.hidden = nn.Linear(inputs, hidden) if hidden else None
+        self.out = nn.Linear(hidden or inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.out(self.hidden(x).relu())
+        return self.out(self.hidden(x).relu() if self.hidden else x)
 
 
 class Block(nn.Module):
@@ -45,7 +48,7 @@ class Block(nn.Module):
         """One step. Its keys and values go to `slot` in a copy of `cache`."""
         qkv = self.qkv(self.attention_norm(x)).view(-1, 3 * self.heads, 1, self.head_size)
         q, new = qkv.split([self.heads, 2 * self.heads], dim=1)
-        cache = cache.scatter(2, slot, new)
+        cache = cache.scatter(2, slot, new.float())
         k, v = cache.split(self.heads, dim=1)
         return self._mix(x, self._attend(q, k, v, mask)), cache
 

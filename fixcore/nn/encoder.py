@@ -5,41 +5,108 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fixcore.config import Config
+from fixcore.nn.resnet import ResNet
 
 
 class Encoder(nn.Module):
-    """A small CNN over the glimpse, plus sinusoidal codes of x and y. The decoder adds that of the step."""
+    """An encoder takes (N, scales, C, size, size) glimpses and (N, 2) centres to (N, width) tokens."""
 
     mean: Tensor
     std: Tensor
-    frequencies: Tensor
     other_colours: Tensor  # From RGB for a grey model, or from grey for an RGB one.
     standardise = True  # Export folds it into the first layer.
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        planes = config.feature_channels()
-        self.relative, self.position_code = config.position_unit == "image", config.position_code
-        self.convs = nn.ModuleList(
-            nn.Conv2d(planes[i], conv.channels, conv.kernel, conv.stride) for i, conv in enumerate(config.convs)
-        )
-        self.project = nn.Linear(planes[-1] * config.feature_sides()[-1] ** 2, config.width)
-        self.norm = nn.LayerNorm(config.width)
         self.register_buffer("mean", torch.tensor(config.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(config.std).view(-1, 1, 1), persistent=False)
-        self.register_buffer("frequencies", torch.from_numpy(config.position_frequencies()), persistent=False)
         colours = torch.from_numpy(config.colour_matrix(4 - config.channels))
         self.register_buffer("other_colours", colours, persistent=False)
 
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
-        """(N, scales, C, size, size) and (N, 2) to (N, width)."""
-        x = ((glimpses - self.mean) / self.std if self.standardise else glimpses).flatten(1, 2)
+        return self.encode((glimpses - self.mean) / self.std if self.standardise else glimpses, centers, image_size)
+
+    def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def first_layer(self) -> nn.Module | None:
+        """The layer that reads the pixels, provided that it pads nothing."""
+        return None
+
+
+class ConvEncoder(Encoder):
+    """A small CNN over the glimpse, plus sinusoidal codes of x and y. A transformer adds that of the step."""
+
+    frequencies: Tensor
+
+    def __init__(self, config: Config, features: int = 0) -> None:
+        super().__init__(config)
+        planes = config.feature_channels()
+        self.relative, self.position_code = config.position_unit == "image", config.position_code
+        self.convs = nn.ModuleList(
+            nn.Conv2d(planes[i], conv.channels, conv.kernel, conv.stride) for i, conv in enumerate(config.encoder_convs)
+        )
+        self.project = nn.Linear(features or planes[-1] * config.feature_sides()[-1] ** 2, config.width)
+        self.norm = nn.LayerNorm(config.width)
+        self.register_buffer("frequencies", torch.from_numpy(config.position_frequencies()), persistent=False)
+
+    def first_layer(self) -> nn.Module | None:
+        return [*self.convs, self.project][0]
+
+    def features(self, glimpses: Tensor) -> Tensor:
+        x = glimpses.flatten(1, 2)
         for conv in self.convs:
             x = conv(x).relu()
-        what = self.norm(self.project(x.flatten(1)))
+        return x
+
+    def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
+        what = self.norm(self._project(self.features(glimpses)))
+        if self.position_code == "none":
+            return what
         angles = (centers / image_size if self.relative else centers)[:, :, None] * self.frequencies
         axes = torch.cat([angles.sin(), angles.cos()], dim=2)  # (N, 2, ...): sin x, cos x, then sin y, cos y
         where = axes.sum(dim=1) if self.position_code == "sum_all" else axes.flatten(1)
         if self.position_code == "concat_all":
             where = F.pad(where, (0, what.shape[1] - where.shape[1]))
         return what + where
+
+    def _project(self, x: Tensor) -> Tensor:
+        if x.dtype == torch.float32 or x.ndim == 2:
+            return self.project(x.flatten(1))
+        # In half precision the maps are channels-last, and reordering the weights costs far less than reordering them.
+        weight = self.project.weight.view(-1, *x.shape[1:]).permute(0, 2, 3, 1).flatten(1)
+        return F.linear(x.permute(0, 2, 3, 1).flatten(1), weight, self.project.bias)
+
+
+class ResNetEncoder(ConvEncoder):
+    """In the small CNN's place, the mean features of a frozen ResNet, for each scale."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, features=config.scales * config.resnet_layout()[-1][1])
+        self.resnet = ResNet(config).requires_grad_(False)
+
+    def first_layer(self) -> None:
+        return None
+
+    def features(self, glimpses: Tensor) -> Tensor:
+        return self.resnet(glimpses.flatten(0, 1)).mean(dim=(2, 3)).view(-1, self.project.in_features)
+
+
+class GlimpseNetwork(Encoder):
+    """RAM's: the patches and the location each go through rectified units, and a third layer joins them."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.what = nn.Linear(config.scales * config.channels * config.size**2, config.glimpse_width)
+        self.where = nn.Linear(2, config.glimpse_width)
+        self.join = nn.Linear(2 * config.glimpse_width, config.width)
+
+    def first_layer(self) -> nn.Module:
+        return self.what
+
+    def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
+        location = 2 * centers / image_size - 1  # The image spans -1 to 1.
+        return self.join(torch.cat([self.what(glimpses.flatten(1)), self.where(location)], dim=1).relu()).relu()
+
+
+ENCODERS: dict[str, type[Encoder]] = {"conv": ConvEncoder, "resnet": ResNetEncoder, "ram": GlimpseNetwork}

@@ -1,4 +1,4 @@
-"""The model of the thesis, section 5.1: an encoder, a causal decoder and its heads."""
+"""The model: an encoder, a causal core and its heads (the thesis, section 5.1), and perhaps an overview."""
 
 from typing import NamedTuple, Self
 
@@ -9,7 +9,9 @@ from fixcore.config import Config
 from fixcore.modelfile import Weights
 from fixcore.nn.actions import ACTIONS
 from fixcore.nn.decoder import MLP, Decoder, State
-from fixcore.nn.encoder import Encoder
+from fixcore.nn.encoder import ENCODERS
+from fixcore.nn.overview import Overview, best_place, visit
+from fixcore.nn.recurrent import Recurrent
 
 
 class Outputs(NamedTuple):
@@ -24,7 +26,7 @@ class Outputs(NamedTuple):
 
 
 class Model(nn.Module):
-    """Centres are (x, y) in pixels, and `image_size` is a float tensor of (width, height)."""
+    """Centres are (x, y) in pixels, and `image_size` is a float (width, height): one for all, or a row each."""
 
     class_head: MLP
     move_head: MLP
@@ -34,12 +36,14 @@ class Model(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        self.encoder = Encoder(config)
-        self.decoder = Decoder(config)
+        self.encoder = ENCODERS[config.encoder](config)
+        self.decoder = Decoder(config) if config.core == "transformer" else Recurrent(config)
         for name, outputs in config.head_outputs().items():
             self.add_module(name, MLP(config.width, config.head_width, outputs))
         if config.start_token:
             self.start_token = nn.Parameter(torch.randn(config.width))
+        if config.has_overview:
+            self.overview = Overview(config)
 
     @classmethod
     def from_weights(cls, config: Config, weights: Weights) -> Self:
@@ -53,15 +57,24 @@ class Model(nn.Module):
 
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
         """Every step of recorded episodes at once: (B, T, scales, C, size, size) and (B, T, 2)."""
-        tokens = self.encoder(glimpses.flatten(0, 1), centers.flatten(0, 1), image_size)
+        image_size = image_size[..., None, :].expand_as(centers)
+        tokens = self.encoder(glimpses.flatten(0, 1), centers.flatten(0, 1), image_size.flatten(0, 1))
         return self._read(self.decoder(tokens.unflatten(0, centers.shape[:2])), centers, image_size)
 
     def step(
         self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: State
     ) -> tuple[Outputs, State]:
-        """One fixation, (B, scales, C, size, size) at (B, 2), to its outputs and the next state."""
-        hidden, state = self.decoder.step(self.encoder(glimpse, center, image_size), step, state)
-        return self._read(hidden, center, image_size), state
+        """One fixation, (B, scales, C, size, size) at (B, 2), to its outputs and the next state.
+
+        The state is the core's, followed by the places of an overview.
+        """
+        token = self.encoder(glimpse, center, image_size)
+        if not self.config.has_overview:
+            hidden, state = self.decoder.step(token, step, state)
+            return self._read(hidden, center, image_size), state
+        places = visit(state[-1], center, self.config.size)
+        hidden, state = self.decoder.step(token, step, state[:-1])
+        return self._read(hidden, center, image_size)._replace(aims=best_place(places)), [*state, places]
 
     def opening(self, batch: int, image_size: Tensor) -> Outputs:
         """The start token's step, which stands at the middle and aims the first fixation.
@@ -80,8 +93,8 @@ class Model(nn.Module):
         return {name: getattr(self, name)(hidden) for name in self.config.head_outputs() if name != "value_head"}
 
     def _read(self, hidden: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
-        heads = self.run_heads(hidden)
+        heads = {name: output.float() for name, output in self.run_heads(hidden).items()}  # Under autocast too.
         moves = heads.get("move_head", hidden[..., :0])
-        stops = heads["stop_head"][..., 0] if "stop_head" in heads else torch.full_like(hidden[..., 0], -torch.inf)
+        stops = heads["stop_head"][..., 0] if "stop_head" in heads else torch.full_like(centers[..., 0], -torch.inf)
         aims = ACTIONS[self.config.action](self.config, moves, centers, image_size)
         return Outputs(heads["class_head"], aims, stops, moves, centers, hidden)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
-from fixcore.kernels import crop
+from fixcore.config import BUDGET, CONFIDENT, POLICY
+from fixcore.nn.decoder import State
 from fixcore.nn.model import Model, Outputs
+from fixcore.nn.overview import best_place
+from fixcore.nn.sight import Images, image_sizes, look, survey
 
 # Takes one step's outputs, and returns the (B, 2) centres to use in place of its aims: how training explores.
 Steer = Callable[[Outputs], Tensor]
@@ -25,7 +27,7 @@ class Trajectory:
     beliefs: Tensor  # (B, T, classes)
     steps: Tensor  # (B,) fixations made
     reasons: Tensor  # (B,) indices into STOP_REASONS
-    image_size: Tensor  # (2,) width and height
+    image_size: Tensor  # (2,) or (B, 2): width and height
 
     def outputs(self) -> tuple[Tensor, ...]:
         """As `model.onnx` reports it: probs, steps, fixations, beliefs and stop_reason."""
@@ -33,36 +35,34 @@ class Trajectory:
         return probs, self.steps, self.centers, self.beliefs, self.reasons
 
 
-def first_centers(config: Config, start: Tensor, image_size: Tensor) -> Tensor:
-    return torch.where(start.isnan(), image_size * image_size.new_tensor(config.start), start)
-
-
-def look(model: Model, images: Tensor, centers: Tensor) -> Tensor:
-    """The glimpses at (B, 2) centres, in the model's colours."""
-    glimpses = crop(images, centers, model.config.size, model.config.scales)
-    if images.shape[1] == model.config.channels:
-        return glimpses
-    return torch.einsum("bsiyx,io->bsoyx", glimpses, model.encoder.other_colours)
+def begin(model: Model, images: Images, start: Tensor) -> tuple[Tensor, State]:
+    """The first centres and the first state. Where `start` is NaN, the model chooses."""
+    state = model.decoder.initial_state(len(images))
+    if model.config.has_overview:
+        state.append(survey(model, images))
+        own = best_place(state[-1])
+    else:
+        own = image_sizes(images) * start.new_tensor(model.config.start)
+    return torch.where(start.isnan(), own, start), state
 
 
 @torch.no_grad()
 def rollout(
     model: Model,
-    images: Tensor,
+    images: Images,
     start: Tensor,
     fixations: int,
     threshold: float = math.inf,
     steer: Steer | None = None,
 ) -> Trajectory:
-    """Run `model` over (B, C, H, W) images from (B, 2) first centres. A NaN centre means the model's own.
+    """Run `model` over images from (B, 2) first centres. A NaN centre means the model's own.
 
     An episode ends, and leaves the batch, once its confidence reaches `threshold`. NaN stands for the model's
     own stop: its thresholds, and its stop head if it has one.
     No gradients are kept: training replays the trajectory through `Model.forward`, all steps at once.
     """
-    config, device = model.config, images.device
-    batch, _, height, width = images.shape
-    image_size = torch.tensor([width, height], dtype=torch.float32, device=device)
+    config, batch, image_size = model.config, len(images), image_sizes(images)
+    device = image_size.device
 
     def record(*shape: int) -> Tensor:
         return torch.full((batch, fixations, *shape), torch.nan, dtype=torch.float32, device=device)
@@ -77,17 +77,17 @@ def rollout(
         image_size=image_size,
     )
     rows = torch.arange(batch, device=device)  # The episodes that are still running.
-    center = first_centers(config, start, image_size)
+    center, state = begin(model, images, start)
     thresholds = config.stop_thresholds(threshold).tolist()
-    state = model.decoder.initial_state(batch)
     for t, step in enumerate(torch.arange(fixations, device=device)):
         path.centers[rows, t] = center
         # Finished episodes have NaN centres, which read nothing; selecting their images would copy them.
         glimpse = look(model, images, path.centers[:, t])[rows]
-        outputs, state = model.step(glimpse, center, step, image_size, state)
+        sizes = image_size if image_size.ndim == 1 else image_size[rows]
+        outputs, state = model.step(glimpse, center, step, sizes, state)
         belief, action = outputs.logits.softmax(dim=-1), steer(outputs) if steer else outputs.aims
         path.glimpses[rows, t], path.beliefs[rows, t], path.actions[rows, t] = glimpse, belief, action
-        center = model.land(action, image_size)
+        center = model.land(action, sizes)
 
         if threshold == math.inf:
             continue

@@ -1,4 +1,4 @@
-// The crop. kernels/__init__.py defines it; this is the kernel for pixels in host memory.
+// The crop. kernels/__init__.py defines it; this is the kernel for pixels in host memory, and the overview's pooling.
 #pragma once
 
 #include <algorithm>
@@ -8,19 +8,9 @@
 #include <limits>
 #include <type_traits>
 
-#include "simd.h"
+#include "pixels.h"
 
 namespace fixcore {
-
-enum class PixelType { u8, u16, f32, f64 };
-
-// The caller's (count, height, width, channels) array, read in place. Strides are bytes, of either sign.
-struct Images {
-  const char* data;
-  PixelType type;
-  Index count, height, width, channels;
-  Index image_stride, row_stride, column_stride, channel_stride;
-};
 
 struct Point {
   float x, y;
@@ -30,20 +20,15 @@ struct Retina {
   Index size, scales;
 };
 
-namespace detail {
+constexpr Index blocks_in(Index pixels, Index block) { return (pixels + block - 1) / block; }
 
-// memcpy, because a NumPy array need not be aligned.
-template <typename Pixel>
-INLINE float read(const char* address) {
-  Pixel pixel;
-  std::memcpy(&pixel, address, sizeof pixel);
-  return static_cast<float>(pixel);
-}
+namespace detail {
 
 // Where a window lies along one axis: its first pixel, and the part [begin, end) of it that is in the image.
 struct Span {
   Index corner = 0, begin = 0, end = 0;
 
+  INLINE explicit Span(Index extent) : end(extent) {}
   INLINE Span(float center, Index side, Index extent) {
     const double first = std::floor(center - static_cast<float>(side - 1) / 2);
     if (!(first > static_cast<double>(-side) && first < static_cast<double>(extent))) return;  // NaN too
@@ -75,22 +60,69 @@ INLINE void copy(const Window& window, Index size, float white, float* out) {
   }
 }
 
+constexpr Index kStrip = 2048;  // The samples that are summed at a time.
+
+// Sums `count` samples, `stride` bytes apart, down `rows` rows. Bytes go in 16 bits, which hold 257 rows of them.
+template <typename Pixel, typename Sum>
+INLINE void sum_rows(const char* from, Index rows, Index row_stride, Index count, Index stride, Sum* __restrict sums) {
+  std::fill_n(sums, count, Sum{});
+  for (Index y = 0; y < rows; ++y, from += row_stride) {
+    if (stride == sizeof(Pixel)) {
+      for (Index i = 0; i < count; ++i) sums[i] += read<Pixel, Sum>(from + i * sizeof(Pixel));
+    } else {
+      for (Index i = 0; i < count; ++i) sums[i] += read<Pixel, Sum>(from + i * stride);
+    }
+  }
+}
+
+// Adds up runs of `block` sums that are `step` apart. With a constant Block, the compiler does many runs at once.
+template <Index Block, typename Sum>
+INLINE void sum_runs(const Sum* sums, Index runs, Index block, Index step, float* __restrict out, Index out_step) {
+  for (Index run = 0; run < runs; ++run) {
+    std::conditional_t<std::is_integral_v<Sum>, std::int32_t, float> total = 0;
+    for (Index i = 0; i < (Block ? Block : block); ++i) total += sums[(run * (Block ? Block : block) + i) * step];
+    out[run * out_step] = static_cast<float>(total);
+  }
+}
+
+// The means of the blocks of a window, which is `columns` by `rows` of them. A block's side is at most 256.
+// Channel c of block i, counted along the rows, goes to out[i * block_step + c * channel_step].
 template <typename Pixel>
-INLINE void average(const Window& window, Index size, Index scale, float white, float* out) {
+INLINE void average(const Images& images, const Window& window, Index block, Index columns, Index rows, float* out,
+                    Index block_step, Index channel_step) {
+  using Sum = std::conditional_t<std::is_same_v<Pixel, std::uint8_t>, std::uint16_t, float>;
   const Span &xs = window.xs, &ys = window.ys;
-  std::fill_n(out, size * size, 0.0f);
-  for (Index y = ys.begin; y < ys.end; ++y) {
-    const char* from = window.corner + (y - ys.begin) * window.row_stride;
-    float* sums = out + (y >> scale) * size;
-    // Across the blocks first, so that no addition waits for the one before.
-    for (Index offset = 0; offset < Index{1} << scale; ++offset) {
-      for (Index x = xs.begin + offset; x < xs.end; x += Index{1} << scale) {
-        sums[x >> scale] += read<Pixel>(from + (x - xs.begin) * window.column_stride);
+  const Index count = columns * rows * images.channels;
+  std::fill_n(out, count, 0.0f);
+  if (!window.corner) return;
+  // Interleaved colours are summed down the rows as one long run of samples.
+  const bool packed = images.channels == 3 && images.channel_stride == sizeof(Pixel) &&
+                      images.column_stride == 3 * sizeof(Pixel);
+  const Index together = packed ? 3 : 1, stride = packed ? images.channel_stride : images.column_stride;
+  const Index strip = kStrip / (block * together), last = (xs.end - 1) / block;
+  Sum sums[kStrip];
+  for (Index row = ys.begin / block; row * block < ys.end; ++row) {
+    const Index top = std::max(ys.begin, row * block), height = std::min(ys.end, (row + 1) * block) - top;
+    for (Index first = xs.begin / block; first <= last; first += strip) {
+      const Index runs = std::min(strip, last + 1 - first);
+      const Index left = std::max(xs.begin, first * block), right = std::min(xs.end, (first + runs) * block);
+      const char* from = window.corner + (top - ys.begin) * window.row_stride + (left - xs.begin) * window.column_stride;
+      Sum *begin = sums + (left - first * block) * together, *end = begin + (right - left) * together;
+      std::fill(sums, begin, Sum{});
+      std::fill(end, sums + runs * block * together, Sum{});
+      for (Index channel = 0; channel < images.channels; channel += together) {
+        sum_rows<Pixel>(from + channel * images.channel_stride, height, window.row_stride, end - begin, stride, begin);
+        float* to = out + (row * columns + first) * block_step + channel * channel_step;
+        const Index usual = together == 1 && block_step == 1 ? block : 0;
+        if (usual == 2) sum_runs<2>(sums, runs, 2, 1, to, 1);
+        else if (usual == 4) sum_runs<4>(sums, runs, 4, 1, to, 1);
+        else if (usual == 8) sum_runs<8>(sums, runs, 8, 1, to, 1);
+        else for (Index c = 0; c < together; ++c) sum_runs<0>(sums + c, runs, block, together, to + c * channel_step, block_step);
       }
     }
   }
-  const float divisor = white * static_cast<float>(Index{1} << 2 * scale);
-  for (Index i = 0; i < size * size; ++i) out[i] /= divisor;
+  const float divisor = kWhite<Pixel> * static_cast<float>(block * block);
+  for (Index i = 0; i < count; ++i) out[i] /= divisor;
 }
 
 // The window of this side on an image's first channel. Its corner is null if it misses the image.
@@ -103,32 +135,43 @@ INLINE Window locate(const Images& images, Index image, Point center, Index side
 
 template <typename Pixel>
 INLINE void crop(const Images& images, Index image, Point center, Retina retina, float* out) {
-  constexpr float white = std::is_integral_v<Pixel> ? static_cast<float>(std::numeric_limits<Pixel>::max()) : 1;
   const Index size = retina.size, area = size * size;
-  for (Index scale = 0; scale < retina.scales; ++scale) {
-    const Window first = locate(images, image, center, size << scale);
-    for (Index channel = 0; channel < images.channels; ++channel, out += area) {
-      if (!first.corner) {
-        std::fill_n(out, area, 0.0f);
-        continue;
-      }
-      Window window = first;
-      window.corner += channel * images.channel_stride;
-      if (scale > 0) {
-        average<Pixel>(window, size, scale, white, out);
-      } else {
-        copy<Pixel>(window, size, white, out);
-      }
-    }
+  Window window = locate(images, image, center, size);
+  if (!window.corner) std::fill_n(out, images.channels * area, 0.0f);
+  for (Index channel = 0; window.corner && channel < images.channels; ++channel) {
+    Window plane = window;
+    plane.corner += channel * images.channel_stride;
+    copy<Pixel>(plane, size, kWhite<Pixel>, out + channel * area);
   }
+  for (Index scale = 1; scale < retina.scales; ++scale) {
+    window = locate(images, image, center, size << scale);
+    average<Pixel>(images, window, Index{1} << scale, size, size, out + scale * images.channels * area, 1, area);
+  }
+}
+
+template <typename Pixel>
+INLINE void pool(const Images& images, Index image, Index block, float* out) {
+  const Window whole{Span(images.width), Span(images.height), images.data + image * images.image_stride,
+                     images.row_stride, images.column_stride};
+  average<Pixel>(images, whole, block, blocks_in(images.width, block), blocks_in(images.height, block), out,
+                 images.channels, 1);
+}
+
+// Rare types are compiled once, and not for each instruction set.
+__attribute__((noinline)) inline void crop_rare(const Images& images, Index image, Point center, Retina retina,
+                                                float* out) {
+  with_pixel_type(images.type, [&](auto pixel) { crop<decltype(pixel)>(images, image, center, retina, out); });
+}
+
+__attribute__((noinline)) inline void pool_rare(const Images& images, Index image, Index block, float* out) {
+  with_pixel_type(images.type, [&](auto pixel) { pool<decltype(pixel)>(images, image, block, out); });
 }
 
 INLINE void crop_any(const Images& images, Index image, Point center, Retina retina, float* out) {
   switch (images.type) {
     case PixelType::u8: return crop<std::uint8_t>(images, image, center, retina, out);
-    case PixelType::u16: return crop<std::uint16_t>(images, image, center, retina, out);
     case PixelType::f32: return crop<float>(images, image, center, retina, out);
-    case PixelType::f64: return crop<double>(images, image, center, retina, out);
+    default: return crop_rare(images, image, center, retina, out);
   }
 }
 
@@ -183,6 +226,13 @@ INLINE void prefetch(const Images& images, Index image, Point center, Index size
 }
 
 }  // namespace detail
+
+// Writes the means of the blocks of one whole image to `out`: (rows, columns, channels).
+INLINE void pool(const Images& all, Index image, Index block, float* out) {
+  const Images images = all;
+  if (images.type == PixelType::u8) return detail::pool<std::uint8_t>(images, image, block, out);
+  detail::pool_rare(all, image, block, out);
+}
 
 // Writes the (count, each, scales, channels, size, size) glimpses of the images from `first` on to `out`, which must
 // have room for kWidest floats more.

@@ -11,10 +11,8 @@ namespace {
 // Episodes advance in groups: enough to share each pass over the weights, few enough to stay in cache.
 constexpr Index kGroup = 16;
 
-// Short runs are not worth a call to memcpy. This goes on to the end of a vector.
-void copy_at_least(const float* from, Index count, float* to) {
-  for (Index i = 0; i < count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
-}
+using Action = Config::Action;
+using Core = Config::Core;
 
 // One thread's state. All memory is taken here, before the first step.
 // Activations have a row for each episode that is still running, with no gaps.
@@ -24,21 +22,22 @@ class Runner {
       : net_(network), c_(network.config), ops_(ops), request_(request), out_(out),
         extent_{static_cast<float>(request.images.width), static_cast<float>(request.images.height)} {
     const Index pixels = c_.retina.scales * c_.retina.size * c_.retina.size;
-    Index map = pixels * c_.channels, wide = std::max({3 * c_.width, c_.feedforward, c_.head_width});
+    Index map = pixels * c_.channels, side = c_.retina.size;
+    Index wide = std::max({3 * c_.width, net_.from_state.outputs(), c_.feedforward, c_.head_width, net_.join.inputs()});
     for (const Conv& conv : net_.convs) {
-      const Index windows = conv.out_side() * conv.out_side();
-      map = std::max(map, windows * conv.linear.outputs());
-      wide = std::max(wide, windows * conv.linear.inputs());
+      side = conv.out_side(side);
+      map = std::max(map, side * side * conv.linear.outputs());
+      wide = std::max(wide, side * side * conv.linear.inputs());
     }
     const std::pair<float**, Index> buffers[] = {
         {&glimpse_, pixels * request.images.channels},
         {&map_, group * map},
         {&wide_, group * wide},
         {&x_, group * c_.width},
-        {&h_, group * c_.width},
+        {&h_, group * std::max(c_.width, net_.what.outputs())},
         {&head_, group * std::max<Index>(c_.classes, 3)},
         {&scores_, std::max(c_.heads * request.fixations, c_.classes)},
-        {&cache_, group * c_.layers * request.fixations * 2 * c_.width},
+        {&states_, group * c_.state_size(request.fixations)},
     };
     // Each buffer starts a cache line, and has a spare one for the kernels that run on to the end of a vector.
     const auto room = [](Index count) { return round_up(count, kWidest) + kWidest; };
@@ -47,7 +46,8 @@ class Runner {
     memory_.reset(new float[total]);
     float* next = memory_.get() + -reinterpret_cast<std::uintptr_t>(memory_.get()) / sizeof(float) % kWidest;
     for (const auto& [buffer, count] : buffers) *buffer = next, next += room(count);
-    std::fill(scores_, cache_, 0.0f);
+    std::fill(scores_, states_, 0.0f);
+    if (c_.action == Action::overview) places_.resize(group);
   }
 
   // Plays the episodes of images [first, first + count).
@@ -56,89 +56,116 @@ class Runner {
     std::fill_n(out_.fixations + first * request_.fixations, count * request_.fixations, Point{nan, nan});
     std::fill_n(out_.beliefs + first * request_.fixations * c_.classes, count * request_.fixations * c_.classes, nan);
     for (rows_ = 0; rows_ < count; ++rows_) {
-      const auto [x, y] = request_.starts[first + rows_];
-      const Point center{std::isnan(x) ? extent_.x * c_.start.x : x, std::isnan(y) ? extent_.y * c_.start.y : y};
-      running_[rows_] = {first + rows_, rows_, center};
+      Places* places = places_.empty() ? nullptr : &places_[rows_];
+      running_[rows_] = {first + rows_, request_.starts[first + rows_], states_ + rows_ * c_.state_size(request_.fixations), places};
+      begin(running_[rows_]);
     }
     for (Index step = 0; rows_ > 0; ++step) {
-      look();
-      encode(step);
-      decode(step);
+      think(step);
       believe_and_stop(step);
       move();
     }
   }
 
+  Point advance(Stream& stream, float* belief) {
+    Episode& episode = running_[0] = {0, stream.center, stream.state.data(), &stream.places};
+    rows_ = 1;
+    if (stream.step == 0) begin(episode);
+    const Point center = episode.center;
+    think(stream.step++);
+    ops_.softmax(head_, c_.classes, scores_);
+    std::copy_n(scores_, c_.classes, belief);
+    move();
+    stream.center = episode.center;
+    return center;
+  }
+
  private:
   struct Episode {
-    Index image, slot;  // Its place in the request, and in the cache.
+    Index image;  // Its place in the request.
     Point center;
+    float* state;  // (layers, fixations, 2, width) keys and values, or (2, width) outputs and cells
+    Places* places;
   };
+
+  void begin(Episode& episode) {
+    Point own{extent_.x * net_.start.x, extent_.y * net_.start.y}, &at = episode.center;
+    if (c_.action == Action::overview) own = (*episode.places = Places(net_, ops_, request_.images, episode.image)).best();
+    at = {std::isnan(at.x) ? own.x : at.x, std::isnan(at.y) ? own.y : at.y};
+    if (c_.core != Core::transformer) std::fill_n(episode.state, 2 * c_.width, 0.0f);
+  }
+
+  // The images to logits in head_, and hidden states in h_.
+  void think(Index step) {
+    look();
+    c_.encoder == Config::Encoder::ram ? encode_like_ram() : encode();
+    c_.core == Core::transformer ? decode(step) : recur();
+    apply(net_.class_head, head_, Then::store);
+  }
 
   // The images to map_: (rows, size, size, scales, channels), in the model's colours and standardised.
   void look() {
     const Index area = c_.retina.size * c_.retina.size, planes = c_.retina.scales * c_.channels;
-    const bool grey = request_.images.channels == 1;
-    const float* colours = (grey ? net_.from_grey : net_.from_rgb).data();
+    const Index channels = request_.images.channels;
     for (Index row = 0; row < rows_; ++row) {
       ops_.crop(request_.images, running_[row].image, 1, &running_[row].center, 1, c_.retina, glimpse_);
       for (Index plane = 0; plane < planes; ++plane) {
-        const Index scale = plane / c_.channels, channel = plane % c_.channels;
-        const float *in = glimpse_ + scale * request_.images.channels * area, *mix = colours + channel;
-        const float mean = net_.mean[channel], gain = 1 / net_.deviation[channel];
-        float* out = map_ + row * area * planes + plane;
-        if (grey) {
-          const float share = mix[0];
-          for (Index i = 0; i < area; ++i) out[i * planes] = (in[i] * share - mean) * gain;
-        } else {
-          const float red = mix[0], green = mix[c_.channels], blue = mix[2 * c_.channels];
-          for (Index i = 0; i < area; ++i) {
-            out[i * planes] = (in[i] * red + in[area + i] * green + in[2 * area + i] * blue - mean) * gain;
-          }
-        }
+        const float* scale = glimpse_ + plane / c_.channels * channels * area;
+        net_.recolour(scale, area, channels, 1, area, plane % c_.channels, map_ + row * area * planes + plane, planes);
       }
     }
   }
 
   // map_ to x_: (rows, width) tokens.
-  void encode(Index step) {
+  void encode() {
+    Index side = c_.retina.size;
     for (const Conv& conv : net_.convs) {
-      const Index side = conv.out_side(), line = conv.side * conv.planes, run = conv.kernel * conv.planes;
+      const Index out_side = conv.out_side(side), line = side * conv.planes;
       float* windows = wide_;
       for (Index row = 0; row < rows_; ++row) {
-        for (Index y = 0; y < side; ++y) {
-          for (Index x = 0; x < side; ++x) {
-            const float* corner = map_ + (row * conv.side + y * conv.stride) * line + x * conv.stride * conv.planes;
-            for (Index k = 0; k < conv.kernel; ++k, windows += run) copy_at_least(corner + k * line, run, windows);
-          }
+        for (Index y = 0; y < out_side; ++y) {
+          windows = conv.unfold(map_ + (row * side + y * conv.stride) * line, line, out_side, windows);
         }
       }
+      side = out_side;
       ops_.linear(conv.linear, wide_, rows_ * side * side, map_, Then::relu);
     }
     ops_.linear(net_.project, map_, rows_, x_, Then::store);
     ops_.layer_norm(net_.encoder_norm, x_, rows_, x_);
-
-    const float* step_code = net_.step_codes.data() + step * c_.width;
     for (Index row = 0; row < rows_; ++row) {
       Point at = running_[row].center;
       if (c_.relative_positions) at = {at.x / extent_.x, at.y / extent_.y};
-      float* token = x_ + row * c_.width;
-      ops_.add_waves(at.x, net_.frequencies, token);
-      ops_.add_waves(at.y, net_.frequencies, token + c_.width / 2);
-      for (Index i = 0; i < c_.width; ++i) token[i] += step_code[i];
+      ops_.add_waves(at.x, net_.frequencies, x_ + row * c_.width);
+      ops_.add_waves(at.y, net_.frequencies, x_ + row * c_.width + c_.width / 2);
     }
+  }
+
+  // The same, by RAM's glimpse network.
+  void encode_like_ram() {
+    const Index hidden = c_.glimpse_width;
+    ops_.linear(net_.what, map_, rows_, h_, Then::relu);
+    for (Index row = 0; row < rows_; ++row) {
+      const Point at = running_[row].center;
+      const float location[] = {2 * at.x / extent_.x - 1, 2 * at.y / extent_.y - 1};
+      std::copy_n(h_ + row * hidden, hidden, wide_ + 2 * row * hidden);
+      ops_.linear(net_.where, location, 1, wide_ + (2 * row + 1) * hidden, Then::relu);
+    }
+    ops_.linear(net_.join, wide_, rows_, x_, Then::relu);
   }
 
   // x_ to h_: (rows, width) hidden states.
   void decode(Index step) {
     const Index width = c_.width;
+    for (Index row = 0; row < rows_; ++row) {
+      for (Index i = 0; i < width; ++i) x_[row * width + i] += net_.step_codes[step * width + i];
+    }
     for (Index layer = 0; layer < c_.layers; ++layer) {
       const Block& block = net_.blocks[layer];
       ops_.layer_norm(block.attention_norm, x_, rows_, h_);
       ops_.linear(block.qkv, h_, rows_, wide_, Then::store);
       for (Index row = 0; row < rows_; ++row) {
         const float* qkv = wide_ + row * 3 * width;
-        float* cache = cache_ + (running_[row].slot * c_.layers + layer) * request_.fixations * 2 * width;
+        float* cache = running_[row].state + layer * request_.fixations * 2 * width;
         std::copy_n(qkv + width, 2 * width, cache + step * 2 * width);
         ops_.attend(qkv, cache, step + 1, width, c_.heads, scores_, h_ + row * width);
       }
@@ -149,9 +176,25 @@ class Runner {
     ops_.layer_norm(net_.decoder_norm, x_, rows_, h_);
   }
 
+  // The same, for a recurrent core.
+  void recur() {
+    const Index width = c_.width;
+    for (Index row = 0; row < rows_; ++row) std::copy_n(running_[row].state, width, h_ + row * width);
+    ops_.linear(net_.from_token, x_, rows_, wide_, Then::store);
+    ops_.linear(net_.from_state, h_, rows_, wide_, Then::add);
+    for (Index row = 0; row < rows_; ++row) {
+      float* state = running_[row].state;
+      if (c_.core == Core::lstm) {
+        ops_.lstm(wide_ + row * 4 * width, width, state);
+      } else {
+        for (Index i = 0; i < width; ++i) state[i] = std::max(wide_[row * width + i], 0.0f);
+      }
+      std::copy_n(state, width, h_ + row * width);
+    }
+  }
+
   // Records this step. Episodes that end here leave, and the others close ranks.
   void believe_and_stop(Index step) {
-    apply(net_.class_head, head_, Then::store);
     const bool own_stop = std::isnan(request_.threshold), last = step + 1 == request_.fixations;
     const float threshold = own_stop ? net_.thresholds[step] : request_.threshold;
     std::array<float, kGroup> stop_odds{};
@@ -178,16 +221,22 @@ class Runner {
     rows_ = kept;
   }
 
-  // The polar move: a direction vector and a distance.
   void move() {
-    apply(net_.move_head, head_, Then::store);
-    const Point unit = c_.relative_moves ? extent_ : Point{1, 1};
+    if (c_.action != Action::overview) apply(net_.move_head, head_, Then::store);
     for (Index row = 0; row < rows_; ++row) {
-      const float dx = head_[3 * row], dy = head_[3 * row + 1];
-      const float distance = c_.max_move / (1 + std::exp(-head_[3 * row + 2]));
-      const float reach = distance / (std::sqrt(dx * dx + dy * dy) + 1e-3f);
       Point& at = running_[row].center;
-      at = {at.x + dx * reach * unit.x, at.y + dy * reach * unit.y};
+      if (c_.action == Action::overview) {
+        running_[row].places->visit(at, static_cast<float>(c_.retina.size) / 2, net_.visit_cost);
+        at = running_[row].places->best();
+      } else if (c_.action == Action::xy_linear) {
+        at = {(head_[2 * row] + 1) * (extent_.x / 2), (head_[2 * row + 1] + 1) * (extent_.y / 2)};
+      } else {  // A direction vector and a distance.
+        const Point unit = c_.relative_moves ? extent_ : Point{1, 1};
+        const float dx = head_[3 * row], dy = head_[3 * row + 1];
+        const float distance = net_.max_move / (1 + std::exp(-head_[3 * row + 2]));
+        const float reach = distance / (std::sqrt(dx * dx + dy * dy) + 1e-3f);
+        at = {at.x + dx * reach * unit.x, at.y + dy * reach * unit.y};
+      }
       if (c_.clamp) at = {std::clamp(at.x, 0.0f, extent_.x), std::clamp(at.y, 0.0f, extent_.y)};
     }
   }
@@ -195,7 +244,7 @@ class Runner {
   // h_ to y.
   void apply(const Mlp& mlp, float* y, Then then) {
     ops_.linear(mlp.hidden, h_, rows_, wide_, Then::relu);
-    ops_.linear(mlp.out, wide_, rows_, y, then);
+    ops_.linear(mlp.out, mlp.hidden.outputs() ? wide_ : h_, rows_, y, then);
   }
 
   const Network& net_;
@@ -216,13 +265,16 @@ class Runner {
   float* h_;        // (rows, width): the input of the next layer
   float* head_;     // (rows, classes) or (rows, 3)
   float* scores_;   // (heads, fixations) or (classes)
-  float* cache_;    // (group, layers, fixations, 2, width): keys and values
+  float* states_;   // (group, state size)
+  std::vector<Places> places_;
 };
 
 }  // namespace
 
 void run(const Network& network, const Ops& ops, const Request& request, const Episodes& out, Index threads) {
-  const Index count = request.images.count, group = std::min(count, kGroup);
+  const Index count = request.images.count;
+  // Overviews are most of the work, and share none of it.
+  const Index group = std::min<Index>(count, network.config.action == Action::overview ? 4 : kGroup);
   std::atomic<Index> next{0};
   const auto work = [&] {
     Runner runner(network, ops, request, out, group);
@@ -232,6 +284,11 @@ void run(const Network& network, const Ops& ops, const Request& request, const E
   for (Index i = 1; i < threads && i * group < count; ++i) helpers.push_back(std::async(std::launch::async, work));
   work();
   for (auto& helper : helpers) helper.get();
+}
+
+Point advance(const Network& network, const Ops& ops, const Images& image, Stream& stream, float* belief) {
+  const Request request{image, nullptr, network.config.cache_length, 0};
+  return Runner(network, ops, request, Episodes{}, 1).advance(stream, belief);
 }
 
 }  // namespace fixcore

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "network.h"
+#include "overview.h"
 
 namespace fixcore {
 
@@ -27,5 +27,16 @@ struct Episodes {
 
 // Only reads `network`, so any number of calls may share one.
 void run(const Network& network, const Ops& ops, const Request& request, const Episodes& out, Index threads);
+
+// One episode that is played a step at a time, each on an image of its own.
+struct Stream {
+  Index step = 0;
+  Point center;              // Of the next fixation. At step 0, NaN means the network's own start.
+  std::vector<float> state;  // (state_size(cache_length))
+  Places places;             // From the first image.
+};
+
+// Makes one fixation on one image, and returns its centre. A transformer's stream must be short of its cache length.
+Point advance(const Network& network, const Ops& ops, const Images& image, Stream& stream, float* belief);
 
 }  // namespace fixcore

@@ -119,7 +119,10 @@ INLINE void multiply(const Linear& layer, const float* x, Index rows, float* y, 
     const float* panel = layer.panel(first);
     for (Index row = 0; row < rows;) {
       detail::Strip strip{x + row * inputs, panel, y + row * outputs + first, inputs, outputs, width, columns, then};
-      if (rows - row >= 4) {  // Where there are 16 registers, 12 sums, 3 weights and an input fill them.
+      if (width == kWidest && rows - row >= Lanes / 2 + 4) {  // A narrow layer finds its independent sums in rows.
+        detail::multiply_strip<Lanes, Lanes / 2 + 4, Lanes == 4 ? 2 : 1>(strip);
+        row += Lanes / 2 + 4;
+      } else if (rows - row >= 4) {  // Where there are 16 registers, 12 sums, 3 weights and an input fill them.
         detail::multiply_strip<Lanes, 4, Lanes == 16 ? kWhole : 3>(strip);
         row += 4;
       } else {  // A lone row needs many independent sums to hide the latency of a multiply-add.

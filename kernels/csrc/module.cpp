@@ -26,16 +26,23 @@ void expect(bool condition, const char* message) {
 }
 
 PixelType pixel_type(const py::array& pixels) {
-  if (py::isinstance<py::array_t<std::uint8_t>>(pixels)) return PixelType::u8;
-  if (py::isinstance<py::array_t<std::uint16_t>>(pixels)) return PixelType::u16;
-  if (py::isinstance<py::array_t<float>>(pixels)) return PixelType::f32;
-  expect(py::isinstance<py::array_t<double>>(pixels), "pixels must be uint8, uint16, float32 or float64");
-  return PixelType::f64;
+  const py::dtype type = pixels.dtype();
+  const char kind = type.kind(), order = type.byteorder();
+  const bool swapped = order == (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<');
+  const Index size = type.itemsize();
+  if (kind == 'u' && size == 1) return PixelType::u8;
+  if (kind == 'u' && size == 2) return swapped ? PixelType::u16_swapped : PixelType::u16;
+  if (kind == 'f' && size == 2) return swapped ? PixelType::f16_swapped : PixelType::f16;
+  if (kind == 'f' && size == 4) return swapped ? PixelType::f32_swapped : PixelType::f32;
+  if (kind == 'f' && size == 8) return swapped ? PixelType::f64_swapped : PixelType::f64;
+  expect(kind == 'b', "pixels must be bool, uint8, uint16, float16, float32 or float64");
+  return PixelType::bit;
 }
 
 Images view(const py::array& pixels, bool batched = true) {
   expect(pixels.ndim() == 3 + batched, batched ? "pixels must be (N, H, W, C)" : "pixels must be (H, W, C)");
   const auto *shape = pixels.shape() + batched, *strides = pixels.strides() + batched;
+  expect(shape[0] && shape[1] && shape[2], "an image must have pixels");
   return {static_cast<const char*>(pixels.data()), pixel_type(pixels),
           batched ? shape[-1] : 1, shape[0], shape[1], shape[2],
           batched ? strides[-1] : 0, strides[0], strides[1], strides[2]};
@@ -64,44 +71,38 @@ Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, In
   return Floats(Shape{images.count, each, scales, images.channels, size, size}, out, memory);
 }
 
-Config read_config(const py::object& source) {
-  const auto number = [](py::handle owner, const char* key) {
-    const auto value = owner.attr(key).cast<Index>();
-    expect(value >= 1 && value <= 16384, "the config holds a size that is out of range");
-    return value;
-  };
-  Config c;
-  c.retina = {number(source, "size"), number(source, "scales")};
-  for (py::handle conv : source.attr("convs")) {
-    c.convs.push_back({number(conv, "channels"), number(conv, "kernel"), number(conv, "stride")});
+Floats pool_batch(const py::array& pixels, Index block, const std::string& set) {
+  const Ops& ops = ops_named(set);
+  const Images images = view(pixels);
+  expect(block >= 1 && block <= 256, "block must be 1 to 256");
+  const Index rows = blocks_in(images.height, block), columns = blocks_in(images.width, block);
+  Floats means(Shape{images.count, rows, columns, images.channels});
+  float* out = means.mutable_data();
+  {
+    py::gil_scoped_release release;
+    for (Index i = 0; i < images.count; ++i) ops.pool(images, i, block, out + i * rows * columns * images.channels);
   }
-  c.channels = number(source, "channels");
-  c.classes = static_cast<Index>(py::len(source.attr("classes")));
-  c.width = number(source, "width");
-  c.layers = number(source, "layers");
-  c.heads = number(source, "heads");
-  c.feedforward = number(source, "feedforward");
-  c.head_width = number(source, "head_width");
-  c.cache_length = number(source, "cache_length");
-  c.relative_positions = source.attr("position_unit").cast<std::string>() == "image";
-  c.relative_moves = source.attr("move_unit").cast<std::string>() == "image";
-  c.clamp = source.attr("clamp").cast<bool>();
-  c.max_move = source.attr("max_move").cast<float>();
-  c.stop_head = source.attr("stop_head").cast<bool>();
-  std::tie(c.start.x, c.start.y) = source.attr("start").cast<std::pair<float, float>>();
-  return c;
+  return means;
+}
+
+using Numbers = std::map<std::string, Index>;
+using Arrays = std::map<std::string, Floats>;
+
+Network read_network(const Numbers& numbers, const Arrays& tensors) {
+  const Config config([&](const std::string& name) { return numbers.count(name) ? numbers.at(name) : -1; });
+  return Network(config, [&](const std::string& name, Index count) {
+    const auto found = tensors.find(name);
+    if (found == tensors.end() || found->second.size() != count) {
+      throw py::value_error("tensor " + name + " is missing or has the wrong size");
+    }
+    return found->second.data();
+  });
 }
 
 class Engine {
  public:
-  Engine(const py::object& config, const std::map<std::string, Floats>& tensors, const std::string& instruction_set)
-      : ops_(ops_named(instruction_set)), network_(read_config(config), [&](const std::string& name, Index count) {
-          const auto found = tensors.find(name);
-          if (found == tensors.end() || found->second.size() != count) {
-            throw py::value_error("tensor " + name + " is missing or has the wrong size");
-          }
-          return found->second.data();
-        }) {}
+  Engine(const Numbers& numbers, const Arrays& tensors, const std::string& instruction_set)
+      : ops_(ops_named(instruction_set)), network_(read_network(numbers, tensors)) {}
 
   py::tuple run(const py::array& pixels, const Floats& starts, Index fixations, float threshold, Index threads) const {
     const Request request = checked(view(pixels), starts, fixations, threshold);
@@ -133,6 +134,8 @@ class Engine {
   }
 
  private:
+  friend class BoundStream;
+
   Request checked(const Images& images, const Floats& starts, Index fixations, float threshold) const {
     expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
     expect(starts.ndim() == 2 && starts.shape(0) == images.count && starts.shape(1) == 2, "starts must be (N, 2)");
@@ -144,6 +147,31 @@ class Engine {
   const Network network_;
 };
 
+class BoundStream {
+ public:
+  explicit BoundStream(const Engine& engine) : engine_(engine) {
+    const Config& config = engine.network_.config;
+    stream_.state.resize(config.state_size(config.cache_length));
+  }
+
+  // It keeps the GIL, so that two threads cannot step one stream at once.
+  py::tuple step(const py::array& pixels, const Floats& at) {
+    const Config& config = engine_.network_.config;
+    const Images image = view(pixels, false);
+    expect(image.channels == 1 || image.channels == 3, "pixels must have 1 or 3 channels");
+    expect(config.core != Config::Core::transformer || stream_.step < config.cache_length, "the cache is full");
+    expect(at.size() == 2, "the centre must be (x, y)");
+    stream_.center = {at.data()[0], at.data()[1]};
+    Floats belief(config.classes);
+    const Point center = advance(engine_.network_, engine_.ops_, image, stream_, belief.mutable_data());
+    return py::make_tuple(belief, Floats(2, &center.x), Floats(2, &stream_.center.x));
+  }
+
+ private:
+  const Engine& engine_;
+  Stream stream_;
+};
+
 }  // namespace
 }  // namespace fixcore
 
@@ -151,14 +179,18 @@ PYBIND11_MODULE(_native, module) {
   using namespace fixcore;
   module.doc() = "The C++ crop and engine. _native.pyi describes them.";
   module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a, "instruction_set"_a = "");
+  module.def("pool", &pool_batch, "pixels"_a, "block"_a, "instruction_set"_a = "");
+  module.def("brightness", [](const py::array& pixels) { return brightness(view(pixels, false)); });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Ops& ops : available_ops()) names.emplace_back(ops.name);
     return names;
   });
   py::class_<Engine>(module, "Engine")
-      .def(py::init<const py::object&, const std::map<std::string, Floats>&, const std::string&>(), "config"_a,
-           "tensors"_a, "instruction_set"_a)
+      .def(py::init<const Numbers&, const Arrays&, const std::string&>(), "numbers"_a, "tensors"_a, "instruction_set"_a)
       .def("run", &Engine::run, "pixels"_a, "starts"_a, "fixations"_a, "threshold"_a, "threads"_a)
       .def("run_one", &Engine::run_one);
+  py::class_<BoundStream>(module, "Stream")
+      .def(py::init<const Engine&>(), py::keep_alive<1, 2>())
+      .def("step", &BoundStream::step);
 }

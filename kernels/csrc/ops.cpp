@@ -30,6 +30,7 @@ INLINE void layer_norm(const Norm& norm, const float* x, Index rows, float* y) {
 
 INLINE void add_waves(float position, const std::vector<float>& frequencies, float* y) {
   const Index count = static_cast<Index>(frequencies.size());
+  if (!count) return;
   if (std::abs(position) * std::max(frequencies.front(), frequencies.back()) <= kLargestAngle) {
 #pragma omp simd
     for (Index i = 0; i < count; ++i) {
@@ -100,6 +101,15 @@ INLINE void attend(const float* query, const float* cache, Index steps, Index wi
   }
 }
 
+INLINE void lstm(const float* gates, Index width, float* state) {
+#pragma omp simd
+  for (Index i = 0; i < width; ++i) {
+    const float admit = sigmoid(gates[i]), keep = sigmoid(gates[width + i]), emit = sigmoid(gates[3 * width + i]);
+    const float cell = keep * state[width + i] + admit * hyperbolic_tangent(gates[2 * width + i]);
+    state[i] = emit * hyperbolic_tangent(cell), state[width + i] = cell;
+  }
+}
+
 // Each of these gives a kernel an entry point that is compiled for one instruction set, whatever the build targets.
 template <typename Function>
 struct Entry;
@@ -123,10 +133,11 @@ struct Entry<Result (*)(Args...)> {
 
 #define ENTRY(set, ...) Entry<decltype(&__VA_ARGS__)>::set<__VA_ARGS__>
 // Heads are short, so attention takes at most 8 lanes.
-#define OPS(set, lanes)                                                                                   \
-  Ops {                                                                                                   \
-    #set, ENTRY(set, crop<lanes>), ENTRY(set, multiply<lanes>), ENTRY(set, layer_norm<lanes>),            \
-        ENTRY(set, add_waves), ENTRY(set, attend<std::min(lanes, 8)>), ENTRY(set, softmax<lanes>)         \
+#define OPS(set, lanes)                                                                              \
+  Ops {                                                                                              \
+    #set, ENTRY(set, crop<lanes>), ENTRY(set, pool), ENTRY(set, multiply<lanes>),                    \
+        ENTRY(set, layer_norm<lanes>), ENTRY(set, add_waves), ENTRY(set, attend<std::min(lanes, 8)>), \
+        ENTRY(set, lstm), ENTRY(set, softmax<lanes>)                                                 \
   }
 
 std::vector<Ops> detect() {

@@ -18,6 +18,8 @@ struct Ops {
   // The glimpses of `count` images from `first` on, at (count, each) centres. `out` needs kWidest floats to spare.
   void (*crop)(const Images& images, Index first, Index count, const Point* centers, Index each, Retina retina,
                float* out);
+  // The (rows, columns, channels) means of one image's blocks, of a side up to 256.
+  void (*pool)(const Images& images, Index image, Index block, float* out);
   // (rows, inputs) to (rows, outputs).
   void (*linear)(const Linear& layer, const float* x, Index rows, float* y, Then then);
   // (rows, width) to (rows, width). x may be y.
@@ -28,6 +30,8 @@ struct Ops {
   // `scores` is scratch: (heads, steps), rounded up to kWidest.
   void (*attend)(const float* query, const float* cache, Index steps, Index width, Index heads, float* scores,
                  float* y);
+  // Takes the (4, width) gates of LSTM cells into their (2, width) outputs and cells.
+  void (*lstm)(const float* gates, Index width, float* state);
   // `count` logits to probabilities, of which it returns the largest. `probs` is rounded up to kWidest.
   float (*softmax)(const float* logits, Index count, float* probs);
 };

@@ -81,6 +81,13 @@ INLINE float exp_negative(float x) {
   return series * bit_cast<float>((bit_cast<std::uint32_t>(rounded) + 127) << 23);
 }
 
+INLINE float sigmoid(float x) {
+  const float small = exp_negative(x < 0 ? x : -x);
+  return (x < 0 ? small : 1.0f) / (1 + small);
+}
+
+INLINE float hyperbolic_tangent(float x) { return 2 * sigmoid(2 * x) - 1; }
+
 constexpr float kLargestAngle = 8192;
 
 struct Wave {
