@@ -7,9 +7,10 @@ from fixcore.errors import FixcoreError
 from fixcore.images import load_image
 from fixcore.predictor import Predictor
 from fixcore.results import Batch, Prediction
+from fixcore.stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "FixcoreError", "Prediction", "Predictor", "load_image"]
+__all__ = ["Batch", "FixcoreError", "Prediction", "Predictor", "Stream", "load_image"]
 
 
 def __getattr__(name: str) -> ModuleType:

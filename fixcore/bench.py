@@ -55,6 +55,8 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
             predictors[name] = first if name == first.backend else Predictor(model, name, device, threads)
         except FixcoreError as error:
             skipped[name] = str(error)
+    for predictor in predictors.values():
+        predictor._gate.warned = True  # Noise is unlike what any model was trained on.
 
     rng, channels = np.random.default_rng(0), first.config.channels
     batch = rng.integers(0, 256, (BATCH, SMALL, SMALL, channels), np.uint8)

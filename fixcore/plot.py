@@ -1,5 +1,4 @@
-"""An episode as a picture, after figure 9 of the thesis. Each fixation has a column: the path so far over
-the image, then the parts seen so far, then the likeliest classes."""
+"""An episode as a picture."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +6,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from fixcore.config import Config
 from fixcore.images import Pixels, to_uint8
+from fixcore.kernels import _native
+from fixcore.text import plain
 
 PANEL, GAP, LINE, BARS = 200, 12, 22, 3
 INK, MUTED, UNSEEN, TRACK = "#1f2328", "#8c959f", "#46505c", "#eaeef2"
@@ -18,6 +19,7 @@ Box = tuple[float, float, float, float]
 def draw_episode(
     pixels: Pixels, fixations: NDArray[np.float32], beliefs: NDArray[np.float32], config: Config
 ) -> Image.Image:
+    """After figure 9 of the thesis: for each fixation, the path so far, the parts seen and the likeliest classes."""
     picture, zoom = _fit(pixels)
     side = config.size << config.scales - 1
     # Far-off windows are brought just near enough to draw.
@@ -39,13 +41,48 @@ def draw_episode(
     return sheet
 
 
+def draw_retina(pixels: Pixels, fixations: NDArray[np.float32], config: Config, right: bool | None) -> Image.Image:
+    """After the figures of RAM's supplement: the path from a dot to a ring, then each glimpse from its scales."""
+    picture, zoom = _fit(pixels)
+    draw, colour = ImageDraw.Draw(picture), {True: MOVE, False: NOW, None: BEFORE}[right]
+    path = [(x, y) for x, y in (fixations.astype(np.float64) * zoom).clip(-1e4, 1e4).tolist()]
+    draw.line(path, colour, width=2)
+    for (x, y), radius, fill in ((path[0], 4, colour), (path[-1], 7, None)):
+        draw.ellipse((x - radius, y - radius, x + radius, y + radius), fill, colour, width=2)
+
+    sheet = Image.new("RGB", (GAP + (1 + len(path)) * (PANEL + GAP), PANEL + 2 * GAP), "white")
+    sheet.paste(picture, (GAP + (PANEL - picture.width) // 2, GAP + (PANEL - picture.height) // 2))
+    for step, scales in enumerate(_native.crop(pixels[None], fixations[None], config.size, config.scales)[0]):
+        for shrink, patch in enumerate(scales[::-1]):  # The finer ones go on top.
+            side = max(1, PANEL >> shrink)
+            corner = GAP + (PANEL - side) // 2
+            patch = _picture(patch.transpose(1, 2, 0)).resize((side, side), Image.Resampling.NEAREST)
+            sheet.paste(patch, (corner + (1 + step) * (PANEL + GAP), corner))
+    return sheet
+
+
+def stack(rows: list[tuple[str, Image.Image]]) -> Image.Image:
+    """Figures one above the other, each under its caption."""
+    width = max([3 * PANEL, *(figure.width for _, figure in rows)])
+    sheet, top = Image.new("RGB", (width, GAP + sum(LINE + figure.height for _, figure in rows)), "white"), GAP
+    for caption, figure in rows:
+        sheet.paste(figure, (0, top + LINE - GAP // 2))
+        ImageDraw.Draw(sheet).text((GAP, top), plain(caption), INK, ImageFont.load_default(14))
+        top += LINE + figure.height
+    return sheet
+
+
+def _picture(pixels: Pixels) -> Image.Image:
+    pixels = to_uint8(pixels)
+    return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).convert("RGB")
+
+
 def _fit(pixels: Pixels) -> tuple[Image.Image, float]:
     """The image at the size of a panel, and the panel's pixels for each of its own."""
-    height, width, channels = pixels.shape
+    height, width, _ = pixels.shape
     zoom = PANEL / max(height, width)
     skip = max(1, int(0.25 / zoom))  # A huge array is sampled, not read.
-    sample = to_uint8(pixels[::skip, ::skip])
-    picture = Image.fromarray(sample if channels == 3 else sample[..., 0]).convert("RGB")
+    picture = _picture(pixels[::skip, ::skip])
     size = (max(1, round(width * zoom)), max(1, round(height * zoom)))
     return picture.resize(size, Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BOX), zoom
 
@@ -77,7 +114,7 @@ def _bars(
     draw: ImageDraw.ImageDraw, left: int, top: int, belief: NDArray[np.float32], classes: tuple[str, ...]
 ) -> None:
     best = np.argsort(-belief, kind="stable")[:BARS]
-    names = [" ".join(classes[index].split()) for index in best]
+    names = [plain(" ".join(classes[index].split())) for index in best]
     names = [name if len(name) <= 10 else name[:8] + "..." for name in names]
     begin, end = left + 8 + min(100, max(map(draw.textlength, names))), left + PANEL - 46
     for rank, (index, name) in enumerate(zip(best, names, strict=True)):

@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from fixcore.backends import open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
+from fixcore.familiarity import adapt
 from fixcore.files import StrPath
-from fixcore.images import load_batch, load_image, on_device
-from fixcore.kernels import _native, crop
+from fixcore.images import load_batch, on_device, view_image
+from fixcore.inputs import Gate, check_seen, is_float, points
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction
 from fixcore.schema import whole_number
+from fixcore.stream import Stream
 
 _OWN_START = np.full((1, 2), np.nan, np.float32)
-_FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.
 
 
 class Predictor:
@@ -28,6 +29,7 @@ class Predictor:
 
     `model` is a bundled name, or the path of a .safetensors or .onnx file. `backend` is "native", "onnx",
     "torch", or "auto" for the fastest one that can run this model on this `device` ("cpu" or "cuda").
+    Threads may share a predictor, and it may be pickled or forked.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Predictor:
         self.backend: str = self._backend.name
         self.config: Config = self._metadata.config
         self.classes: tuple[str, ...] = self.config.classes
+        self._gate = Gate(self.config)
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -49,6 +52,8 @@ class Predictor:
         max_fixations: int | None = ...,
         early_stop: bool = ...,
         threshold: float | None = ...,
+        resize: bool = ...,
+        invert: bool = ...,
     ) -> list[Prediction]: ...
 
     @overload
@@ -60,6 +65,8 @@ class Predictor:
         max_fixations: int | None = ...,
         early_stop: bool = ...,
         threshold: float | None = ...,
+        resize: bool = ...,
+        invert: bool = ...,
     ) -> Prediction: ...
 
     def __call__(
@@ -70,18 +77,29 @@ class Predictor:
         max_fixations: int | None = None,
         early_stop: bool = True,
         threshold: float | None = None,
+        resize: bool = False,
+        invert: bool = False,
     ) -> Prediction | list[Prediction]:
         """Classify a path, bytes, file object, PIL image, array or tensor. A list of them gives a list.
 
         `start` is the first centre as (x, y), by default the model's own, which is usually the middle. The
         episode ends after `max_fixations` or, with `early_stop`, when the model has seen enough. A `threshold`
         on the top probability takes the place of the model's own stop.
+
+        `resize` and `invert` are for images unlike those of the model's training. They read every pixel.
         """
         limits = self._limits(max_fixations, early_stop, threshold)
         if isinstance(image, (list, tuple)):
-            starts = _starts(start, len(image))
-            return [self._predict(item, starts[i : i + 1], limits) for i, item in enumerate(image)]
-        return self._predict(image, _OWN_START if start is None else _starts(start, 1), limits)
+            starts, results = points("start", start, len(image)), []
+            for i, item in enumerate(image):
+                try:
+                    results.append(self._predict(item, starts[i : i + 1], limits, resize, invert))
+                except UsageError:
+                    raise
+                except FixcoreError as error:
+                    raise FixcoreError(f"{error} (item {i} of the list)") from error
+            return results
+        return self._predict(image, _OWN_START if start is None else points("start", start, 1), limits, resize, invert)
 
     def batch(
         self,
@@ -91,38 +109,51 @@ class Predictor:
         max_fixations: int | None = None,
         early_stop: bool = True,
         threshold: float | None = None,
+        resize: bool = False,
+        invert: bool = False,
     ) -> Batch:
         """Classify an NHW or NHWC array, or an NCHW tensor. `start` is (N, 2), or one (x, y) for all."""
         limits = self._limits(max_fixations, early_stop, threshold)
-        if not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
+        adapting, placement = resize or invert, None
+        if adapting or not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
             images = pixels = load_batch(images)
-        probs, steps, fixations, beliefs, reasons = self._backend.run(pixels, _starts(start, len(pixels)), *limits)
-        if _is_float(pixels) and len(pixels):
-            self._check_floats(pixels, fixations)
-        names = np.array(STOP_REASONS)[reasons]
-        return Batch(probs.argmax(axis=1), probs, steps, fixations, beliefs, names, self.config, images)
+        starts = points("start", start, len(pixels))
+        if adapting and len(pixels):
+            each, (placement, *_) = zip(*(adapt(self.config, one, resize, invert) for one in pixels), strict=True)
+            images = pixels = np.stack(each)
+            starts = placement.inward(starts)
+        for one in pixels[:: len(pixels) // 8 + 1]:
+            self._gate.admit(one, depth=1)
+        probs, steps, fixations, beliefs, reasons = self._backend.run(pixels, starts, *limits)
+        if is_float(pixels) and len(pixels):
+            check_seen(self.config, pixels, fixations)
+        names, fixations = np.array(STOP_REASONS)[reasons], placement.outward(fixations) if placement else fixations
+        return Batch(probs.argmax(axis=1), probs, steps, fixations, beliefs, names, self.config, images, placement)
+
+    def stream(self, *, start: ArrayLike | None = None) -> Stream:
+        """Begin an episode whose image may change: each `step(frame)` makes one fixation."""
+        return Stream(self._backend, self._gate, start)
 
     def __repr__(self) -> str:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
 
-    def _predict(self, source: Any, start: NDArray[np.float32], limits: tuple[int, float]) -> Prediction:
-        if not self._gpu or (pixels := on_device(source, self._gpu, batched=False)) is None:
-            pixels = load_image(source)
+    def _predict(
+        self, source: Any, start: NDArray[np.float32], limits: tuple[int, float], resize: bool, invert: bool
+    ) -> Prediction:
+        placement = None
+        if resize or invert:
+            pixels, placement = adapt(self.config, view_image(source), resize, invert)
+            source, start = pixels, placement.inward(start)
+        elif not self._gpu or (pixels := on_device(source, self._gpu, batched=False)) is None:
+            pixels = view_image(source)
             if not isinstance(source, (np.ndarray, bytes)):
                 source = Path(source).absolute() if isinstance(source, str | os.PathLike) else pixels
+        self._gate.admit(pixels, depth=2)
         beliefs, fixations, reason = self._backend.run_one(pixels, start, *limits)
-        if _is_float(pixels):
-            self._check_floats(pixels[None], fixations[None])
-        return Prediction(beliefs, fixations, STOP_REASONS[reason], self.config, source)
-
-    def _check_floats(self, pixels: Any, fixations: NDArray[np.float32]) -> None:
-        """Scanning the images would cost more than classifying them: check a sparse grid and what was seen."""
-        _check_range(pixels[:, :: pixels.shape[1] // 16 + 1, :: pixels.shape[2] // 16 + 1])
-        size, scales = self.config.size, self.config.scales
-        if isinstance(pixels, np.ndarray):
-            _check_range(_native.crop(pixels, fixations, size, scales))
-        else:
-            _check_range(crop(pixels.movedim(3, 1), pixels[:0].float().new_tensor(fixations), size, scales))
+        if is_float(pixels):
+            check_seen(self.config, pixels[None], fixations[None])
+        fixations = placement.outward(fixations) if placement else fixations
+        return Prediction(beliefs, fixations, STOP_REASONS[reason], self.config, source, placement)
 
     def _limits(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> tuple[int, float]:
         """The budget and the threshold, as backends take them."""
@@ -134,29 +165,3 @@ class Predictor:
         elif not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise UsageError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
         return budget, float(threshold) if early_stop else math.inf
-
-
-def _starts(start: ArrayLike | None, count: int) -> NDArray[np.float32]:
-    starts = np.full((count, 2), np.nan, np.float32)
-    if start is not None:
-        try:
-            points = np.asarray(start.detach().cpu().double() if hasattr(start, "detach") else start, np.float64)
-        except (TypeError, ValueError) as error:
-            raise UsageError("start must hold numbers, as (x, y) or as a row for each image") from error
-        if points.shape not in ((2,), (count, 2)):
-            raise UsageError(f"start must be (x, y) or have shape ({count}, 2), not shape {points.shape}")
-        if np.isinf(points).any():
-            raise UsageError("start must be finite")
-        starts[:] = np.minimum(np.maximum(points, -_FARTHEST), _FARTHEST)
-    return starts
-
-
-def _is_float(pixels: Any) -> bool:
-    return pixels.dtype.kind == "f" if isinstance(pixels, np.ndarray) else pixels.is_floating_point()
-
-
-def _check_range(values: Any) -> None:
-    low, high = float(values.min()), float(values.max())
-    if not (low >= -1e-3 and high <= 1 + 1e-3):  # The slack is for rounding in the caller's arithmetic.
-        found = "NaN" if np.isnan(low) else f"values from {low:.4g} to {high:.4g}"
-        raise FixcoreError(f"float pixels must be from 0 to 1, but this image has {found}: scale it, or pass uint8")

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore.config import Config
-from fixcore.images import load_image
+from fixcore.errors import UsageError
+from fixcore.familiarity import Placement
+from fixcore.images import view_image
 from fixcore.schema import whole_number
 
 
@@ -22,6 +24,7 @@ class Prediction:
     stop_reason: str
     _config: Config
     _image: Any  # For plot(). A path or bytes where possible, so that results do not hold decoded photos.
+    _placement: Placement | None = None  # Of the original in `_image`, if it was resized.
 
     @property
     def probs(self) -> NDArray[np.float32]:
@@ -55,11 +58,22 @@ class Prediction:
             "stop_reason": self.stop_reason,
         }
 
-    def plot(self) -> Image.Image:
-        """The path over the image, with what had been seen and what was believed after each fixation."""
-        from fixcore.plot import draw_episode
+    def plot(self, style: str = "beliefs", truth: str | None = None) -> Image.Image:
+        """The path over the image, and for each fixation either the "beliefs" or what the "retina" saw.
 
-        return draw_episode(load_image(self._image), self.fixations, self.beliefs, self._config)
+        Given the `truth`, the retina's figure has the path in green if the label is right, and otherwise in red.
+        """
+        from fixcore.plot import draw_episode, draw_retina
+
+        if style not in ("beliefs", "retina"):
+            raise UsageError(f"style must be 'beliefs' or 'retina', not {style!r}")
+        if truth is not None and truth not in self._config.classes:
+            raise UsageError(f"truth must be the name of one of the model's classes, not {truth!r}")
+        pixels = view_image(self._image)
+        fixations = self._placement.inward(self.fixations) if self._placement else self.fixations
+        if style == "retina":
+            return draw_retina(pixels, fixations, self._config, None if truth is None else truth == self.label)
+        return draw_episode(pixels, fixations, self.beliefs, self._config)
 
     def __repr__(self) -> str:
         return (
@@ -84,13 +98,15 @@ class Batch:
     stop_reason: NDArray[np.str_] = field(repr=False)  # (N,)
     _config: Config = field(repr=False)
     _images: Any = field(repr=False)
+    _placement: Placement | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, i: int) -> Prediction:
         n, reason = self.steps[i], str(self.stop_reason[i])
-        return Prediction(self.beliefs[i, :n], self.fixations[i, :n], reason, self._config, self._images[i])
+        beliefs, fixations = self.beliefs[i, :n], self.fixations[i, :n]
+        return Prediction(beliefs, fixations, reason, self._config, self._images[i], self._placement)
 
     def __iter__(self) -> Iterator[Prediction]:
         return (self[i] for i in range(len(self)))

@@ -1,5 +1,6 @@
 """The engines behind `Predictor`. Each takes pixels and returns episodes."""
 
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,10 +11,19 @@ from numpy.typing import NDArray
 
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError, require
+from fixcore.images import Pixels
 from fixcore.modelfile import Metadata, is_onnx, read_metadata
 
 BACKENDS = ("native", "onnx", "torch")
 DEVICES = ("cpu", "cuda")
+
+# What the native engine runs, in the order of its enums.
+NATIVE = {
+    "encoder": ("conv", "ram"),
+    "core": ("transformer", "rnn", "lstm"),
+    "action": ("polar", "xy_linear", "overview"),
+    "position_code": ("concat_xy", "none"),
+}
 
 
 class Episodes(NamedTuple):
@@ -29,8 +39,15 @@ class Episodes(NamedTuple):
 # The (n, classes) beliefs, the (n, 2) fixations and the stop reason of one image.
 Episode = tuple[NDArray[np.float32], NDArray[np.float32], int]
 
+# One step of a stream: the (classes,) belief, the (2,) centre where it looked, and the centre where it will look next.
+Glance = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]
+# Makes one fixation on (H, W, C) pixels at a (2,) centre. In the first call, NaN means the model's own start.
+Stepper = Callable[[Pixels, NDArray[np.float32]], Glance]
+
 
 class Backend(Protocol):
+    """Any number of threads may share one. It is pickled with its model, and works on after a fork."""
+
     name: str
     metadata: Metadata
 
@@ -47,6 +64,10 @@ class Backend(Protocol):
         _, steps, centers, beliefs, reasons = self.run(pixels[None], start, fixations, threshold)
         return beliefs[0, : steps[0]], centers[0, : steps[0]], reasons[0]
 
+    def stream(self) -> Stepper:
+        """A new episode, to be played a step at a time."""
+        ...
+
 
 def require_backend(name: str, device: str = "cpu") -> None:
     """Raise, naming the fix, unless this backend is installed."""
@@ -59,9 +80,8 @@ def require_backend(name: str, device: str = "cpu") -> None:
 
 
 def beyond_native(config: Config) -> str:
-    """The setting that keeps a model off the native engine, or "". Such variants exist only for comparison."""
-    supported = {"action": "polar", "position_code": "concat_xy"}
-    return ", ".join(f"{key} = {getattr(config, key)!r}" for key in supported if getattr(config, key) != supported[key])
+    """The setting that keeps a model off the native engine, or ""."""
+    return ", ".join(f"{key} = {getattr(config, key)!r}" for key in NATIVE if getattr(config, key) not in NATIVE[key])
 
 
 def open_backend(path: Path, name: str, device: str, threads: int) -> Backend:

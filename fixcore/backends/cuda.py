@@ -16,7 +16,8 @@ from torch import Tensor
 
 from fixcore.config import BUDGET, CONFIDENT, POLICY
 from fixcore.nn import Model
-from fixcore.nn.rollout import first_centers, look
+from fixcore.nn.rollout import begin
+from fixcore.nn.sight import look
 
 LARGEST_BUCKET = 4096
 
@@ -25,7 +26,7 @@ class Bucket:
     """The buffers of up to `size` episodes, and a step over them that never waits for the host."""
 
     def __init__(self, model: Model, size: int) -> None:
-        config, zeros = model.config, model.decoder.mask.new_zeros
+        config, zeros = model.config, model.encoder.mean.new_zeros
         self.model, self.state = model, model.decoder.initial_state(size)
         self.image_size, self.center = zeros(2) + 1, zeros(size, 2)
         self.glimpse = zeros(size, config.scales, config.channels, config.size, config.size)
@@ -45,7 +46,7 @@ class Bucket:
         image_size = torch.tensor(images.shape[:1:-1], dtype=torch.float32)
         self.limits.copy_(limits)
         self.image_size.copy_(image_size)
-        self.center[:count] = first_centers(config, start, image_size)
+        self.center[:count] = begin(self.model, images, start.to(images.device))[0]
         self.running[:count], self.running[count:] = True, False
         self.history.fill_(math.nan)
         self.reasons.fill_(BUDGET)

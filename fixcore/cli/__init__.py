@@ -1,5 +1,6 @@
 """The `fixcore` command. Each subcommand imports heavy libraries only when it runs."""
 
+import warnings
 from typing import Any
 
 import click
@@ -8,12 +9,15 @@ import fixcore
 from fixcore.cli import bench, evaluate, export, info, predict, profile, train
 from fixcore.cli.common import complain
 from fixcore.errors import FixcoreError, UsageError
+from fixcore.text import say
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+                return super().invoke(ctx)
         except FixcoreError as error:
             complain(error)
             ctx.exit(2 if isinstance(error, UsageError) else 1)

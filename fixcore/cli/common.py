@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from fixcore.backends import BACKENDS, DEVICES
+from fixcore.text import plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,7 +17,9 @@ backend = click.option("--backend", type=click.Choice(["auto", *BACKENDS]), defa
 device = click.option("--device", type=click.Choice(DEVICES), default="cpu", help="Where to compute.")
 threads = click.option("--threads", type=click.IntRange(1, 1024), default=1, help="CPU threads.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-data = click.option("--data", type=FOLDER, help="A folder of MNIST's IDX files. Without it they are downloaded once.")
+data = click.option(
+    "--data", type=FOLDER, help="A folder of classes, or of MNIST's IDX files, which are otherwise downloaded."
+)
 seconds = click.option("--seconds", type=click.FloatRange(0, 3600), default=1.0, help="Time for each measurement.")
 
 
@@ -31,9 +34,10 @@ def stopping(command: F) -> F:
     return command
 
 
-def plain(text: object) -> str:
-    """Text from files and their names, with nothing in it that a terminal would act on."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+def fixes(command: F) -> F:
+    """The options for images that are unlike those of the model's training."""
+    command = click.option("--invert", is_flag=True, help="Swap light and dark.")(command)
+    return click.option("--resize", is_flag=True, help="Scale each image to a size that the model has seen.")(command)
 
 
 def complain(error: object) -> None:

@@ -1,5 +1,4 @@
 import json
-import math
 from itertools import groupby
 from typing import Any
 
@@ -9,9 +8,11 @@ import fixcore
 from fixcore import modelfile
 from fixcore.backends import BACKENDS, require_backend
 from fixcore.cli import common
+from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.kernels import _native
 from fixcore.predictor import Predictor
+from fixcore.tensors import parameter_count
 from fixcore.training.cookbook import bundled_recipes
 
 
@@ -35,12 +36,21 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
         layout += "; {accuracy:.2%} stopping early, at {mean_fixations:.2f}"
     try:
         rows: list[tuple[str, object]] = [("training", f"{metrics['steps']} steps in {metrics['minutes']:.1f} minutes")]
-        for name, figures in {"held-out": metrics["held_out"], "test": metrics["test"]}.items():
+        if "frames" in metrics:
+            return [*rows, ("frames", f"{metrics['frames']:,}"), ("caught", f"{metrics['test']['caught']:.2%}")]
+        own = metadata.recipe.get("task", {}).get("kind") == "pictures"
+        layout += " (balanced: {balanced_accuracy:.2%})" * own
+        for name, figures in {"held-out": metrics["held_out"], "val/" if own else "test": metrics.get("test")}.items():
+            if not figures:
+                continue
             rows.append((f"{name} accuracy", layout.format(budget=budget, **figures)))
             if "pretraining" in figures:
                 rows.append((f"{name}, given fixations", f"{figures['pretraining']['accuracy']:.2%}"))
+        if policy := metrics.get("policy"):
+            against = "{with_random_fixations:.2%} balanced, against the policy's {balanced_accuracy:.2%}"
+            rows.append(("held-out, random fixations", against.format(**policy)))
         return rows
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         return [(key, json.dumps(value)) for key, value in metrics.items()]
 
 
@@ -48,18 +58,27 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
     path = modelfile.resolve(model)
     metadata = Predictor(path)._metadata if modelfile.is_onnx(path) else modelfile.load(path)[0]
     config = metadata.config
-    parameters = sum(map(math.prod, modelfile.tensor_shapes(config).values()))
+    parameters = parameter_count(config)
+    core = f"{config.layers} layers" if config.core == "transformer" else config.core
     rows = [
         ("file", path),
         ("classes", ", ".join(config.classes)),
         ("retina", f"{config.size}×{config.size}, {'grey' if config.channels == 1 else 'RGB'}, scales {config.scales}"),
-        ("network", f"{parameters:,} parameters, {config.layers} layers of width {config.width}"),
+        ("network", f"{parameters:,} parameters, {config.encoder} encoder, {core} of width {config.width}"),
+        ("moves", f"by an overview at 1/{config.overview_pool}" if config.has_overview else config.action),
+        ("trained on", _training_images(config)),
         ("fixations", f"{config.fixations} by default, {config.cache_length} at most"),
         ("stop thresholds", " ".join(f"{value:.4g}" for value in config.thresholds) or "none"),
         ("learned stop", "yes" if config.stop_head else "no"),
         *metric_rows(metadata),
     ]
     return metadata.to_dict() | {"parameters": parameters}, rows
+
+
+def _training_images(config: Config) -> str:
+    sizes = dict.fromkeys(f"{x}×{y}" for x, y in zip(config.seen_widths, config.seen_heights, strict=True))
+    brightness = " to ".join(f"{value:.2f}" for value in config.seen_brightness)
+    return (" to ".join(sizes) or "sizes not recorded") + (brightness and f", brightness {brightness}")
 
 
 def _installation() -> tuple[dict[str, Any], list[tuple[str, object]]]:

@@ -6,14 +6,13 @@ from typing import Any
 
 import click
 
+from fixcore import folders
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.files import writing
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction
-
-SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 @click.command("predict")
@@ -22,8 +21,10 @@ SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object on a line for each image.")
 @click.option("--plot", type=common.FOLDER, help="Draw each episode into this folder.")
+@click.option("--plot-style", type=click.Choice(["beliefs", "retina"]), default="beliefs", help="What --plot shows.")
 @click.option("--start", type=(float, float), metavar="X Y", help="The first fixation, if not the model's own.")
 @common.stopping
+@common.fixes
 @common.backend
 @common.device
 @common.threads
@@ -33,6 +34,7 @@ def command(
     recursive: bool,
     as_json: bool,
     plot: Path | None,
+    plot_style: str,
     backend: str,
     device: str,
     threads: int,
@@ -47,7 +49,7 @@ def command(
                 raise FixcoreError(f"cannot read folder {path}: {problem}")
             prediction = predictor(path, **options)
             if plot:
-                _save_plot(prediction, plot, path.stem)
+                _save_plot(prediction, plot_style, plot, path.stem)
         except UsageError:
             raise
         except FixcoreError as error:
@@ -68,13 +70,11 @@ def _images(path: Path, recursive: bool, plots: Path | None) -> Iterator[tuple[P
         return
     errors: list[OSError] = []
     empty = True
-    for folder, folders, names in os.walk(path, onerror=errors.append):
-        visible = sorted(name for name in folders if recursive and not name.startswith("."))
-        folders[:] = [name for name in visible if not (plots and Path(folder, name).resolve() == plots.resolve())]
-        for name in sorted(names):
-            if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES:
-                empty = False
-                yield Path(folder, name), ""
+    for file in folders.walk(
+        path, errors.append, lambda one: recursive and one.resolve() != (plots and plots.resolve())
+    ):
+        empty = False
+        yield file, ""
     yield from ((Path(error.filename), describe(error)) for error in errors)
     if empty and not errors:
         yield path, "it holds no images" + ("" if recursive else " (-r looks in subfolders)")
@@ -85,11 +85,11 @@ def _line(path: Path, prediction: Prediction) -> str:
     return common.plain(f"{path}: {prediction.label} ({prediction.score:.1%}, {count} fixation{'s' * (count > 1)})")
 
 
-def _save_plot(prediction: Prediction, folder: Path, stem: str) -> None:
+def _save_plot(prediction: Prediction, style: str, folder: Path, stem: str) -> None:
     """Save under a name that is not taken: inputs may share a stem, and may be in this very folder."""
     target, number = folder / f"{stem}.plot.png", 1
     with writing(target):
         while target.exists():
             number += 1
             target = folder / f"{stem}.plot-{number}.png"
-        prediction.plot().save(target)
+        prediction.plot(style).save(target)

@@ -1,3 +1,4 @@
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,11 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 
 
 @click.command("train")
-@click.argument("recipe")
+@click.argument("recipe", metavar="RECIPE_OR_FOLDER")
 @click.option("--out", type=common.FOLDER, help="The run's folder.", show_default="runs/RECIPE")
 @common.data
+@click.option("--boxes", type=click.Path(path_type=Path), help="A CSV file of path, x0, y0, x1, y1 for a folder.")
+@click.option("--pretrained", help="A ResNet for the encoder: a file, or a name such as timm/resnet18.a1_in1k.")
 @click.option("--minutes", type=float, help="Finish within this time, shortening the schedule if need be.")
 @click.option("--seed", type=int, help="The seed, if not the recipe's.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out.")
@@ -36,15 +39,19 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @common.device
 @common.threads
 def command(recipe: str, out: Path | None, **options: Any) -> None:
-    """Train a model from a bundled recipe or a TOML file. RECIPE/VARIANT names a variant of either."""
+    """Train on a folder that has a subfolder for each class, or from a bundled recipe or a TOML file.
+
+    RECIPE/VARIANT names a variant of a recipe.
+    """
     from fixcore.training import train
 
     path = Path(recipe)
     has_variant = path.parent.is_file() or recipe in bundled_recipes()
-    name = Path(path.parent.stem, path.name) if has_variant else path.stem
+    name = Path(path.parent.stem, path.name) if has_variant else path.absolute().stem
     try:
         model = train(recipe, out=out or Path("runs", name), **options)
     except KeyboardInterrupt:
         click.echo("Interrupted. The same command with --resume continues from the last checkpoint.", err=True)
         raise SystemExit(130) from None
-    common.echo_table([("model", model), *metric_rows(modelfile.load(model)[0])])
+    if os.environ.get("RANK", "0") == "0":  # Under torchrun, one process speaks for all.
+        common.echo_table([("model", model), *metric_rows(modelfile.load(model)[0])])

@@ -1,0 +1,71 @@
+"""Whether an image is like those that a model was trained on, and the fixes for one that is not."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fixcore.config import Config
+from fixcore.errors import UsageError
+from fixcore.images import Pixels, check_floats, check_pixel_count, to_uint8
+from fixcore.kernels._native import brightness
+
+__all__ = ["Placement", "adapt", "brightness", "strangeness"]
+
+SIZE_SLACK = 2.5  # A factor.
+BRIGHTNESS_SLACK = 0.25
+
+
+def strangeness(config: Config, pixels: Pixels) -> str:
+    """What sets these (H, W, C) pixels far apart from the model's training, and the fix. Usually nothing."""
+    message = ""
+    if config.seen_widths:
+        (narrow, wide), (short, tall), (height, width, _) = config.seen_widths, config.seen_heights, pixels.shape
+        if not max(narrow, short) / SIZE_SLACK <= max(width, height) <= max(wide, tall) * SIZE_SLACK:
+            seen = f"{wide}×{tall}" if (narrow, short) == (wide, tall) else f"{narrow}×{short} to {wide}×{tall}"
+            message = f" It is {width}×{height}, and they were {seen}: pass resize=True (--resize)."
+    if config.seen_brightness:
+        (dark, light), found = config.seen_brightness, brightness(pixels)
+        if found < dark - BRIGHTNESS_SLACK or found > light + BRIGHTNESS_SLACK:
+            helps = dark - BRIGHTNESS_SLACK <= 1 - found <= light + BRIGHTNESS_SLACK
+            fix = "pass invert=True (--invert)" if helps else "change its exposure, or train on images like it"
+            message += f" Its brightness is {found:.2f}, and theirs was {dark:.2f} to {light:.2f}: {fix}."
+    return message and "this image is unlike those that the model was trained on, so the answer may be wrong." + message
+
+
+class Placement(NamedTuple):
+    """Where a point (x, y) of the original image is in the adapted one: at point * scale + offset."""
+
+    scale: NDArray[np.float32]
+    offset: NDArray[np.float32]
+
+    def inward(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        return points * self.scale + self.offset
+
+    def outward(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        return (points - self.offset) / self.scale
+
+
+def adapt(config: Config, pixels: Pixels, resize: bool, invert: bool) -> tuple[Pixels, Placement]:
+    """Invert, and scale into the sizes that the model saw. The shape is kept, and a side that falls short is padded."""
+    for name, value in {"resize": resize, "invert": invert}.items():
+        if not isinstance(value, bool | np.bool_):
+            raise UsageError(f"{name} must be True or False, not {value!r}")
+    if resize and not config.seen_widths:
+        raise UsageError("resize needs a model that records the sizes that it was trained on, and this one does not")
+    check_pixel_count(pixels.shape[1], pixels.shape[0], "resize and invert read all of them")
+    if pixels.dtype.kind == "f":
+        check_floats(pixels)
+    pixels, size = to_uint8(pixels), np.array(pixels.shape[1::-1])
+    scaled = padded = size
+    if resize:
+        least, most = np.transpose([config.seen_widths, config.seen_heights])
+        scaled = np.rint(size * min((most / size).min(), max(1, (least / size).min()))).clip(1).astype(int)
+        padded = np.maximum(scaled, least)
+        check_pixel_count(int(padded[0]), int(padded[1]), "resize would make it")
+        picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+        pixels = np.atleast_3d(np.asarray(picture.resize(scaled.tolist(), Image.Resampling.BILINEAR)))
+    before, after = (padded - scaled) // 2, (padded - scaled + 1) // 2
+    pixels = np.pad(255 - pixels if invert else pixels, [(before[1], after[1]), (before[0], after[0]), (0, 0)])
+    return pixels, Placement((scaled / size).astype(np.float32), before.astype(np.float32))

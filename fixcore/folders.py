@@ -1,0 +1,64 @@
+"""Finding images in folders, and their classes in a folder for each."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fixcore.errors import FixcoreError, describe
+
+SUFFIXES = re.compile(r"\.(avif|bmp|gif|jfif|jpe|jpe?g|p[bfgnp]m|png|tiff?|webp)", re.IGNORECASE)
+VALIDATION = ("val", "valid", "validation")
+
+
+def is_image(name: str) -> bool:
+    return not _hidden(name) and bool(SUFFIXES.fullmatch(Path(name).suffix))
+
+
+def walk(
+    folder: Path, failed: Callable[[OSError], None], enter: Callable[[Path], bool] = lambda folder: True
+) -> Iterator[Path]:
+    """The images under a folder, by name."""
+    for parent, folders, names in os.walk(folder, onerror=failed):
+        folders[:] = sorted(name for name in folders if not _hidden(name) and enter(Path(parent, name)))
+        yield from (Path(parent, name) for name in sorted(names) if is_image(name))
+
+
+def splits(folder: Path) -> tuple[Path, Path | None]:
+    """The folders of classes to train on and to report on. A `train` that holds images itself is a class."""
+    inner = {path.name.lower(): path for path in _subfolders(folder)}
+    if "train" not in inner or not _subfolders(inner["train"]):
+        return folder, None
+    if any(is_image(path.name) for path in inner["train"].iterdir()) and not inner.keys() & set(VALIDATION):
+        return folder, None
+    return inner["train"], next((inner[name] for name in VALIDATION if name in inner), None)
+
+
+def classes_in(folder: Path) -> dict[str, list[Path]]:
+    """The images of each subfolder that has any, in file order: that of their names, with numbers by value."""
+    found: dict[str, list[Path]] = {}
+    for path in _subfolders(folder):
+        if files := sorted(walk(path, _refuse), key=_file_order):
+            # macOS spells accents apart from their letters.
+            found.setdefault(unicodedata.normalize("NFC", path.name), []).extend(files)
+    return dict(sorted(found.items()))
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not _hidden(path.name) and path.is_dir())
+    except OSError as error:
+        raise FixcoreError(f"cannot read folder {folder}: {describe(error)}") from error
+
+
+def _refuse(error: OSError) -> None:
+    raise FixcoreError(f"cannot read folder {error.filename}: {describe(error)}") from error
+
+
+def _file_order(path: Path) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
