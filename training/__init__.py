@@ -13,10 +13,12 @@ __all__ = ["train"]
 
 
 def train(
-    recipe: StrPath,
+    recipe: Any,
     *,
     out: StrPath,
-    data: StrPath | None = None,
+    data: Any = None,
+    boxes: StrPath | None = None,
+    pretrained: StrPath | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     resume: bool = False,
@@ -26,10 +28,15 @@ def train(
 ) -> Path:
     """Train a model, and return the path of `out/model.safetensors`. Needs the [train] extra.
 
-    `recipe` is a bundled name or a TOML file, and `overrides` replaces its values by dotted key. `data` is
-    a folder of MNIST's IDX files; without it they are downloaded once. `minutes` limits the whole run,
-    resumed parts included: if the recipe's steps do not fit, its schedule is run in fewer.
-    A recipe that starts from another one trains that first, in `out/init`, on an equal share of the minutes.
+    `recipe` is a bundled name or a TOML file, and `overrides` replaces its values by dotted key. For a recipe on
+    digits, `data` is a folder of MNIST's IDX files; without it they are downloaded once.
+
+    In the recipe's place, give your own images, and one is chosen for them: a folder with a subfolder for each
+    class, a pair of images and labels, or a torch Dataset of (image, label). `boxes` is a CSV file that locates
+    their subjects, and `pretrained` is a ResNet for the encoder, as a file or a name on Hugging Face.
+
+    `minutes` limits the whole run, resumed parts included: if the recipe's steps do not fit, its schedule is run
+    in fewer. A recipe that starts from another one trains that first, in `out/init`, on an equal share of them.
     """
     began = time.monotonic()
     whole_number("threads", threads, 1, 1024)
@@ -38,14 +45,18 @@ def train(
     require("training", torch="train")
     from fixcore.devices import torch_device, torch_threads
     from fixcore.training.checkpoint import RunFolder
-    from fixcore.training.recipe import lineage, load_recipe
+    from fixcore.training.preparation import prepare
+    from fixcore.training.team import join_team
     from fixcore.training.trainer import Trainer
 
-    plans = lineage(load_recipe(recipe, {**(overrides or {}), **({} if seed is None else {"seed": seed})}))
-    folders = [RunFolder(Path(out, *["init"] * depth), resume) for depth in reversed(range(len(plans)))]
-    init = plans[0].init
-    with torch_threads(threads):
+    changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
+    changes |= {"pretrained": str(pretrained)} if pretrained else {}
+    RunFolder(Path(out), resume)  # A folder that is taken is refused before the slow check of the images.
+    with torch_threads(threads), join_team(torch_device(device)) as team:
+        plans, data = prepare(recipe, data, boxes, changes, quiet=not team.leads)
+        folders = [RunFolder(Path(out, *["init"] * depth), resume) for depth in reversed(range(len(plans)))]
+        init = plans[0].init
         for plan, folder in zip(plans, folders, strict=True):
-            Trainer(plan, data, torch_device(device)).run(folder, init, minutes and minutes / len(plans), began)
+            Trainer(plan, data, torch_device(device), team).run(folder, init, minutes and minutes / len(plans), began)
             init, began = str(folder.model_file), time.monotonic()
     return Path(init)

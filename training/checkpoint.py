@@ -12,6 +12,7 @@ import torch
 from fixcore.errors import FixcoreError, describe
 from fixcore.files import write_files, writing
 from fixcore.nn import Model
+from fixcore.schema import parse
 from fixcore.training.recipe import Recipe
 
 
@@ -23,12 +24,15 @@ class Progress:
     share: float = 0.0  # Of the schedule, from 0 to 1.
     seconds: float = 0.0
     minutes: float | None = None  # The limit.
+    best_score: float = 0.0
+    best_step: int = 0
 
 
 class Learner(Protocol):
     recipe: Recipe
     model: Model
     optimizers: list[torch.optim.Optimizer]
+    best: dict[str, torch.Tensor]
 
 
 class RunFolder:
@@ -37,6 +41,7 @@ class RunFolder:
         self.model_file = path / "model.safetensors"
         self.checkpoint_file = path / "checkpoint.pt"
         self.log_file = path / "metrics.jsonl"
+        self._log_bytes = 0
         self.resumed = resume and self.checkpoint_file.exists()
         for file in (self.checkpoint_file, self.model_file, self.log_file):
             if file.exists() and not self.resumed:
@@ -46,7 +51,7 @@ class RunFolder:
     def save(self, learner: Learner, progress: Progress) -> None:
         buffer = io.BytesIO()
         state = {"model": learner.model.state_dict(), "optimizers": [each.state_dict() for each in learner.optimizers]}
-        state |= {"recipe": asdict(learner.recipe), "progress": asdict(progress)}
+        state |= {"recipe": asdict(learner.recipe), "progress": asdict(progress), "best": learner.best}
         torch.save(state | {"log_bytes": self.log_file.stat().st_size if self.log_file.exists() else 0}, buffer)
         write_files({self.checkpoint_file: buffer.getvalue()})
 
@@ -57,19 +62,22 @@ class RunFolder:
     def restore(self, learner: Learner) -> Progress:
         try:
             state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
-            before, now = dict(_flatten(state["recipe"])), dict(_flatten(asdict(learner.recipe)))
+            # Parsing gives its defaults to a recipe that was saved before some key existed.
+            before, now = (dict(_flatten(asdict(one))) for one in (parse(Recipe, state["recipe"]), learner.recipe))
             if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
                 raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
             learner.model.load_state_dict(state["model"])
             for optimizer, saved in zip(learner.optimizers, state["optimizers"], strict=True):
                 optimizer.load_state_dict(saved)
-            progress, log_bytes = Progress(**state["progress"]), state["log_bytes"]
+            learner.best, self._log_bytes = state.get("best", {}), state["log_bytes"]
+            return Progress(**state["progress"])
         except Exception as error:  # A damaged file can make the unpickler raise almost anything.
             raise FixcoreError(f"cannot resume from {self.checkpoint_file}: {describe(error)[:200]}") from error
-        # The steps after the checkpoint are about to be logged again.
-        if self.log_file.exists() and not self.model_file.exists():
-            write_files({self.log_file: self.log_file.read_bytes()[:log_bytes]})
-        return progress
+
+    def rewind_log(self) -> None:
+        """Drop the steps after the checkpoint, which are about to be logged again."""
+        if self.log_file.exists():
+            write_files({self.log_file: self.log_file.read_bytes()[: self._log_bytes]})
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

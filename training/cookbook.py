@@ -33,9 +33,9 @@ def read_tables(recipe: StrPath) -> Table:
                 raise UsageError(f"recipe {name}: each variant must be a table, as in [variants.NAME]")
             if variant and variant not in variants:
                 raise UsageError(f"recipe {name} has no variant {variant!r}, but has {', '.join(variants) or 'none'}")
-            return _merge(tables, variants[variant]) if variant else tables
+            return merge(tables, variants[variant]) if variant else tables
     files = ", ".join(map(str, bundled))
-    raise FixcoreError(f"recipe {whole} is not a file, and the bundled recipes are {files}")
+    raise FixcoreError(f"recipe {whole} is neither a file nor a folder, and the bundled recipes are {files}")
 
 
 def override(tables: Table, overrides: Mapping[str, Any]) -> None:
@@ -59,6 +59,6 @@ def _read(path: Path) -> Table:
         raise FixcoreError(f"cannot read recipe {path}: {describe(error)}") from error
 
 
-def _merge(base: Table, changes: Table) -> Table:
+def merge(base: Table, changes: Table) -> Table:
     both = [key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)]
-    return base | changes | {key: _merge(base[key], changes[key]) for key in both}
+    return base | changes | {key: merge(base[key], changes[key]) for key in both}

@@ -36,7 +36,7 @@ class Explorer:
 class Gaussian(Explorer):
     """Noise on the aim, in pixels."""
 
-    deviation: Tensor  # (2,)
+    deviation: Tensor  # (..., 2)
 
     def mean(self, outputs: Outputs) -> Tensor:
         return outputs.aims
@@ -95,6 +95,6 @@ def explorer_at(config: Config, policy: Policy, image_size: Tensor, progress: fl
     if policy.sampling == "pixel":
         noise = policy.noise[0] + progress * (policy.noise[1] - policy.noise[0])
         return Gaussian(config, image_size, torch.full_like(image_size, noise))
-    if config.action == "xy":
+    if config.action in ("xy", "xy_linear"):
         return Gaussian(config, image_size, policy.distance.at(epoch) * image_size)
     return Polar(config, image_size, image_size.new_tensor([policy.angle.at(epoch), policy.distance.at(epoch)]))

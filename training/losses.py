@@ -6,9 +6,11 @@ from torch import Tensor
 
 
 def classification(logits: Tensor, labels: Tensor, counted: Tensor | None = None) -> Tensor:
-    """Equations 1 and 10 on (B, T, classes) logits: the mean over every step, or over those `counted`, (B, T)."""
+    """Equations 1 and 10 on (B, T, classes) logits: the mean over the steps, by (B, T) weights or a mask."""
     each = F.cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]), reduction="none")
-    return each.mean() if counted is None else each[counted.flatten()].mean()
+    if counted is None or counted.dtype == torch.bool:
+        return each.mean() if counted is None else each[counted.flatten()].mean()
+    return (each * counted.flatten()).sum() / counted.sum()
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -21,12 +23,23 @@ def guidance(aims: Tensor, targets: Tensor, unit: float) -> Tensor:
     return F.smooth_l1_loss(aims / unit, (targets / unit)[:, None].expand_as(aims))
 
 
+def trespass(aims: Tensor, image_size: Tensor) -> Tensor:
+    """How far (B, T, 2) aims are off their images, in sides."""
+    return ((aims / image_size[..., None, :] - 0.5).abs() - 0.5).relu().mean()
+
+
 def discounted_returns(rewards: Tensor, discount: float) -> Tensor:
     """The sum inside equation 8, from each step on: (B, T) to (B, T)."""
     returns = rewards.clone()
     for t in reversed(range(rewards.shape[1] - 1)):
         returns[:, t] += discount * returns[:, t + 1]
     return returns
+
+
+def traced_returns(rewards: Tensor, values: Tensor, discount: float, trace: float) -> Tensor:
+    """λ-returns, all (B, T): each step trusts the critic's next value by 1 - `trace`."""
+    ahead = F.pad(values.detach()[:, 1:], (0, 1))
+    return discounted_returns(rewards + discount * (1 - trace) * ahead, discount * trace)
 
 
 def one_step_targets(rewards: Tensor, values: Tensor, decided: Tensor, discount: float) -> Tensor:
@@ -38,6 +51,11 @@ def a2c(log_probs: Tensor, advantages: Tensor) -> Tensor:
     """Equations 5 and 6."""
     advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     return -(log_probs * advantages.detach()).mean()
+
+
+def reinforce(log_probs: Tensor, advantages: Tensor, episodes: int) -> Tensor:
+    """RAM's rule: summed over an episode's steps, with the advantages as they are."""
+    return -(log_probs * advantages.detach()).sum() / episodes
 
 
 def ppo(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:

@@ -44,13 +44,21 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 
 
 def make_optimizers(model: Model, settings: Optimizer) -> list[torch.optim.Optimizer]:
-    """The layers that touch pixels or outputs are always left to AdamW. Biases and norms do not decay."""
+    """First convolutions and output layers are always left to AdamW. Biases and norms do not decay."""
     matrices = {name: p for name, p in model.named_parameters() if p.ndim > 1}
-    inner = [name for name in matrices if name != "encoder.convs.0.weight" and not name.endswith("_head.out.weight")]
+    outer = ("convs.0.weight", "encoder.where.weight", "_head.out.weight", "overview.out.weight")
+    inner = [name for name in matrices if not name.endswith(outer)]
     muon = [Muon([matrices.pop(name) for name in inner], settings.weight_decay)] if settings.kind == "muon" else []
+    slower = [name for name in matrices if name.startswith(("move_head.out", "value_head.out"))]
+    own = (
+        [{"params": [matrices.pop(name) for name in slower], "factor": settings.policy_rate}]
+        if settings.policy_rate != 1
+        else []
+    )
     groups: list[dict[str, Any]] = [
         {"params": list(matrices.values())},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+        *own,
     ]
     return [torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True), *muon]
 

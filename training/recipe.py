@@ -8,9 +8,10 @@ from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.files import StrPath
 from fixcore.schema import check_range, parse
+from fixcore.tensors import check_size
 from fixcore.training import cookbook, mnist
 from fixcore.training.rewards import Terms, check_rewards
-from fixcore.training.scenes import Task
+from fixcore.training.task import Task
 
 DEFAULT_REWARDS: Terms = {"true_class_gain": 1.0}
 
@@ -19,6 +20,7 @@ DEFAULT_REWARDS: Terms = {"true_class_gain": 1.0}
 class Optimizer:
     kind: Literal["muon", "adamw"] = "muon"
     rate: float = 6e-3
+    policy_rate: float = 1.0  # A factor on the rate of the last layers of the move and value heads.
     ramp: float = 0.02  # The share of the run over which the rate rises from 0,
     decay: float = 0.7  # and that over which it falls to 0.
     step_epochs: int = 0  # If not 0, the rate is multiplied by `step_factor` this often.
@@ -27,7 +29,7 @@ class Optimizer:
     clip: float = 1.0
 
     def __post_init__(self) -> None:
-        for key in ("rate", "step_epochs", "weight_decay", "clip"):
+        for key in ("rate", "policy_rate", "step_epochs", "weight_decay", "clip"):
             check_range(f"optimizer.{key}", getattr(self, key), 0)
         for key in ("ramp", "decay", "step_factor"):
             check_range(f"optimizer.{key}", getattr(self, key), 0, 1)
@@ -51,6 +53,7 @@ class Warmup:
 
     share: float = 0.1
     scatter: float = 5.0
+    guide: Literal["position", "contrast"] = "position"
 
     def __post_init__(self) -> None:
         check_range("warmup.share", self.share, 0, 1)
@@ -73,14 +76,18 @@ class Deviation:
 class Policy:
     """The actor-critic stage."""
 
-    algorithm: Literal["a2c", "ppo"] = "a2c"
+    algorithm: Literal["a2c", "ppo", "reinforce"] = "a2c"
+    baseline: Literal["state", "constant"] = "state"
     passes: int = 2  # PPO's updates on each batch,
     clip: float = 0.2  # and the ε of equation 7.
     weight: float = 0.1
     discount: float = 0.6
     target: Literal["return", "one_step"] = "return"
+    trace: float = 1.0  # The λ that blends the critic into a return.
+    entropy: float = 0.0  # The weight of the entropy of Catch's action.
+    fence: float = 0.0  # The weight of a pull on aims that are off the image, where no reward would bring them back.
     detach_critic: bool = True
-    classify: Literal["every", "last"] = "every"
+    classify: Literal["every", "last", "rising"] = "every"
     learn: Literal["all", "stop"] = "all"
     sampling: Literal["pixel", "action"] = "pixel"
     noise: tuple[float, float] = (3.5, 1.5)  # "pixel": at the stage's start and at its end.
@@ -92,6 +99,9 @@ class Policy:
         check_range("policy.clip", self.clip, 0, 1)
         check_range("policy.weight", self.weight, 0)
         check_range("policy.discount", self.discount, 0, 1)
+        check_range("policy.trace", self.trace, 0, 1)
+        check_range("policy.entropy", self.entropy, 0)
+        check_range("policy.fence", self.fence, 0)
         check_range("policy.noise", min(self.noise), 1e-3)
         for key, deviation in {"angle": self.angle, "distance": self.distance}.items():
             check_range(f"policy.{key}.floor", deviation.floor, 1e-4, deviation.start)
@@ -119,6 +129,9 @@ class Recipe:
     batch_size: int = 256
     seed: int = 0
     init: str = ""  # A model file to start from, or a recipe to train first.
+    pretrained: str = ""  # The weights of encoder "resnet": a name on Hugging Face, or a file.
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # "auto" is bfloat16 on CUDA only.
+    episode: int = 0  # The fixations of a training episode, if not model.fixations.
     long_episodes: float = 0.1  # The share of batches that fill the whole cache, so that every step is trained.
     task: Task = field(default_factory=Task)
     optimizer: Optimizer = field(default_factory=Optimizer)
@@ -137,21 +150,38 @@ class Recipe:
         check_range("long_episodes", self.long_episodes, 0, 1)
         check_range("model.fixations", model.fixations, 2)
         check_range("pretraining.share plus warmup.share", round(supervised, 9), 0, 1)
+        check_range("episode", self.episode or 2, 2, model.cache_length)
+        check_size(model)
         check_rewards(self.rewards)
-        if len(model.classes) != len(mnist.CLASSES) or model.channels != 1:
-            raise UsageError("model.classes must name the ten digits, and model.channels must be 1")
-        if "surface" in self.rewards and not self.task.cue:
-            raise UsageError("rewards.surface needs task.cue")
-        if (self.stop.scenes + 10_000) * self.task.canvas**2 > 2**32:
-            raise UsageError("the held-out and test scenes would take over 4 GB: lower task.canvas or stop.scenes")
-        if self.pretraining.share and (
-            self.task.canvas < mnist.SIDE + (model.size << model.scales) or model.cache_length < 4
-        ):
-            raise UsageError("pretraining needs 4 fixations, and a canvas with room for one on each side of a digit")
+        if self.pretrained and model.encoder != "resnet":
+            raise UsageError("pretrained needs model.encoder 'resnet'")
+        if model.encoder == "resnet" and not (self.pretrained or self.init):
+            raise UsageError("model.encoder 'resnet' is frozen, so it needs pretrained or init")
         if self.warmup.share and model.action in ("xy_discrete", "grid"):
             raise UsageError(f"the warm-up cannot teach model.action {model.action!r}: set warmup.share to 0")
         if self.policy.learn == "stop" and (supervised or not (model.stop_head and self.init)):
             raise UsageError("policy.learn 'stop' needs model.stop_head and init, and no pretraining or warm-up")
+        if model.has_overview and (model.stop_head or self.policy.algorithm == "ppo"):
+            raise UsageError("a model with an overview trains with neither a stop head nor PPO")
+        self._check_task()
+
+    def _check_task(self) -> None:
+        model, task = self.model, self.task
+        if task.kind == "catch":
+            if len(model.classes) != 3 or model.channels != 1 or model.cache_length < task.canvas - 1:
+                raise UsageError("Catch needs 3 model.classes, 1 channel, and a cache_length that holds a game")
+            if model.has_overview or model.stop_head or model.start_token or self.policy.algorithm == "ppo":
+                raise UsageError("Catch trains with no overview, stop head, start token or PPO")
+        elif task.kind != "pictures" and (len(model.classes) != len(mnist.CLASSES) or model.channels != 1):
+            raise UsageError("model.classes must name the ten digits, and model.channels must be 1")
+        if "surface" in self.rewards and not (task.cue and task.kind == "digit"):
+            raise UsageError("rewards.surface needs task.cue")
+        if task.kind == "digit" and (self.stop.scenes + 10_000) * task.canvas**2 > 2**32:
+            raise UsageError("the held-out and test scenes would take over 4 GB: lower task.canvas or stop.scenes")
+        if self.pretraining.share and (
+            task.kind != "digit" or task.canvas < mnist.SIDE + (model.size << model.scales) or model.cache_length < 4
+        ):
+            raise UsageError("pretraining needs 4 fixations, and a canvas with room for one on each side of a digit")
 
     @property
     def init_is_file(self) -> bool:
@@ -160,7 +190,10 @@ class Recipe:
 
 def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a bundled recipe or a TOML file. `overrides` has dotted keys, such as `optimizer.rate`."""
-    tables = cookbook.read_tables(recipe)
+    return parse_recipe(cookbook.read_tables(recipe), overrides, f"recipe {recipe}")
+
+
+def parse_recipe(tables: cookbook.Table, overrides: Mapping[str, Any] | None, name: str) -> Recipe:
     try:
         tables.setdefault("rewards", dict(DEFAULT_REWARDS))  # So that an override adds to them.
         cookbook.override(tables, overrides or {})
@@ -168,7 +201,7 @@ def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> 
             model.setdefault("classes", mnist.CLASSES)
         return parse(Recipe, tables)
     except UsageError as error:
-        raise UsageError(f"recipe {recipe}: {error}") from error
+        raise UsageError(f"{name}: {error}") from error
 
 
 def lineage(recipe: Recipe) -> list[Recipe]:

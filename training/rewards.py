@@ -67,6 +67,12 @@ def classification(play: Play, mistake_penalty: float = 0.0) -> Tensor:
 
 
 @reward
+def correct(play: Play) -> Tensor:
+    """RAM's: 1 at the end for a right answer, and otherwise 0."""
+    return ((play.path.beliefs.argmax(dim=2) == play.scenes.labels[:, None]) & play.answered).float()
+
+
+@reward
 def surface(play: Play, distance_scale: float = 0.3) -> Tensor:
     """Equation 13: the climb up the cue. A descent is offset by its length, as a share of the longest move."""
     path, config = play.path, play.config

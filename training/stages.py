@@ -10,8 +10,9 @@ from torch import Generator, Tensor
 from fixcore.kernels import crop
 from fixcore.nn import Model, Outputs, rollout
 from fixcore.training import losses, trajectories
+from fixcore.training.contrast import contrast_peaks
 from fixcore.training.exploration import Explorer, explorer_at
-from fixcore.training.recipe import Recipe
+from fixcore.training.recipe import Policy, Recipe
 from fixcore.training.rewards import Play, pay
 from fixcore.training.scenes import Scenes
 
@@ -62,19 +63,24 @@ def pretraining(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
 
 
 def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
-    """Learn to aim at the digit, and to read it. A falling share of the fixations is placed on it."""
+    """Learn to aim at the subject, and to read it. A falling share of the fixations is placed on it."""
     scenes, generator = turn.scenes, turn.generator
+    targets = torch.full_like(scenes.starts, torch.nan)
+    if recipe.warmup.guide == "position":
+        targets = scenes.targets.view(len(targets), -1, 2)[:, 0]
+    if not targets.isfinite().all():
+        targets = torch.where(targets.isfinite(), targets, contrast_peaks(model, scenes.images, 1)[:, 0])
 
     def steer(step: Outputs) -> Tensor:
         placed = torch.rand(len(step.aims), 1, generator=generator, device=generator.device) >= turn.progress
         scatter = torch.randn(step.aims.shape, generator=generator, device=generator.device)
-        return torch.where(placed, scenes.targets, step.aims) + recipe.warmup.scatter * scatter
+        return torch.where(placed, targets, step.aims) + recipe.warmup.scatter * scatter
 
     path = rollout(model, scenes.images, scenes.starts, turn.fixations, steer=steer)
     outputs = model(path.glimpses, path.centers, path.image_size)
     terms = {
         "classification": losses.classification(outputs.logits, scenes.labels),
-        "guidance": losses.guidance(outputs.aims, scenes.targets, unit=model.config.size),
+        "guidance": losses.guidance(outputs.aims, targets, unit=model.config.size),
     }
     yield Lesson(terms, _metrics(Play(model.config, scenes, path, torch.zeros_like(outputs.stops, dtype=torch.bool))))
 
@@ -82,19 +88,19 @@ def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
 def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     """Equation 11: learn where to look, and when to stop, from the rewards alone."""
     config, policy, scenes = model.config, recipe.policy, turn.scenes
-    explorer = explorer_at(config, policy, scenes.image_size, turn.progress, turn.epoch)
-    play, samples = explore(model, explorer, turn)
+    play, samples = explore(model, explorer_at(config, policy, scenes.image_size, turn.progress, turn.epoch), turn)
+    explorer = explorer_at(config, policy, scenes.image_size[..., None, :], turn.progress, turn.epoch)  # For all steps.
     rewards, decided = decisions(play, pay(recipe.rewards, play))
     metrics = _metrics(play) | {"reward": rewards.sum(dim=1).mean()}
 
     for update in range(policy.passes if policy.algorithm == "ppo" else 1):
         outputs, log_probs, hidden = _replay(model, explorer, play, samples)
-        values = model.value_head(hidden.detach() if policy.detach_critic else hidden).squeeze(-1)
+        values = baselines(model, policy, hidden)
         if update == 0:  # PPO's later passes keep the targets and the policy that played.
             if policy.target == "one_step":
                 targets = losses.one_step_targets(rewards, values, decided, policy.discount)
             else:
-                targets = losses.discounted_returns(rewards, policy.discount)
+                targets = losses.traced_returns(rewards, values * decided, policy.discount, policy.trace)
             advantages, played = (targets - values).detach()[decided], log_probs.detach()
 
         if policy.algorithm == "ppo":
@@ -103,14 +109,30 @@ def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
             clipped = ((ratios - 1).abs() > policy.clip).float().mean()
             metrics = metrics | {"kl": (played - log_probs)[decided].mean(), "clipped": clipped}
         else:
-            actor = losses.a2c(log_probs[decided], advantages)
-        counted = play.seen if policy.classify == "every" else play.answered
+            actor = actor_loss(policy, log_probs[decided], advantages, len(decided))
+        rising = play.seen * play.seen.cumsum(dim=1).square()
+        counted = {"every": play.seen, "last": play.answered, "rising": rising}[policy.classify]
         terms = {
             "classification": losses.classification(outputs.logits, scenes.labels, counted),
             "actor": policy.weight * actor,
             "critic": F.mse_loss(values[decided], targets[decided]),
         }
+        if policy.fence:
+            terms["fence"] = policy.fence * losses.trespass(outputs.aims, scenes.image_size)
         yield Lesson(terms, metrics)
+
+
+def baselines(model: Model, policy: Policy, hidden: Tensor) -> Tensor:
+    """(B, T): the critic's values. For a constant baseline it sees nothing, and so learns one number."""
+    if policy.baseline == "constant":
+        hidden = torch.zeros_like(hidden)
+    return model.value_head(hidden.detach() if policy.detach_critic else hidden).squeeze(-1).float()
+
+
+def actor_loss(policy: Policy, log_probs: Tensor, advantages: Tensor, episodes: int) -> Tensor:
+    if policy.algorithm == "reinforce":
+        return losses.reinforce(log_probs, advantages, episodes)
+    return losses.a2c(log_probs, advantages)
 
 
 @torch.no_grad()
@@ -153,14 +175,15 @@ def _replay(model: Model, explorer: Explorer, play: Play, samples: Tensor) -> tu
         log_probs = log_probs + F.logsigmoid(torch.where(play.stops, outputs.stops, -outputs.stops))
     if config.start_token:
         opening = model.opening(len(samples), path.image_size)
-        log_probs = torch.cat([explorer.log_prob(opening, samples[:, 0])[:, None], log_probs], dim=1)
-        hidden = torch.cat([opening.hidden[:, None], hidden], dim=1)
+        opening = Outputs(*(tensor[:, None] for tensor in opening))
+        log_probs = torch.cat([explorer.log_prob(opening, samples[:, :1]), log_probs], dim=1)
+        hidden = torch.cat([opening.hidden, hidden], dim=1)
     return outputs, log_probs, hidden
 
 
 def _metrics(play: Play) -> dict[str, Tensor]:
     path = play.path
-    off_image = ((path.actions < 0) | (path.actions > path.image_size)).any(dim=2)
+    off_image = ((path.actions < 0) | (path.actions > path.image_size[..., None, :])).any(dim=2)
     return {
         "accuracy": (path.beliefs[play.answered].argmax(dim=1) == play.scenes.labels).float().mean(),
         "fixations": play.seen.sum(dim=1).float().mean(),

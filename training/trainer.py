@@ -1,47 +1,60 @@
-"""The trainer: the stages of a recipe in turn, then the stop thresholds."""
+"""The trainer: a course's lessons on a schedule, with checkpoints, and in the end a model file."""
 
 import math
 import time
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from tqdm import tqdm
 
 from fixcore import modelfile
 from fixcore.errors import FixcoreError
 from fixcore.files import StrPath
 from fixcore.nn import Model
-from fixcore.training import mnist
-from fixcore.training.calibration import calibrate
+from fixcore.training.catching import Catching
 from fixcore.training.checkpoint import Progress, RunFolder
-from fixcore.training.evaluation import play, predicted_start, reporting_scenes, summary
+from fixcore.training.classifying import Classifying, Source
+from fixcore.training.course import Course, Moment
+from fixcore.training.digits import DigitSource
 from fixcore.training.optimizer import learning_rate, make_optimizers
 from fixcore.training.recipe import Recipe
-from fixcore.training.scenes import distort, fixed_scenes, make_scenes
-from fixcore.training.stages import Lesson, Round, pretraining, stage_at
+from fixcore.training.stages import Lesson
+from fixcore.training.starting import start_from, start_from_resnet
+from fixcore.training.team import Team
 
 LOG_STEPS = 50
-VALIDATION_STEPS = 500
-VALIDATION_SCENES = 2000
+VALIDATIONS = 20
 CHECKPOINT_SECONDS = 15.0
+ALONE = Team()
+
+
+class Student(nn.Module):
+    """A model whose forward pass is a whole lesson, which is how DistributedDataParallel must see it."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.figures = model, dict[str, Tensor]()
+
+    def forward(self, lessons: Iterator[Lesson]) -> Tensor:
+        """The loss of the next lesson."""
+        terms, metrics = next(lessons)
+        self.figures = {f"{name}_loss": term.detach() for name, term in terms.items()} | metrics
+        return torch.stack(list(terms.values())).sum()
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, data: StrPath | None, device: torch.device) -> None:
-        self.recipe = recipe
-        digits, held_out = mnist.training_digits(data)
-        self.digits = digits.to(device)
-        self.held_out = fixed_scenes(recipe.task, held_out, recipe.stop.scenes)
-        self.test = reporting_scenes(recipe.task, data)
-        self.generator = Generator(device)
-        batches = len(digits.labels) / recipe.batch_size  # In an epoch.
-        self.steps, self.epochs = (
-            recipe.steps or math.ceil(recipe.epochs * batches),
-            recipe.epochs or recipe.steps / batches,
-        )
+    def __init__(self, recipe: Recipe, data: StrPath | Source | None, device: torch.device, team: Team = ALONE) -> None:
+        """`data` is a source of scenes, or else the folder of MNIST."""
+        self.recipe, self.team, self.generator = recipe, team, Generator(device)
+        self.course = _course(recipe, data, device)
+        batches = self.course.examples / recipe.batch_size  # In an epoch.
+        self.steps = recipe.steps or math.ceil(recipe.epochs * batches)
+        self.epochs = recipe.epochs or recipe.steps / batches
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
@@ -51,76 +64,80 @@ class Trainer:
             for name, parameter in self.model.named_parameters():
                 parameter.requires_grad_(name.startswith(("stop_head", "value_head")))
         self.optimizers = make_optimizers(self.model, recipe.optimizer)
+        self.best: dict[str, Tensor] = {}
+        self._student = Student(self.model)
+        self._parallel = team.parallel(self._student)
+        self._half = uses_bfloat16(recipe.precision, device)
 
     def run(self, folder: RunFolder, init: str, minutes: float | None, began: float) -> None:
         """Finish the run in `folder`. A new one starts from the model file `init`, if there is one."""
         progress = folder.restore(self) if folder.resumed else Progress()
         if init and not folder.resumed:
-            self._start_from(init)
-        if not folder.model_file.exists():
+            start_from(self.model, init)
+        elif self.recipe.pretrained and not folder.resumed:
+            start_from_resnet(self.model, self.recipe.pretrained)
+        finished = folder.model_file.exists()
+        self.team.assemble()  # Everyone has read the folder before the leader writes to it.
+        if not finished:
             progress.minutes, origin = minutes or progress.minutes, began - progress.seconds
+            if self.team.leads:
+                folder.rewind_log()
             self._train(folder, progress, origin)
-            self._finish(folder, progress, origin)
-
-    def _start_from(self, init: str) -> None:
-        """Take the weights of a model that is the same but for its episodes. A new stop head starts fresh."""
-        metadata, weights = modelfile.load(modelfile.resolve(init))
-        ours, theirs = asdict(self.recipe.model), asdict(metadata.config)
-        free = ("fixations", "cache_length", "thresholds", "start", "stop_head")
-        if changes := [f"{key} = {theirs[key]}" for key in ours if key not in free and ours[key] != theirs[key]]:
-            raise FixcoreError(f"cannot start from {init}: unlike the recipe's model, it has {'; '.join(changes)}")
-        self.model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()}, strict=False)
+            if self.team.leads:
+                self._finish(folder, progress, origin)
+            self.team.assemble()
 
     def _train(self, folder: RunFolder, progress: Progress, origin: float) -> None:
         """Train from `progress` to the end. The run's clock started at the monotonic time `origin`."""
-        deadline = origin + 60 * progress.minutes - self._seconds_to_finish() if progress.minutes else np.inf
+        leads, deadline = self.team.leads, np.inf
+        if progress.minutes and leads:
+            deadline = origin + 60 * progress.minutes - self.course.seconds_to_finish(self.model)
         saved, now = -np.inf, time.monotonic()
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        with tqdm(total=1.0, initial=progress.share, bar_format=layout, mininterval=1, smoothing=0.05) as bar:
+        with tqdm(
+            total=1.0, initial=progress.share, bar_format=layout, mininterval=1, smoothing=0.05, disable=not leads
+        ) as bar:
             while progress.share < 1:
-                if now - saved >= CHECKPOINT_SECONDS:
+                if leads and now - saved >= CHECKPOINT_SECONDS:
                     folder.save(self, progress)
                     saved = now
                 stage, metrics = self._step(progress)
-                before, now = now, time.monotonic()
+                before, now, previous = now, time.monotonic(), progress.share
                 # A step takes its share of the schedule, or more if the time that is left demands it.
                 by_time = (1 - progress.share) * (now - before) / max(deadline - before, 1e-9)
                 progress.step, progress.seconds = progress.step + 1, now - origin
-                progress.share = min(1, max(progress.step / self.steps, progress.share + by_time))
+                progress.share = self.team.agree(min(1, max(progress.step / self.steps, progress.share + by_time)))
 
-                if progress.step % LOG_STEPS == 0 or progress.step == 1:
+                # Short runs validate less often.
+                due = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))
+                validating = int(progress.share * due) > int(previous * due)
+                if leads and (validating or progress.step % LOG_STEPS == 0 or progress.step == 1):
+                    metrics |= self._validate(progress) if validating else {}
                     record = {name: round(float(value), 6) for name, value in metrics.items()}
-                    if progress.step % VALIDATION_STEPS == 0:
-                        record["held_out_accuracy"] = self._validate()
                     folder.log({"step": progress.step, "seconds": round(progress.seconds, 1), "stage": stage} | record)
                     bar.set_description_str(stage, refresh=False)
                     bar.set_postfix_str(f"step {progress.step}, accuracy {record['accuracy']:.1%}", refresh=False)
                 bar.update(progress.share - bar.n)
-        folder.save(self, progress)
+        if leads:
+            folder.save(self, progress)
 
     def _step(self, progress: Progress) -> tuple[str, dict[str, Tensor | float]]:
-        recipe, generator = self.recipe, self.generator
+        recipe, team = self.recipe, self.team
         # Each step has its own seed, so a resumed run draws what the unbroken one would have.
         dice = np.random.default_rng([recipe.seed, progress.step])
-        generator.manual_seed(int(dice.integers(2**63)))
-        fixations = recipe.model.cache_length if dice.random() < recipe.long_episodes else recipe.model.fixations
-        rows = torch.randint(len(self.digits.labels), [recipe.batch_size], generator=generator, device=generator.device)
-        scenes = make_scenes(recipe.task, distort(recipe.task, self.digits.select(rows), generator), generator)
-
-        stage, stage_progress = stage_at(recipe, progress.share)
-        epoch = int(progress.share * self.epochs)
+        self.generator.manual_seed(int(dice.integers(2**63)) ^ team.rank)
+        long = dice.random() < recipe.long_episodes
+        fixations = recipe.model.cache_length if long else recipe.episode or recipe.model.fixations
+        epoch, count = int(progress.share * self.epochs), max(2, recipe.batch_size // team.size)
+        stage, lessons = self.course.teach(self.model, Moment(count, fixations, progress.share, epoch, self.generator))
         rate = learning_rate(recipe.optimizer, progress.share, epoch)
-        for lesson in stage(self.model, recipe, Round(scenes, fixations, stage_progress, epoch, generator)):
-            norm = self._update(lesson, rate, progress.step)
-        figures = {f"{name}_loss": term for name, term in lesson.terms.items()} | lesson.metrics
-        return stage.__name__, {
-            **{name: x.detach() for name, x in figures.items()},
-            "rate": rate,
-            "gradient_norm": norm,
-        }
+        for _ in range(recipe.policy.passes if stage == "actor_critic" and recipe.policy.algorithm == "ppo" else 1):
+            norm = self._update(lessons, rate, progress.step)
+        return stage, {**self._student.figures, "rate": rate, "gradient_norm": norm}
 
-    def _update(self, lesson: Lesson, rate: float, step: int) -> Tensor:
-        loss = torch.stack(list(lesson.terms.values())).sum()
+    def _update(self, lessons: Iterator[Lesson], rate: float, step: int) -> Tensor:
+        with self._autocast():
+            loss = self._parallel(lessons)
         self.model.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.optimizer.clip or np.inf)
@@ -128,42 +145,44 @@ class Trainer:
             raise FixcoreError(f"the loss is not finite at step {step + 1}: try a lower optimizer.rate")
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
+                group["lr"] = rate * group.get("factor", 1)
+            with self._autocast():  # For Muon's products.
+                optimizer.step()
         return norm
 
-    def _validate(self, count: int = VALIDATION_SCENES) -> float:
-        return float(play(self.model, self.held_out.select(slice(count)), self.recipe.model.fixations)[1][:, -1].mean())
+    def _autocast(self) -> AbstractContextManager[Any]:
+        # The cache would hand the replay the weights that the rollout cast, which carry no gradient.
+        return torch.autocast(self.generator.device.type, torch.bfloat16, self._half, cache_enabled=False)
 
-    def _seconds_to_finish(self) -> float:
-        """What to keep back for calibration and the report: their scenes at the measured pace, with a margin."""
-        held_out, config = len(self.held_out.labels), self.recipe.model
-        count = min(500, held_out)
-        self._validate(count)  # The first pass is slow.
-        began = time.monotonic()
-        self._validate(count)
-        scenes = held_out * config.cache_length / config.fixations + 2 * (held_out + len(self.test.labels))
-        return 2 + 1.25 * (time.monotonic() - began) * scenes / count
+    def _validate(self, progress: Progress) -> dict[str, float]:
+        figures = self.course.validate(self.model)
+        if self.course.keeps_best and figures["held_out_score"] >= progress.best_score:
+            progress.best_score, progress.best_step = figures["held_out_score"], progress.step
+            self.best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        return figures
 
     def _finish(self, folder: RunFolder, progress: Progress, origin: float) -> None:
-        recipe, model, device = self.recipe, self.model, self.generator.device
-        if model.config.start_token:  # The engines take the token's choice from the config.
-            image_size = self.test.image_size.to(device)
-            x, y = (predicted_start(model, image_size) / image_size).tolist()
-            model.config = replace(model.config, start=(x, y))
-        if recipe.stop.calibrate:
-            episodes = play(model, self.held_out, model.config.cache_length)
-            thresholds = calibrate(*episodes, model.config.fixations, recipe.stop.tolerance)
-            model.config = replace(model.config, thresholds=thresholds)
-
-        metrics: dict[str, Any] = {}
-        for name, scenes in {"held_out": self.held_out, "test": self.test}.items():
-            metrics[name] = summary(model, scenes)
-            if recipe.pretraining.share:
-                with torch.no_grad():
-                    turn = Round(scenes.to(device), 0, 1.0, 0, self.generator.manual_seed(0))
-                    given = next(pretraining(model, recipe, turn)).metrics
-                metrics[name]["pretraining"] = {key: round(float(value), 6) for key, value in given.items()}
+        model, recipe = self.model, self.recipe
+        if self.best:
+            model.load_state_dict(self.best)
+        metrics = self.course.finish(model) | ({"best_step": progress.best_step} if self.best else {})
+        if recipe.task.kind == "catch":
+            metrics["frames"] = progress.step * recipe.batch_size * (recipe.task.canvas - 1)
         metrics |= {"steps": progress.step, "minutes": round((time.monotonic() - origin) / 60, 2)}
         folder.log({"stage": "calibration", "thresholds": model.config.thresholds} | metrics)
         modelfile.save(folder.model_file, modelfile.Metadata(model.config, asdict(recipe), metrics), model.weights())
+
+
+def _course(recipe: Recipe, data: Any, device: torch.device) -> Course:
+    if recipe.task.kind == "catch":
+        return Catching(recipe)
+    source = data if recipe.task.kind == "pictures" else DigitSource(recipe.task, data, recipe.stop.scenes, device)
+    return Classifying(recipe, source)
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    """Only where the device has instructions for it, since emulation is far slower than float32."""
+    if device.type == "cuda":
+        return precision != "float32" and torch.cuda.is_bf16_supported(including_emulation=False)
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return precision == "bfloat16" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -1,0 +1,138 @@
+"""A user's labelled images, from a folder, arrays or a dataset. Each is checked once, before training starts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from fixcore import folders
+from fixcore.errors import FixcoreError, UsageError
+from fixcore.images import check_floats, load_image, to_uint8
+from fixcore.text import say
+
+CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are drawn.
+
+
+@dataclass
+class Picture:
+    name: str  # A path, or a number in a dataset.
+    label: str
+    size: tuple[int, int]  # Width and height.
+    sample: NDArray[np.uint8]  # (n, C): a few of its pixels.
+    read: Callable[[], Any]
+    cached: NDArray[np.uint8] | None
+    boxes: list[tuple[float, ...]] = field(default_factory=list)  # x0, y0, x1, y1
+
+    def pixels(self) -> NDArray[np.uint8]:
+        return _decode(self.read()) if self.cached is None else self.cached
+
+
+@dataclass
+class Album:
+    train: list[Picture]  # Each class in file order.
+    val: list[Picture]
+    classes: tuple[str, ...]
+    unreadable: list[str]
+
+
+class _Inspector:
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self.room, self.report = CACHE_BYTES, report
+        self.unreadable: list[str] = []
+
+    def folder(self, folder: Path) -> list[Picture]:
+        files = [(label, path) for label, paths in folders.classes_in(folder).items() for path in paths]
+        pictures = []
+        for label, path in tqdm(files, "Checking", unit=" images", leave=False, delay=2):
+            try:
+                pictures.append(self.picture(str(path), label, path, path.absolute))
+            except FixcoreError as error:
+                self.unreadable.append(str(path))
+                self.report(f"Left out: {error}")
+        return pictures
+
+    def dataset(self, items: Any) -> list[Picture]:
+        pictures, names = [], getattr(items, "classes", None)
+        for i in tqdm(range(len(items)), "Checking", unit=" images", leave=False, delay=2):
+            try:
+                item = items[i]
+                if not (isinstance(item, tuple | list) and len(item) == 2):
+                    raise FixcoreError("it must be an image and a label")
+                pictures.append(self.picture(str(i), _class_name(item[1], names), item[0], _reader(items, i)))
+            except FixcoreError as error:
+                raise FixcoreError(f"item {i} of the data: {error}") from error
+        return pictures
+
+    def picture(self, name: str, label: str, source: Any, read: Callable[[], Any]) -> Picture:
+        pixels = _decode(source)
+        height, width, channels = pixels.shape
+        sample = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels).copy()
+        # Only files are cached: arrays are in memory or mapped already, and a dataset may augment on each read.
+        keep = isinstance(source, Path) and pixels.nbytes <= self.room
+        self.room -= pixels.nbytes * keep
+        return Picture(name, label, (width, height), sample, read, pixels if keep else None)
+
+
+class _Pairs:
+    def __init__(self, images: Sequence[Any], labels: Sequence[Any]) -> None:
+        if len(images) != len(labels):
+            raise UsageError(f"there are {len(images)} images and {len(labels)} labels")
+        self.images, self.labels = images, labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, i: int) -> tuple[Any, Any]:
+        return self.images[i], self.labels[i]
+
+
+def open_album(data: Any, report: Callable[[str], None] = say) -> Album:
+    """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset."""
+    inspector, val = _Inspector(report), []
+    if isinstance(data, Path):
+        where, val_folder = folders.splits(data)
+        train, place = inspector.folder(where), str(where)
+        val = inspector.folder(val_folder) if val_folder else []
+    else:
+        if isinstance(data, tuple) and len(data) == 2 and all(hasattr(part, "__len__") for part in data):
+            data = _Pairs(*data)
+        if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+            kinds = "a folder, (images, labels), or a dataset that has a length"
+            raise UsageError(f"the images to train on must be {kinds}, not {type(data).__name__}")
+        train, place = inspector.dataset(data), "the data"
+
+    names, counts = np.unique([picture.label for picture in train], return_counts=True)
+    classes = names.tolist()
+    if all(name.isascii() and name.isdigit() for name in classes):
+        classes.sort(key=int)
+    if len(classes) < 2:
+        found = f"only the class {classes[0]!r}" if classes else "no images in folders of their class"
+        raise FixcoreError(f"{place} has {found}: training needs two or more classes, as in cats/1.jpg and dogs/2.jpg")
+    if counts.min() < 2:
+        raise FixcoreError(f"class {str(names[counts.argmin()])!r} in {place} has one image, and one must be held out")
+    if strangers := sorted({picture.label for picture in val} - set(classes)):
+        raise FixcoreError(f"{val_folder} has classes that {place} lacks: {', '.join(map(repr, strangers))}")
+    return Album(train, val, tuple(classes), inspector.unreadable)
+
+
+def _decode(source: Any) -> NDArray[np.uint8]:
+    pixels = load_image(source)
+    if pixels.dtype.kind == "f":
+        check_floats(pixels)
+    return np.require(to_uint8(pixels), requirements=["C", "W"])  # As torch needs them.
+
+
+def _reader(items: Any, i: int) -> Callable[[], Any]:
+    return lambda: items[i][0]
+
+
+def _class_name(label: Any, names: Sequence[Any] | None) -> str:
+    value = np.asarray(label)
+    if value.size != 1 or value.dtype.kind not in "Uiub":
+        raise FixcoreError(f"a label must be a string or a whole number, not {label!r}")
+    plain = value.item()
+    return str(names[plain] if names is not None and isinstance(plain, int) and 0 <= plain < len(names) else plain)

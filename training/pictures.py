@@ -1,0 +1,83 @@
+"""An album as a source of scenes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from fixcore.training.albums import Album, Picture
+from fixcore.training.augmentation import augment
+from fixcore.training.scenes import Scenes, SceneSet
+from fixcore.training.task import Task
+
+HELD_OUT_SHARE, HELD_OUT_ENOUGH = 0.15, 1000
+
+
+def hold_out(album: Album) -> tuple[list[list[Picture]], list[Picture]]:
+    """The pictures to learn from, by class, and the last of each class. Neighbours are often near-duplicates."""
+    share = min(HELD_OUT_SHARE, HELD_OUT_ENOUGH / len(album.train))
+    by_class: dict[str, list[Picture]] = {name: [] for name in album.classes}
+    for picture in album.train:
+        by_class[picture.label].append(picture)
+    learn, held = [], []
+    for pictures in by_class.values():
+        count = math.ceil(share * len(pictures))
+        learn.append(pictures[:-count])
+        held += [(i / count, picture) for i, picture in enumerate(pictures[-count:])]
+    return learn, [picture for _, picture in sorted(held, key=lambda pair: pair[0])]  # Every prefix mixes the classes.
+
+
+def pictures_at_once(pictures: Sequence[Picture], most: int) -> int:
+    """As many as take some 250 million pixels, going by the larger ones."""
+    return int(np.clip(2.5e8 // np.percentile([math.prod(picture.size) for picture in pictures], 90), 4, most))
+
+
+@dataclass(frozen=True)
+class FixedPictures:
+    pictures: Sequence[Picture]
+    labels: Tensor
+    chunk: int
+
+    @classmethod
+    def of(cls, pictures: Sequence[Picture], classes: Sequence[str]) -> "FixedPictures":
+        index = {name: i for i, name in enumerate(classes)}
+        return cls(pictures, torch.tensor([index[one.label] for one in pictures]), pictures_at_once(pictures, 64))
+
+    def select(self, rows: slice) -> Scenes:
+        images = [torch.from_numpy(picture.pixels()).permute(2, 0, 1) for picture in self.pictures[rows]]
+        return Scenes.plain(images, self.labels[rows], torch.full((len(images), 1, 2), torch.nan))
+
+
+class PictureSource:
+    """Every class is drawn equally often. One that has no box at all, beside others that do, is background."""
+
+    finite = True
+
+    def __init__(self, album: Album, task: Task) -> None:
+        self.album, self.task = album, task
+        self.by_class, held_out = hold_out(album)
+        self.examples = sum(map(len, self.by_class))
+        self.held_out: SceneSet = FixedPictures.of(held_out, album.classes)
+        self.test: SceneSet | None = FixedPictures.of(album.val, album.classes) if album.val else None
+        boxed = {picture.label for picture in album.train if picture.boxes}
+        self.background = [bool(boxed) and name not in boxed for name in album.classes]
+
+    def draw(self, count: int, generator: Generator) -> Scenes:
+        rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=generator.device)))
+        labels, images, marks = rng.integers(len(self.by_class), size=count), [], []
+        for label in labels:
+            picture = self.by_class[label][rng.integers(len(self.by_class[label]))]
+            boxes = rng.permutation(np.reshape(picture.boxes, (-1, 2, 2)))
+            pixels, points = augment(self.task, picture.pixels(), boxes.mean(axis=1), rng)
+            images.append(torch.from_numpy(pixels).permute(2, 0, 1))
+            marks.append(np.full((1, 2), np.inf) if self.background[label] else points)
+        targets = np.full((count, max(1, *map(len, marks)), 2), np.nan, np.float32)
+        for row, points in zip(targets, marks, strict=True):
+            row[: len(points)] = points
+        return Scenes.plain(images, torch.from_numpy(labels), torch.from_numpy(targets)).to(generator.device)
+
+    def sizes(self) -> list[tuple[int, int]]:
+        return [picture.size for picture in self.album.train]
