@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/csrc/*)
 
-.PHONY: demo test lint dev gpu-check neon-check clean
+.PHONY: demo test lint travel sanitize dev gpu-check neon-check clean
 
 # Classify the sample digits. This needs no torch.
 demo: $(VENV)/.base
@@ -16,6 +16,21 @@ lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The slow checks: the sanitisers, and the export in a browser, in Ray and in OpenVINO. Needs npm and Chromium.
+travel: sanitize $(VENV)/.travel examples/web/node_modules
+	$(BIN)/python -m pytest --override-ini addopts=-ra tests/travel
+
+# Run the native tests under GCC's AddressSanitizer and UBSan, in a copy of the tree.
+SANITIZERS := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+sanitize: dev
+	rm -rf build/sanitized && mkdir -p build/sanitized
+	tar -c --exclude '*.so' --exclude node_modules fixcore kernels training export tests examples README.md \
+		pyproject.toml setup.py | tar -x -C build/sanitized
+	cd build/sanitized && CC=gcc CXX=g++ FIXCORE_FLAGS="$(SANITIZERS)" $(abspath $(BIN))/python setup.py -q build_ext --inplace
+	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest --capture sys tests/test_native.py tests/test_crop.py tests/test_pixels.py -k 'not onnx'
 
 # Test and time the GPU paths with the packages that $(PYTHON) already has. It installs nothing.
 GPU_JSON ?= runs/gpu-check.json
@@ -31,7 +46,7 @@ neon-check: dev
 dev: $(VENV)/.dev
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info kernels/*.so
+	rm -rf $(VENV) build dist *.egg-info kernels/*.so examples/web/node_modules
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -44,3 +59,11 @@ $(VENV)/.base: $(BUILD_INPUTS) | $(BIN)/pip
 $(VENV)/.dev: $(BUILD_INPUTS) constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	@touch $@ $(VENV)/.base
+
+$(VENV)/.travel: $(VENV)/.dev
+	$(BIN)/pip install --constraint constraints.txt --editable ".[travel]"
+	@touch $@
+
+examples/web/node_modules: examples/web/package.json
+	cd examples/web && npm install --no-package-lock --no-audit --no-fund
+	@touch $@

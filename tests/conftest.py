@@ -11,10 +11,10 @@ from fixcore import Predictor
 from fixcore.backends import BACKENDS
 from fixcore.backends.onnx import exported
 from fixcore.modelfile import DEFAULT_MODEL, resolve
-from fixcore.training.evaluation import reporting_scenes
-from fixcore.training.scenes import Task
+from fixcore.training.digits import reporting_scenes
+from fixcore.training.task import Task
 
-from helpers import ODD, SMALL_MNIST, random_model, save_model
+from helpers import KINDS, ODD, SMALL_MNIST, random_model, save_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,6 +49,12 @@ def scenes():
 @pytest.fixture(scope="session")
 def odd_file(tmp_path_factory):
     return save_model(tmp_path_factory.mktemp("odd") / "odd.safetensors", random_model(ODD))
+
+
+@pytest.fixture(scope="session")
+def kind_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kinds")
+    return {name: save_model(folder / f"{name}.safetensors", random_model(config)) for name, config in KINDS.items()}
 
 
 @pytest.fixture(scope="session")

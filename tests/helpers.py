@@ -1,9 +1,11 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 from fixcore import modelfile
 from fixcore.config import Config, Conv
@@ -39,6 +41,33 @@ ODD = Config(
     thresholds=(0.9, 0.8, 0.7, 0.6, 0.5, 0.5, 0.5),
 )
 
+_FEW = {
+    "classes": ("a", "b", "c"),
+    "size": 6,
+    "width": 20,
+    "fixations": 4,
+    "cache_length": 5,
+    "mean": (0.4,),
+    "std": (0.5,),
+}
+# Between them, every choice that ODD leaves out.
+KINDS = {
+    "rnn": Config(**_FEW, encoder="ram", glimpse_width=9, core="rnn", head_width=0, action="xy_linear"),
+    "lstm": Config(**_FEW, scales=3, convs=(Conv(5, 3),), core="lstm", max_move=9.0),
+    "overview": Config(
+        **_FEW,
+        scales=2,
+        channels=3,
+        convs=(Conv(5, 3),),
+        layers=1,
+        position_code="none",
+        action="overview",
+        overview_pool=3,
+        overview_convs=(Conv(7, 3, 2), Conv(18, 5)),
+        thresholds=(0.6,) * 5,
+    ),
+}
+
 
 def random_model(config, seed=0):
     """Weights large enough that beliefs and moves vary, and no norm left as the identity."""
@@ -52,6 +81,38 @@ def random_model(config, seed=0):
     return model
 
 
+def resnet_weights(blocks):
+    """Random, under timm's names."""
+    torch.manual_seed(0)
+    layers, inputs = {("conv1", "bn1"): (64, 3, 7, 7)}, 64
+    for stage, count in enumerate(blocks):
+        for i in range(count):
+            name, outputs = f"layer{stage + 1}.{i}", 64 << stage
+            layers[f"{name}.conv1", f"{name}.bn1"] = (outputs, inputs, 3, 3)
+            layers[f"{name}.conv2", f"{name}.bn2"] = (outputs, outputs, 3, 3)
+            layers[f"{name}.downsample.0", f"{name}.downsample.1"] = (outputs, inputs, 1, 1)
+            inputs = outputs
+    weights = {f"{conv}.weight": torch.randn(shape) / 20 for (conv, _), shape in layers.items()}
+    keys = ("weight", "bias", "running_mean", "running_var")
+    return weights | {
+        f"{norm}.{key}": torch.rand(shape[0]) + 0.5 for (_, norm), shape in layers.items() for key in keys
+    }
+
+
+def write_folder(root, counts, size=(40, 30), seed=0):
+    """Noise with a patch whose colour gives the class, at sizes near `size`. Returns a box for each path."""
+    rng, boxes = np.random.default_rng(seed), {}
+    for name, count in counts.items():
+        (root / name).mkdir(parents=True)
+        for i in range(count):
+            width, height = size + rng.integers(0, 8, 2)
+            pixels, (x, y) = rng.integers(0, 60, (height, width, 3), np.uint8), rng.integers((width - 12, height - 12))
+            pixels[y : y + 12, x : x + 12, ord(name[0]) % 3] = 255
+            Image.fromarray(pixels).save(path := root / name / f"frame{i}.png")
+            boxes[path] = x, y, x + 12, y + 12
+    return boxes
+
+
 def save_model(path, model):
     modelfile.save(path, modelfile.Metadata(model.config), model.weights())
     return path
@@ -59,6 +120,12 @@ def save_model(path, model):
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
 
 
 def run_python(*arguments, env=None):

@@ -15,14 +15,11 @@ int main() {
   };
   const auto floats = [&](const std::string& name, Index = 0) { return reinterpret_cast<const float*>(read(name)); };
 
-  std::ifstream numbers("numbers");
-  Config c;
-  Index count, height, width, channels, convs;
-  numbers >> count >> height >> width >> channels >> c.retina.size >> c.retina.scales >> c.channels >> c.classes >>
-      c.width >> c.layers >> c.heads >> c.feedforward >> c.head_width >> c.cache_length >> c.relative_positions >>
-      c.relative_moves >> c.clamp >> c.stop_head >> c.max_move >> c.start.x >> c.start.y >> convs;
-  c.convs.resize(convs);
-  for (auto& conv : c.convs) numbers >> conv.channels >> conv.kernel >> conv.stride;
+  std::map<std::string, Index> numbers;
+  std::ifstream lines("numbers");
+  for (std::string name; lines >> name;) lines >> numbers[name];
+  const Config c([&](const std::string& name) { return numbers.at(name); });
+  const Index count = numbers["N"], height = numbers["H"], width = numbers["W"], channels = numbers["C"];
 
   const Index row = width * channels, budget = c.cache_length;
   const Images images{read("pixels"), PixelType::u8, count, height, width, channels, height * row, row, channels, 1};

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from fixcore import Predictor
-from fixcore.training.evaluation import evaluate, reporting_scenes
-from fixcore.training.scenes import Task
+from fixcore.training.digits import reporting_scenes
+from fixcore.training.evaluation import evaluate
+from fixcore.training.task import Task
 
 from helpers import SMALL_MNIST, noise
 
@@ -37,7 +38,8 @@ def test_the_default_model_on_all_test_digits(open_predictor, shared_data, backe
     assert_agree(*(open_predictor(name).batch(scenes.images, **options) for name in (backend, "torch")))
 
 
-def test_the_default_model_reads_digits(predictor):
+def test_the_default_model_reads_digits(predictor, monkeypatch):
+    monkeypatch.setattr("fixcore.evaluation.CONTROL_IMAGES", 20)
     report = evaluate(predictor, SMALL_MNIST)
     assert report["scenes"] == 200 and report["accuracy"] >= 0.95 and report["mean_fixations"] < 4
 

@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 
 from benchmarks import gpu_check
+from benchmarks.dense import CHANNELS
 from benchmarks.pages import DOCS, fill
 from benchmarks.speed import dense, floor, measure
 from fixcore.config import Config
@@ -28,7 +29,7 @@ def test_the_floor_counts_the_work_of_an_episode():
     assert floor.work(Config(tuple("0123456789"))) == expected
 
 
-@pytest.mark.parametrize("name", dense.CHANNELS)
+@pytest.mark.parametrize("name", CHANNELS)
 def test_a_dense_rival_is_well_trained(scenes, name):
     assert (measure._dense(name)(scenes.images.numpy()).argmax(axis=1) == scenes.labels.numpy()).mean() >= 0.97
     assert str(ROOT).encode() not in (dense.FOLDER / f"{name}.onnx").read_bytes()

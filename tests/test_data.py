@@ -10,7 +10,8 @@ import torch
 
 from fixcore import FixcoreError
 from fixcore.training import mnist
-from fixcore.training.scenes import Task, distort, fixed_scenes, gaussian, make_scenes
+from fixcore.training.scenes import distort, fixed_scenes, gaussian, make_scenes
+from fixcore.training.task import Task
 
 from helpers import SMALL_MNIST
 

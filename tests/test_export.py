@@ -57,8 +57,9 @@ def test_the_image_is_the_only_input_needed(export_dir, native, scenes):
     assert reasons.tolist() == [{"confident": 0, "budget": 2}[reason] for reason in expected.stop_reason]
 
 
-def test_the_step_loop_example_reads_the_samples(export_dir):
-    lines = run_python("examples/step_loop.py", export_dir / "step.onnx", *sorted(SAMPLES.glob("*.png"))).splitlines()
+@pytest.mark.parametrize(("example", "graph"), [("step_loop", "step.onnx"), ("whole_episodes", "model.onnx")])
+def test_the_examples_read_the_samples(export_dir, example, graph):
+    lines = run_python(f"examples/{example}.py", export_dir / graph, *sorted(SAMPLES.glob("*.png"))).splitlines()
     assert "".join(line[-1] for line in lines) == "0123456789"
 
 

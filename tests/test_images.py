@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pytest
 import torch
@@ -8,13 +6,7 @@ from PIL import Image
 from fixcore import FixcoreError, load_image
 from fixcore.images import load_batch
 
-from helpers import noise
-
-
-def encoded(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return buffer.getvalue()
+from helpers import encoded, noise
 
 
 def test_arrays_and_tensors_come_back_as_views():

@@ -11,14 +11,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixcore import Predictor
+from fixcore.backends import NATIVE
 from fixcore.backends.native import NativeBackend
 from fixcore.config import Config, Conv
 from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
+from fixcore.nn.overview import visit
+from fixcore.nn.sight import survey
 
 from helpers import ODD, noise, random_model
 
 every_instruction_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+OVERVIEW_CONVS = st.builds(Conv, st.integers(1, 20), st.sampled_from([1, 3, 5]), st.integers(1, 3))
 
 
 @st.composite
@@ -41,7 +45,14 @@ def configs(draw):
         layers=draw(st.integers(1, 3)),
         heads=heads,
         feedforward=draw(st.integers(1, 150)),
-        head_width=draw(st.integers(1, 70)),
+        head_width=draw(st.sampled_from([0, 1, 17, 70])),
+        encoder=draw(st.sampled_from(NATIVE["encoder"])),
+        glimpse_width=draw(st.integers(1, 160)),
+        core=draw(st.sampled_from(NATIVE["core"])),
+        action=draw(st.sampled_from(NATIVE["action"])),
+        position_code=draw(st.sampled_from(NATIVE["position_code"])),
+        overview_pool=draw(st.sampled_from([1, 2, 3, 4, 8, 50])),
+        overview_convs=tuple(draw(st.lists(OVERVIEW_CONVS, max_size=3))),
         position_unit=draw(st.sampled_from(["pixel", "image"])),
         move_unit="image" if relative else "pixel",
         max_move=0.5 if relative else 20.0,
@@ -63,6 +74,13 @@ def check_against_torch(config, instruction_set, count, channels):
     glimpses = crop(torch.from_numpy(pixels).permute(0, 3, 1, 2), centers, config.size, config.scales)
     glimpses = torch.einsum("btsiyx,io->btsoyx", glimpses, torch.from_numpy(config.colour_matrix(channels)))
     logits, aims, *_ = model(glimpses, centers, size)
+    if config.has_overview:  # Of places that all but tie, the engine may take either.
+        places = survey(model, torch.from_numpy(pixels).permute(0, 3, 1, 2))
+        for t in range(config.cache_length - 1):
+            places = visit(places, centers[:, t], config.size)
+            best = places[..., 2] >= places[..., 2].amax(dim=1, keepdim=True) - 1e-3
+            assert (best & ((places[..., :2] - centers[:, t + 1, None]).abs().amax(dim=2) < 1e-2)).any(dim=1).all()
+        aims = centers.roll(-1, dims=1)
     np.testing.assert_array_equal(episodes.fixations[:, 0], starts)
     np.testing.assert_allclose(np.log(episodes.beliefs), logits.log_softmax(-1), rtol=0, atol=1e-4)
     np.testing.assert_allclose(episodes.fixations[:, 1:], model.land(aims, size)[:, :-1], rtol=0, atol=1e-2)

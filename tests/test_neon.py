@@ -2,13 +2,12 @@
 
 import os
 import subprocess
-from dataclasses import astuple
 
 import numpy as np
 import pytest
 
 from fixcore import Predictor, modelfile
-from fixcore.backends.native import engine_tables
+from fixcore.backends.native import engine_numbers, engine_tables
 
 from helpers import ROOT, noise
 
@@ -18,7 +17,10 @@ pytestmark = pytest.mark.skipif(not os.environ.get("FIXCORE_TEST_NEON"), reason=
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     path, folder = tmp_path_factory.mktemp("neon") / "engine", ROOT / "kernels" / "csrc"
-    sources = [ROOT / "tests" / "neon_main.cpp", *(folder / f"{name}.cpp" for name in ("engine", "network", "ops"))]
+    sources = [
+        ROOT / "tests" / "neon_main.cpp",
+        *(folder / f"{name}.cpp" for name in ("engine", "network", "ops", "overview")),
+    ]
     flags = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread", "-static"]
     subprocess.run(["aarch64-linux-gnu-g++", *flags, "-I", folder, *sources, "-o", path], check=True)
     return path
@@ -30,18 +32,17 @@ def test_the_products_are_neon_instructions(program):
     assert sum(line.count("fmla\tv") for line in product) >= 12
 
 
-@pytest.mark.parametrize("odd", [False, True])
-def test_arm_agrees_with_this_machine(program, tmp_path, scenes, odd_file, odd):
-    file = odd_file if odd else modelfile.resolve(modelfile.DEFAULT_MODEL)
+@pytest.mark.parametrize("name", ["odd", "mnist-cued-50", "catch", "mnist-megapixel"])
+def test_arm_agrees_with_this_machine(program, tmp_path, scenes, odd_file, name):
+    odd = name == "odd"
+    file = odd_file if odd else modelfile.resolve(name)
     metadata, weights = modelfile.load(file)
     pixels = noise(200, 33, 58, 3) if odd else scenes.images.movedim(1, 3).numpy()
     c, starts = metadata.config, scenes.starts.numpy()
     for name, array in (weights | engine_tables(c) | {"pixels": pixels, "starts": starts}).items():
         array.tofile(tmp_path / name)
-    numbers = [*pixels.shape, c.size, c.scales, c.channels, len(c.classes), c.width, c.layers, c.heads, c.feedforward]
-    numbers += [c.head_width, c.cache_length, c.position_unit == "image", c.move_unit == "image", c.clamp, c.stop_head]
-    numbers += [c.max_move, *c.start, len(c.convs), *(n for conv in c.convs for n in astuple(conv))]
-    (tmp_path / "numbers").write_text(" ".join(f"{number:g}" for number in numbers))
+    numbers = engine_numbers(c) | dict(zip("NHWC", pixels.shape, strict=True))
+    (tmp_path / "numbers").write_text("".join(f"{name} {value:d}\n" for name, value in numbers.items()))
     subprocess.run(["qemu-aarch64", program], cwd=tmp_path, check=True)
 
     expected = Predictor(file).batch(pixels, start=starts, max_fixations=c.cache_length).beliefs

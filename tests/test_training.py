@@ -12,8 +12,8 @@ import torch
 
 from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.nn import Model
-from fixcore.training import mnist, trainer
-from fixcore.training.evaluation import predicted_start
+from fixcore.training import classifying, mnist, trainer
+from fixcore.training.scoring import predicted_start
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
 
@@ -38,7 +38,8 @@ def test_a_run_leaves_a_model_and_a_log(finished):
     assert metadata.recipe["steps"] == metadata.metrics["steps"] == 60 and len(metadata.config.thresholds) == 10
     assert Predictor(finished)(SAMPLES / "3.png").label in "0123456789"
     log = read_log(finished.parent)
-    assert [record["stage"] for record in log] == ["warmup", "actor_critic", "calibration"]
+    assert [record["stage"] for record in log] == ["warmup", "actor_critic", "actor_critic", "calibration"]
+    assert 0 <= log[2]["held_out_accuracy"] <= 1 and metadata.config.seen_widths == (50, 50)
     assert {"accuracy", "off_image", "actor_loss", "critic_loss", "rate"} <= log[1].keys()
 
 
@@ -95,7 +96,7 @@ def test_a_damaged_checkpoint_is_named(tmp_path, content):
 def test_a_time_limit_shortens_the_whole_schedule(tmp_path, monkeypatch):
     ticks = itertools.count()
     clock = SimpleNamespace(monotonic=lambda: next(ticks) / 4)  # A quarter of a second passes at each look.
-    for module in (training, trainer):
+    for module in (training, trainer, classifying):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(trainer, "LOG_STEPS", 1)
     metrics = modelfile.load(train(tmp_path, {"steps": 10**6}, minutes=1))[0].metrics

@@ -1,0 +1,155 @@
+"""Reading and checking a user's images and boxes."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fixcore import FixcoreError
+from fixcore.training import albums
+from fixcore.training.albums import open_album
+from fixcore.training.augmentation import augment
+from fixcore.training.boxes import read_boxes
+from fixcore.training.pictures import PictureSource, hold_out
+from fixcore.training.planning import plan
+from fixcore.training.recipe import parse_recipe
+from fixcore.training.task import Task
+
+from helpers import noise, write_folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_folder(tmp_path / "train", {"ant": 20, "bée": 4, "cat": 3})
+    write_folder(tmp_path / "val", {"cat": 2})
+    return tmp_path
+
+
+def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(folder):
+    write_folder(folder / "train", {".ipynb_checkpoints": 1, "notes": 0})
+    for name in ("ant/._frame0.png", "ant/Thumbs.db", "ant/cut.png", "cat/empty.JPG"):
+        (folder / "train" / name).write_bytes(b"")
+    album = open_album(folder, (said := []).append)
+    assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
+    assert len(said) == 2 and "cut.png" in said[0] and "empty.JPG" in said[1]
+    assert PictureSource(album, Task(kind="pictures")).test.labels.tolist() == [2, 2]
+
+
+def test_train_may_be_the_name_of_a_class(tmp_path):
+    write_folder(tmp_path, {"train": 2, "car": 2})
+    assert open_album(tmp_path).classes == ("car", "train")
+
+
+@pytest.mark.parametrize(
+    ("counts", "cause"),
+    [
+        ({}, "no images in folders"),
+        ({"a": 3, "b": 0}, "only the class 'a'"),
+        ({"a": 3, "b": 1}, "class 'b' .* has one image"),
+        ({"train/a": 2, "train/b": 2, "val/c": 1}, "val has classes that .*train lacks: 'c'"),
+    ],
+)
+def test_a_folder_that_cannot_be_learned_is_refused(tmp_path, counts, cause):
+    write_folder(tmp_path, counts)
+    with pytest.raises(FixcoreError, match=cause):
+        open_album(tmp_path)
+
+
+def test_the_end_of_each_class_is_held_out_and_classes_are_drawn_alike(folder):
+    learn, held = hold_out(album := open_album(folder))
+    names = sorted(picture.name.rpartition("train/")[2] for picture in held)
+    assert names == ["ant/frame17.png", "ant/frame18.png", "ant/frame19.png", "bée/frame3.png", "cat/frame2.png"]
+    assert list(map(len, learn)) == [17, 3, 2]
+    assert PictureSource(album, Task(kind="pictures")).draw(300, torch.manual_seed(0)).labels.bincount().min() > 75
+
+
+def test_images_beyond_the_cache_are_read_again(folder, monkeypatch):
+    expected = [picture.pixels() for picture in open_album(folder).train]
+    monkeypatch.setattr(albums, "CACHE_BYTES", 10_000)
+    pictures = open_album(folder).train
+    assert 0 < sum(picture.cached.nbytes for picture in pictures if picture.cached is not None) <= 10_000
+    np.testing.assert_equal([picture.pixels() for picture in pictures], expected)
+
+
+def test_arrays_and_datasets_are_albums_too():
+    images, labels = noise(6, 9, 11), np.array([10, 2, 2, 10, 2, 10])
+    assert open_album((images, labels)).classes == ("2", "10")
+    dataset = torch.utils.data.TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.tensor([0, 1] * 3))
+    dataset.classes = ["no", "yes"]
+    album = open_album(dataset)
+    assert [picture.label for picture in album.train[:2]] == ["no", "yes"]
+    np.testing.assert_array_equal(album.train[4].pixels()[..., 0], images[4])
+    for data, cause in [
+        ((images, labels[:5]), "6 images and 5 labels"),
+        ((images / 2, labels), "item 0 .* from 0 to 1"),
+    ]:
+        with pytest.raises(FixcoreError, match=cause):
+            open_album(data)
+
+
+@pytest.mark.parametrize(
+    "task", [Task(rotate=30, zoom=0.5, shear=0.2, shift=0.3, mirror=True), Task(zoom=0.5, shift=0.4)]
+)
+def test_points_follow_the_pixels_through_augmentation(task):
+    pixels, rng = np.zeros((60, 90, 1), np.uint8), np.random.default_rng(0)
+    pixels[8:12, 78:82] = 255
+    for _ in range(40):
+        moved, ((x, y),) = augment(task, pixels, np.array([[80.0, 10.0]]), rng)
+        assert moved[int(y), int(x), 0] > 200
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((28, 28), {"size": 14, "scales": 2, "channels": 1, "action": "polar"}),
+        ((96, 128), {"size": 16, "scales": 4, "position_unit": "image"}),
+        ((400, 300, 3), {"size": 32, "scales": 2, "channels": 3, "action": "overview", "overview_pool": 4}),
+        ((3000, 2000), {"scales": 4, "overview_pool": 32}),
+    ],
+)
+def test_the_retina_fits_the_images(shape, expected):
+    config = parse_recipe(plan(open_album(([noise(*shape)] * 4, "aabb"))), {}, "").model
+    assert {key: getattr(config, key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,x0,y0,x1,y1\ntrain/bée/frame1.png,1,2,13.5,14\nval/cat/frame0.png,1,1,9,9\ntrain/ant/frame1.png,,,,",
+        "\ufeffPath;X0;Y0;X1;Y1\r\n;;;;\r\n\r\ntrain\\bée\\frame1.png;1;2;13,5;14\r\n",
+        'sep=;\nymax;xmin;label;ymin;xmax;File Name\n14;1;x;2;13.5;"C:\\Data\\Train\\BÉE\\Frame1.PNG"',
+        "path\tx0\ty0\tx1\ty1\n./be\u0301e/frame1.png\t1\t2\t13.5\t14".encode("utf-16"),
+        "path, x0, y0, x1, y1,\nbée/frame1.png, 1, 2, 13.5, 14,".encode("cp1252"),
+    ],
+)
+def test_boxes_are_read_as_spreadsheets_save_them(folder, content):
+    (folder / "boxes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    read_boxes(folder / "boxes.csv", album := open_album(folder))
+    assert {one.name[-14:]: one.boxes for one in album.train if one.boxes} == {"bée/frame1.png": [(1, 2, 13.5, 14)]}
+    targets = PictureSource(album, Task(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
+    assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan", "inf"}  # Marked, unknown and background.
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("ant/none.png,1,1,5,5", "no image 'ant/none.png'"),
+        ("dog/frame0.png,1,1,5,5", "no image"),
+        ("frame0.png,1,1,5,5", "could be"),
+        ("ant/frame0.png,1,one,5,5", "y0 must be a number, not 'one'"),
+        ("ant/frame0.png,1,1,5", "y1 must be a number"),
+        ("ant/frame0.png,1,1,5,5,5", "more cells"),
+        ("ant/frame0.png,9,1,5,5", "far corner"),
+        ("ant/frame0.png,0.1,0.1,0.5,0.5", "give pixels"),
+        ("ant/frame0.png,100,1,150,5", "outside"),
+    ],
+)
+def test_a_wrong_row_is_named(folder, row, cause):
+    (folder / "boxes.csv").write_text(f"path,x0,y0,x1,y1\n\n{row}\n")
+    with pytest.raises(FixcoreError, match=rf"boxes\.csv, row 3: .*{cause}"):
+        read_boxes(folder / "boxes.csv", open_album(folder))
+
+
+def test_a_grey_picture_may_be_among_colour_ones(folder):
+    Image.fromarray(noise(30, 30)).save(folder / "train" / "ant" / "0.png")
+    assert plan(open_album(folder))["model"]["channels"] == 3

@@ -1,0 +1,92 @@
+"""The C++ reads any array in place, and stays inside it. `make sanitize` runs these under the sanitisers."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fixcore.backends.native import engine_numbers, engine_tables
+from fixcore.images import white_level
+from fixcore.kernels import _native, reference
+
+from helpers import KINDS, noise, random_model
+
+TYPES = ["u1", "?", *(order + kind for order in "<>" for kind in ("u2", "f2", "f4", "f8"))]
+SETS = st.sampled_from(_native.instruction_sets())
+
+
+@st.composite
+def arrays(draw):
+    """(N, H, W, C) pixels in any layout, and the same as NCHW floats."""
+    shape = [draw(st.integers(1, most)) for most in (2, 40, draw(st.sampled_from([40, 2500])))] + [
+        draw(st.sampled_from([1, 3]))
+    ]
+    dtype, order = (
+        np.dtype(draw(st.sampled_from(["u1"] * 6 + TYPES))),
+        draw(st.just([0, 1, 2, 3]) | st.permutations(range(4))),
+    )
+    steps = draw(st.just([1] * 4) | st.lists(st.sampled_from([1, -1, 2]), min_size=4, max_size=4))
+    stored = np.random.default_rng(0).random([shape[axis] * abs(steps[axis]) for axis in order])
+    stored = (stored > 0.5 if dtype.kind == "b" else stored * white_level(np.empty(0, dtype))).astype(dtype)
+    pixels = stored.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
+    return pixels, torch.from_numpy(np.array(pixels, np.float32, order="C") / white_level(pixels)).permute(0, 3, 1, 2)
+
+
+@settings(max_examples=300)
+@given(
+    arrays(),
+    st.integers(1, 9),
+    st.integers(1, 5),
+    st.tuples(*[st.floats(-60, 100, width=32) | st.floats(width=32)] * 2),
+    SETS,
+)
+def test_the_crop_matches_the_reference(array, size, scales, center, instruction_set):
+    pixels, floats = array
+    centers = np.tile(np.float32(center), (len(pixels), 1, 1))
+    expected = reference.crop(floats, torch.from_numpy(centers), size, scales)
+    np.testing.assert_allclose(_native.crop(pixels, centers, size, scales, instruction_set), expected, atol=1e-5)
+
+
+@settings(max_examples=200)
+@given(arrays(), st.sampled_from([1, 2, 3, 4, 8, 21, 256]), SETS)
+def test_pooling_matches_torch(array, block, instruction_set):
+    pixels, floats = array
+    expected = F.avg_pool2d(floats, block, ceil_mode=True, divisor_override=block**2).permute(0, 2, 3, 1)
+    np.testing.assert_allclose(_native.pool(pixels, block, instruction_set), expected, atol=1e-5)
+    down, across = (side // 12 + 1 for side in pixels.shape[1:3])
+    assert _native.brightness(pixels[0]) == pytest.approx(
+        floats[0, :, down // 2 :: down, across // 2 :: across].mean().item(), abs=1e-4
+    )
+
+
+def test_the_widest_block_of_white_does_not_overflow():
+    assert _native.pool(np.full((1, 256, 256, 3), 255, np.uint8), 256).tolist() == [[[[1, 1, 1]]]]
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(list(KINDS)), st.data(), st.sampled_from([-1, 0, 1, 2, 3, 7, 2**14, 2**40]))
+def test_a_config_that_its_tensors_do_not_fit_is_refused_or_runs(kind, data, value):
+    config = KINDS[kind]
+    numbers, tensors = engine_numbers(config), random_model(config).weights() | engine_tables(config)
+    numbers[data.draw(st.sampled_from(sorted(numbers)))] = value
+    try:
+        engine = _native.Engine(numbers, tensors, "")
+    except ValueError as error:
+        assert any(cause in str(error) for cause in ("out of range", "wrong size", "wider than", "odd"))
+    else:
+        assert engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), 4, np.inf, 1)[1].tolist() == [4] * 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("scale", [0, 1e10, 1e38])
+def test_wild_weights_pixels_and_centres_run_to_the_end(kind, scale):
+    config = KINDS[kind]
+    weights = {name: np.sign(array) * np.float32(scale) for name, array in random_model(config).weights().items()}
+    engine = _native.Engine(engine_numbers(config), weights | engine_tables(config), "")
+    starts = np.float32([[np.nan, 3], [3e38, -3e38], [np.inf, -np.inf], [5, 5]])
+    for pixels in (noise(4, 19, 23, 3), np.full((4, 1, 1, 1), np.nan), np.full((4, 40, 9, 1), np.inf)):
+        assert engine.run(pixels, starts, 5, np.inf, 2)[1].max() <= 5
+        stream = _native.Stream(engine)
+        assert [stream.step(image, start)[0].shape for image, start in zip(pixels, starts, strict=True)] == [(3,)] * 4
