@@ -15,8 +15,8 @@ from fixcore.kernels import _native
 from fixcore.kernels.profiler import profile
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.timing import machine
-from fixcore.training.evaluation import reporting_scenes
-from fixcore.training.scenes import Task
+from fixcore.training.digits import reporting_scenes
+from fixcore.training.task import Task
 
 
 @click.command(context_settings={"show_default": True})

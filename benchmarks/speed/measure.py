@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from benchmarks.dense import CHANNELS
 from benchmarks.speed import dense, floor, runtimes
 from fixcore import Predictor
 from fixcore.bench import BATCH
@@ -18,8 +19,9 @@ from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.sessions import open_session
 from fixcore.timing import time_in_turns
 from fixcore.training.checkpoint import Progress
+from fixcore.training.digits import DigitSource
 from fixcore.training.recipe import load_recipe
-from fixcore.training.scenes import Scenes, distort, make_scenes
+from fixcore.training.scenes import Scenes
 from fixcore.training.trainer import Trainer
 
 SIDES = (50, 128, 256, 512, 1024, 2048, 4096)
@@ -53,7 +55,7 @@ def against_dense(scenes: Scenes, seconds: float) -> dict[str, dict[str, float]]
         name: partial(_each, partial(predictor, **options), images[:TIMED_SCENES, 0])
         for name, options in settings.items()
     }
-    for name in dense.CHANNELS:
+    for name in CHANNELS:
         classify = _dense(name)
         answers[name] = np.concatenate([classify(part).argmax(axis=1) for part in np.array_split(images, 100)])
         calls[name] = partial(_each, classify, images[:TIMED_SCENES, None])
@@ -65,9 +67,9 @@ def by_image_size(seconds: float) -> dict[str, list[float]]:
     rng, predictors = np.random.default_rng(0), {name: Predictor(backend=name) for name in ("native", "onnx")}
     images = [rng.integers(0, 256, (side, side), np.uint8) for side in SIDES]
     calls = {f"{name} {len(x)}": partial(p, x, early_stop=False) for name, p in predictors.items() for x in images}
-    calls |= {f"{name} {len(x)}": partial(_dense(name), x[None, None]) for name in dense.CHANNELS for x in images}
+    calls |= {f"{name} {len(x)}": partial(_dense(name), x[None, None]) for name in CHANNELS for x in images}
     times = _microseconds(calls, seconds / 4)
-    return {name: [times[f"{name} {side}"] for side in SIDES] for name in (*predictors, *dense.CHANNELS)}
+    return {name: [times[f"{name} {side}"] for side in SIDES] for name in (*predictors, *CHANNELS)}
 
 
 def two_threads(images: Images, seconds: float) -> dict[str, float]:
@@ -91,11 +93,10 @@ def two_threads(images: Images, seconds: float) -> dict[str, float]:
 def training_step(data: Path | None, seconds: float) -> dict[str, float]:
     """An actor-critic step of the default recipe, and the part of it that makes scenes and crops them."""
     recipe = load_recipe(DEFAULT_MODEL, {"long_episodes": 0, "stop.scenes": 1})
-    trainer = Trainer(recipe, data, torch.device("cpu"))
+    trainer, source = Trainer(recipe, data, torch.device("cpu")), DigitSource(recipe.task, data, 1, torch.device("cpu"))
 
     def scenes_and_crops() -> None:
-        digits = trainer.digits.select(torch.randint(len(trainer.digits.labels), [recipe.batch_size]))
-        scenes = make_scenes(recipe.task, distort(recipe.task, digits, trainer.generator), trainer.generator)
+        scenes = source.draw(recipe.batch_size, trainer.generator)
         for _ in range(recipe.model.fixations):
             crop(scenes.images, scenes.starts, recipe.model.size)
 

@@ -13,8 +13,11 @@ from fixcore.backends import beyond_native
 from fixcore.nn import Model
 from fixcore.training import mnist
 from fixcore.training.calibration import calibrate, outcome
-from fixcore.training.evaluation import evaluate, play, reporting_scenes
-from fixcore.training.scenes import Task, fixed_scenes
+from fixcore.training.digits import reporting_scenes
+from fixcore.training.evaluation import evaluate
+from fixcore.training.scenes import fixed_scenes
+from fixcore.training.scoring import play
+from fixcore.training.task import Task
 
 TOLERANCES = (0.001, 0.003, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3)
 

@@ -1,0 +1,52 @@
+"""python -m benchmarks.tasks --help"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+
+from benchmarks import pages
+from benchmarks.tasks import digits, report, signs
+from benchmarks.tasks.study import Study
+from fixcore.cli import common
+from fixcore.devices import torch_threads
+from fixcore.timing import machine
+from fixcore.training.albums import open_album
+
+# Each is kept in --out, so they can be trained ahead, side by side.
+TRAININGS: dict[str, Callable[[Study], object]] = {
+    "ours": partial(digits.variant, recipe=digits.CLUTTERED),
+    "ram": partial(digits.variant, recipe=f"{digits.CLUTTERED}/ram"),
+    "random": partial(digits.variant, recipe=f"{digits.CLUTTERED}/random"),
+    "cnn": partial(digits.dense_graph, name=digits.CLUTTERED, shape=digits.CLUTTER_CNN),
+    "megapixel-labels-only": partial(digits.variant, recipe=f"{digits.MEGAPIXEL}/labels-only"),
+    "folder": digits.folder_run,
+    "signs-resnet": lambda study: signs.dense_graphs(
+        study, album := open_album(study.data / "road-signs"), album.val[0].size
+    ),
+} | {f"signs-{name}": partial(signs.run, name=name) for name in signs.RUNS}
+PARTS = (digits.bundled, digits.clutter, digits.megapixel, digits.cluttered_folder, signs.road_signs)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--data", type=common.FOLDER, required=True, help="A folder that holds mnist/ and road-signs/.")
+@click.option("--out", type=common.FOLDER, default="runs/tasks", help="The folder for the runs and results.json.")
+@click.option(
+    "--train", type=click.Choice(list(TRAININGS)), multiple=True, help="Train only this, and measure nothing."
+)
+@common.seconds
+@click.option("--docs", is_flag=True, help="Put the results in docs/results.md.")
+def main(data: Path, out: Path, train: tuple[str, ...], seconds: float, docs: bool) -> None:
+    """Train whatever is missing, on one thread, and then measure everything."""
+    study = Study(data, out, seconds)
+    with torch_threads(1):
+        for name in train or TRAININGS:
+            TRAININGS[name](study)
+        if not train:
+            pages.save(out / "results.json", {"machine": machine()} | {part.__name__: part(study) for part in PARTS})
+            click.echo(pages.publish(out / "results.json", report.tables, lambda *_: [], "results" if docs else None))
+
+
+if __name__ == "__main__":
+    main()

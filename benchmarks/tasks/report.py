@@ -1,0 +1,110 @@
+"""The tables of docs/results.md."""
+
+from statistics import mean
+
+from benchmarks.pages import Results, markdown
+from benchmarks.tasks.signs import SEEDS
+
+PUBLISHED = {"mnist-28": 1.07, "mnist-translated-60": 1.2, "mnist-cluttered-60": 4.04, "mnist-cluttered-100": 8.11}
+
+
+def tables(results: Results) -> dict[str, str]:
+    makers = (ram, catch, clutter, megapixel, signs, folder)
+    return {make.__name__: make(results) for make in makers}
+
+
+def ram(results: Results) -> str:
+    rows = [
+        [
+            f"`{name}`",
+            _error(row["at_budget"]),
+            f"{published}%",
+            f"{_error(row['accuracy'])} at {row['mean_fixations']:.2f}",
+            _error(row["random"]),
+            f"{row['minutes']:.0f}",
+        ]
+        for name, published in PUBLISHED.items()
+        for row in [results["bundled"][name]]
+    ]
+    return markdown(["Model", "Error", "RAM", "Stopping early", "Led at random", "Minutes"], rows)
+
+
+def catch(results: Results) -> str:
+    row = results["bundled"]["catch"]
+    ours = ["`catch`", f"{row['accuracy']:.2%}", f"{row['frames'] / 1e6:.1f}M", f"{row['minutes']:.0f}"]
+    return markdown(["Agent", "Caught", "Training frames", "Minutes"], [ours, ["RAM", "about 85%", "20M", ""]])
+
+
+def clutter(results: Results) -> str:
+    rows, times = results["clutter"]["rows"], results["clutter"]["microseconds"]
+    names = {
+        "ours": "The recipe of `mnist-cluttered-60`",
+        "ram": "RAM's network and training",
+        "random": "Our network, random fixations",
+        "dense": "A dense CNN",
+    }
+    lines = [
+        [name, _error(rows[key]["at_budget"]), f"{rows[key]['minutes']:.1f}", _time(times.get(key))]
+        for key, name in names.items()
+    ]
+    ours = results["bundled"]["mnist-cluttered-60"]
+    lines.append(["The bundled model", _error(ours["at_budget"]), f"{ours['minutes']:.1f}", _time(times["ours"])])
+    lines.append(["The same, stopping early", _error(ours["accuracy"]), "", _time(times["stopping"])])
+    return markdown(["Model", "Error", "Minutes", "Latency"], lines)
+
+
+def megapixel(results: Results) -> str:
+    part, ours = results["megapixel"], results["bundled"]["mnist-megapixel"]
+    times, side = part["microseconds"], part["shrunk"]["side"]
+    rows = [
+        ("`mnist-megapixel`", "ours", ours["accuracy"]),
+        ("The same on the onnx backend", "onnx", None),
+        ("From labels alone", "labels_only", part["labels_only"]["accuracy"]),
+        ("The dense CNN at full size", "dense", None),
+        (f"The dense CNN at {side}×{side}", "shrunk", part["shrunk"]["accuracy"]),
+        ("Reading each pixel once (`np.max`)", "read", None),
+    ]
+    lines = [[name, f"{score:.1%}" if score else "", *_speed(times, key)] for name, key, score in rows]
+    return markdown(["Model", "Accuracy", "Latency", "Against full size"], lines)
+
+
+def signs(results: Results) -> str:
+    part = results["road_signs"]
+    times, boxes = part["microseconds"], [part[f"boxes-{seed}"] for seed in SEEDS]
+    times = times | {"boxes": mean(times[f"boxes-{seed}"] for seed in SEEDS)}
+
+    def spread(scores: list[float]) -> str:
+        return f"{mean(scores):.1%}" + (f" ({', '.join(f'{score:.1%}' for score in scores)})" if scores[1:] else "")
+
+    def ours(name: str, key: str, runs: list[Results]) -> list[str]:
+        scores = [spread([run["balanced_accuracy"] for run in runs]), f"{mean(run['random'] for run in runs):.1%}"]
+        return [name, *scores, f"{mean(run['minutes'] for run in runs):.1f}", *_speed(times, key)]
+
+    lines = [
+        ours("With boxes", "boxes", boxes),
+        ["Seed 0 on the onnx backend", "", "", "", *_speed(times, "onnx")],
+        ours("With boxes and `--pretrained`", "pretrained", [part["pretrained"]]),
+        ours("From labels alone", "labels-only", [part["labels-only"]]),
+    ]
+    for key in ("dense", "shrunk"):
+        name = "ResNet-18 stages at {}×{}".format(*part[key]["size"])
+        lines.append([name, spread(part[key]["balanced_accuracy"]), "", "", *_speed(times, key)])
+    return markdown(["Model", "Balanced accuracy", "Led at random", "Minutes", "Latency", "Against full size"], lines)
+
+
+def folder(results: Results) -> str:
+    row = results["cluttered_folder"]
+    cells = [f"{row['accuracy']:.1%}", f"{row['mean_fixations']:.2f}", f"{row['random']:.1%}", f"{row['minutes']:.1f}"]
+    return markdown(["Accuracy", "Mean fixations", "Led at random", "Minutes"], [cells])
+
+
+def _error(accuracy: float) -> str:
+    return f"{1 - accuracy:.2%}"
+
+
+def _time(microseconds: float | None) -> str:
+    return f"{microseconds:,.0f} µs" if microseconds else ""
+
+
+def _speed(times: dict[str, float], key: str) -> list[str]:
+    return [_time(times[key]), f"{times['dense'] / times[key]:,.1f}×"]
