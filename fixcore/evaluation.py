@@ -1,6 +1,7 @@
 """Whether fixations help: a predictor's scores on labelled images, beside those of random fixations."""
 
 import heapq
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from fixcore.images import Pixels, load_image
 from fixcore.plot import stack
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction
+from fixcore.stream import Stream
 
 MISTAKES = 12
 CONTROL_IMAGES = 2000
@@ -47,6 +49,11 @@ class Evaluation:
         """`total` is about how many images will come, and `options` go to `Predictor.batch`."""
         self.predictor, self.options, self.draw = predictor, options, draw
         self.every = -(-total // CONTROL_IMAGES)  # The control steps a frame at a time, so it takes a sample.
+        try:
+            self.stream: Stream | None = predictor.stream()
+        except FixcoreError as error:  # A model.onnx alone.
+            self.stream = None
+            warnings.warn(f"there is no control with random fixations: {error}", stacklevel=2)
         self.rng, self.mistakes = np.random.default_rng(0), list[Mistake]()
         self.labels: list[int] = []
         self.answers: list[int] = []
@@ -59,7 +66,10 @@ class Evaluation:
         answers = self.predictor.batch(pixels, start=starts, **self.options)
         beliefs = self.predictor.batch(pixels, start=starts, **self.options | {"early_stop": False}).beliefs
         for i in range(-len(self.labels) % self.every, len(labels), self.every):
-            self.controls[len(self.labels) + i] = self._at_random(pixels[i], beliefs.shape[1]) == labels[i]
+            if self.stream:
+                self.controls[len(self.labels) + i] = (
+                    self._at_random(self.stream, pixels[i], beliefs.shape[1]) == labels[i]
+                )
         for i in np.flatnonzero(answers.index != labels).tolist():
             self._remember(names[i], answers[i], labels[i])
         self.labels += labels.tolist()
@@ -70,19 +80,14 @@ class Evaluation:
     def report(self) -> dict[str, Any]:
         classes, labels, curves = self.predictor.classes, np.array(self.labels), np.concatenate(self.curves)
         confusion = np.bincount(labels * len(classes) + self.answers, minlength=len(classes) ** 2)
-        sampled, controls = labels[list(self.controls)], np.array(list(self.controls.values()))
+        control = np.array(list(self.controls.values())), labels[list(self.controls)]
         return {
             "scenes": len(labels),
             "accuracy": float(np.mean(labels == self.answers)),
             "balanced_accuracy": float(np.average(labels == self.answers, weights=balance(labels))),
             "mean_fixations": float(np.mean(self.steps)),
-            "accuracy_by_fixation": curves.mean(axis=0).tolist(),
-            "balanced_accuracy_by_fixation": np.average(curves, axis=0, weights=balance(labels)).tolist(),
-            "random_fixations": {
-                "scenes": len(sampled),
-                "accuracy_by_fixation": controls.mean(axis=0).tolist(),
-                "balanced_accuracy_by_fixation": np.average(controls, axis=0, weights=balance(sampled)).tolist(),
-            },
+            **_curves(curves, labels),
+            "random_fixations": {"scenes": len(self.controls)} | _curves(*control) if self.controls else None,
             "classes": list(classes),
             "confusion": confusion.reshape(len(classes), -1).tolist(),
             "mistakes": [{"path": one.name, "truth": one.truth} | one.summary for one in self.mistakes],
@@ -94,11 +99,12 @@ class Evaluation:
         rows = [(layout.format(one, one.summary), one.figure) for one in self.mistakes if one.figure]
         return stack(rows or [("No mistakes.", Image.new("RGB", (1, 1), "white"))])
 
-    def _at_random(self, pixels: Pixels, fixations: int) -> NDArray[np.int64]:
+    def _at_random(self, stream: Stream, pixels: Pixels, fixations: int) -> NDArray[np.int64]:
         """The same network's answer after each of some uniform fixations."""
         if any(fixes := [self.options.get(key, False) for key in ("resize", "invert")]):
             pixels = adapt(self.predictor.config, pixels, *fixes)[0]
-        stream, answers = self.predictor.stream(), []
+        answers = []
+        stream.reset()
         for gaze in self.rng.uniform(0, pixels.shape[1::-1], (fixations, 2)):
             stream.gaze = gaze
             answers.append(stream.step(pixels).index)
@@ -117,6 +123,13 @@ class Evaluation:
 def balance(labels: NDArray[np.int64]) -> NDArray[np.float64]:
     """A weight for each example, under which every class counts alike."""
     return 1 / np.bincount(labels)[labels]
+
+
+def _curves(right: NDArray[np.bool_], labels: NDArray[np.int64]) -> dict[str, Any]:
+    return {
+        "accuracy_by_fixation": right.mean(axis=0).tolist(),
+        "balanced_accuracy_by_fixation": np.average(right, axis=0, weights=balance(labels)).tolist(),
+    }
 
 
 def labelled_files(folder: Path, classes: tuple[str, ...]) -> list[tuple[Path, int]]:

@@ -10,6 +10,7 @@ from fixcore.errors import FixcoreError, describe
 
 SUFFIXES = re.compile(r"\.(avif|bmp|gif|jfif|jpe|jpe?g|p[bfgnp]m|png|tiff?|webp)", re.IGNORECASE)
 VALIDATION = ("val", "valid", "validation")
+SPLITS = {"train", "test", *VALIDATION}
 
 
 def is_image(name: str) -> bool:
@@ -35,13 +36,15 @@ def splits(folder: Path) -> tuple[Path, Path | None]:
     return inner["train"], next((inner[name] for name in VALIDATION if name in inner), None)
 
 
-def classes_in(folder: Path) -> dict[str, list[Path]]:
+def classes_in(folder: Path, bare: Callable[[Path], None] = lambda folder: None) -> dict[str, list[Path]]:
     """The images of each subfolder that has any, in file order: that of their names, with numbers by value."""
     found: dict[str, list[Path]] = {}
     for path in _subfolders(folder):
         if files := sorted(walk(path, _refuse), key=_file_order):
             # macOS spells accents apart from their letters.
             found.setdefault(unicodedata.normalize("NFC", path.name), []).extend(files)
+        else:
+            bare(path)
     return dict(sorted(found.items()))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fixcore.config import LONGEST_SIDE
 from fixcore.errors import FixcoreError, describe
@@ -18,6 +18,11 @@ from fixcore.errors import FixcoreError, describe
 Pixels = NDArray[Any]
 
 MOST_PIXELS = 2**30  # In an image that is decoded or copied. An array that is only fixated may have more.
+_TURNS = dict(
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
 _USUAL_TYPES = frozenset(map(np.dtype, (np.uint8, np.uint16, np.float32, np.float64)))
 
 
@@ -180,8 +185,9 @@ def _from_pil(image: Image.Image) -> Pixels:
     if image.format == "EPS":
         raise FixcoreError("it is a PostScript program, and not pixels")
     _load(image)
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    # Pillow's exif_transpose also writes the tags anew, and fails on any that a camera got wrong.
+    if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(Image.Transpose[turn])
     key = image.info.get("transparency")
     if image.mode.startswith("I"):  # Pillow's own conversion would clip these to white.
         deep = np.asarray(image)

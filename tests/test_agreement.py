@@ -51,3 +51,18 @@ def test_a_bundled_model_meets_its_targets_and_its_own_record(shared_data, model
     if model == "mnist-cued-50":
         assert report["accuracy"] >= 0.975 and report["mean_fixations"] <= 3.3
     assert report["accuracy"] == pytest.approx(native._metadata.metrics["test"]["accuracy"], abs=0.002)
+
+
+def test_a_lone_graph_is_evaluated_without_the_control(export_dir, tmp_path):
+    (tmp_path / "model.onnx").write_bytes((export_dir / "model.onnx").read_bytes())
+    with pytest.warns(UserWarning, match="no control"):
+        report = evaluate(Predictor(tmp_path / "model.onnx"), SMALL_MNIST)
+    assert report["accuracy"] >= 0.95 and report["random_fixations"] is None
+
+
+@pytest.mark.parametrize(
+    ("model", "error"), [("mnist-translated-60", 0.012), ("mnist-cluttered-60", 0.02), ("mnist-cluttered-100", 0.028)]
+)
+def test_a_model_of_rams_tasks_meets_its_target(shared_data, model, error):
+    report = evaluate(Predictor(model, "native"), shared_data / "mnist")
+    assert report["scenes"] == 10_000 and 1 - report["accuracy_by_fixation"][-1] <= error

@@ -31,7 +31,7 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
         (folder / "train" / name).write_bytes(b"")
     album = open_album(folder, (said := []).append)
     assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
-    assert len(said) == 2 and "cut.png" in said[0] and "empty.JPG" in said[1]
+    assert [name in line for name, line in zip(("notes", "cut.png", "empty.JPG"), said, strict=True)] == [True] * 3
     assert PictureSource(album, Task(kind="pictures")).test.labels.tolist() == [2, 2]
 
 
@@ -45,6 +45,7 @@ def test_train_may_be_the_name_of_a_class(tmp_path):
     [
         ({}, "no images in folders"),
         ({"a": 3, "b": 0}, "only the class 'a'"),
+        ({"train": 3, "val": 3}, "no folders of classes in its train and val"),
         ({"a": 3, "b": 1}, "class 'b' .* has one image"),
         ({"train/a": 2, "train/b": 2, "val/c": 1}, "val has classes that .*train lacks: 'c'"),
     ],
@@ -75,9 +76,9 @@ def test_arrays_and_datasets_are_albums_too():
     images, labels = noise(6, 9, 11), np.array([10, 2, 2, 10, 2, 10])
     assert open_album((images, labels)).classes == ("2", "10")
     dataset = torch.utils.data.TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.tensor([0, 1] * 3))
-    dataset.classes = ["no", "yes"]
+    dataset.classes = ["yes", "no"]
     album = open_album(dataset)
-    assert [picture.label for picture in album.train[:2]] == ["no", "yes"]
+    assert [picture.label for picture in album.train[:2]] == list(album.classes) == ["yes", "no"]
     np.testing.assert_array_equal(album.train[4].pixels()[..., 0], images[4])
     for data, cause in [
         ((images, labels[:5]), "6 images and 5 labels"),
@@ -115,11 +116,12 @@ def test_the_retina_fits_the_images(shape, expected):
 @pytest.mark.parametrize(
     "content",
     [
-        "path,x0,y0,x1,y1\ntrain/bée/frame1.png,1,2,13.5,14\nval/cat/frame0.png,1,1,9,9\ntrain/ant/frame1.png,,,,",
+        "path,x0,y0,x1,y1\ntrain/bée/frame1.png,1,2,13.5,14\nval/cat/frame0.png,1,1,9,9\ntrain/ant/frame1.png,,,,\n"
+        "test/ant/frame2.png,1,1,9,9",
         "\ufeffPath;X0;Y0;X1;Y1\r\n;;;;\r\n\r\ntrain\\bée\\frame1.png;1;2;13,5;14\r\n",
         'sep=;\nymax;xmin;label;ymin;xmax;File Name\n14;1;x;2;13.5;"C:\\Data\\Train\\BÉE\\Frame1.PNG"',
         "path\tx0\ty0\tx1\ty1\n./be\u0301e/frame1.png\t1\t2\t13.5\t14".encode("utf-16"),
-        "path, x0, y0, x1, y1,\nbée/frame1.png, 1, 2, 13.5, 14,".encode("cp1252"),
+        "Signs; 2026\n\npath, x0, y0, x1, y1,\nbée/frame1.png, 1, 2, 13.5, 14,".encode("cp1252"),
     ],
 )
 def test_boxes_are_read_as_spreadsheets_save_them(folder, content):
@@ -135,6 +137,7 @@ def test_boxes_are_read_as_spreadsheets_save_them(folder, content):
     [
         ("ant/none.png,1,1,5,5", "no image 'ant/none.png'"),
         ("dog/frame0.png,1,1,5,5", "no image"),
+        ("val/ant/frame0.png,1,1,5,5", "no image"),
         ("frame0.png,1,1,5,5", "could be"),
         ("ant/frame0.png,1,one,5,5", "y0 must be a number, not 'one'"),
         ("ant/frame0.png,1,1,5", "y1 must be a number"),
@@ -153,3 +156,24 @@ def test_a_wrong_row_is_named(folder, row, cause):
 def test_a_grey_picture_may_be_among_colour_ones(folder):
     Image.fromarray(noise(30, 30)).save(folder / "train" / "ant" / "0.png")
     assert plan(open_album(folder))["model"]["channels"] == 3
+
+
+def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
+    images = np.zeros((4, 500, 500, 3), np.uint8)
+    images[1, 5:9, 5:9, 0] = 255
+    assert plan(open_album((images, "aabb")))["model"]["channels"] == 3
+    album = open_album((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
+    assert plan(album)["model"]["std"][0] < 0.03
+    drawn = PictureSource(album, Task(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
+    assert any(np.array_equal(drawn[0], image) for image in deep)
+
+
+def test_subjects_are_pasted_onto_background_where_their_targets_say(tmp_path):
+    boxes = write_folder(tmp_path, {"cat": 4})
+    write_folder(tmp_path, {"ant": 4}, size=(90, 70))
+    album = open_album(tmp_path)
+    for picture, box in zip(album.train[4:], boxes.values(), strict=True):
+        picture.boxes.append(box)
+    scenes = PictureSource(album, Task(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))
+    for image, label, ((x, y),) in zip(scenes.images, scenes.labels, scenes.targets.tolist(), strict=True):
+        assert image.shape[2] >= 90 and (image[0, int(y), int(x)] > 70 if label else x == np.inf)

@@ -167,3 +167,9 @@ def test_two_gloo_processes_train_one_model(photos, tmp_path, monkeypatch):
     assert first_seed != second_seed and first["state"]  # Their scenes differ, and yet their gradients were the same.
     torch.testing.assert_close(first["state"], second["state"], rtol=0, atol=0)
     assert Predictor(tmp_path / "run" / "model.safetensors").classes == ("ant", "bee", "cat")
+
+
+def test_more_fixations_need_no_other_setting_and_too_little_time_is_reported(photos, tmp_path):
+    with pytest.warns(UserWarning, match="only 1 of 4 steps"):
+        file = training.train(photos, out=tmp_path, overrides=TINY | {"model.fixations": 10}, minutes=1e-3)
+    assert Predictor(file).config.fixations == 10

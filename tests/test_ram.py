@@ -34,9 +34,10 @@ def test_each_kind_has_the_formats_tensors_and_one_answer_on_every_backend(kind,
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_list_of_mixed_images_plays_as_each_does_alone_and_replays_alike(kind):
+@pytest.mark.parametrize("last", [(3, 9, 9), (1, 900, 2)])  # Padded together, and too unlike for that.
+def test_a_list_of_mixed_images_plays_as_each_does_alone_and_replays_alike(kind, last):
     model = random_model(KINDS[kind])
-    images = [torch.from_numpy(noise(*shape)) for shape in [(1, 33, 58), (3, 47, 20), (3, 9, 9)]]
+    images = [torch.from_numpy(noise(*shape)) for shape in [(1, 33, 58), (3, 47, 20), last]]
     path = rollout(model, images, torch.full((3, 2), torch.nan), 4)
     for image, beliefs in zip(images, path.beliefs, strict=True):
         torch.testing.assert_close(rollout(model, image[None], torch.full((1, 2), torch.nan), 4).beliefs[0], beliefs)
@@ -112,7 +113,7 @@ def test_reinforce_pays_every_move_the_final_0_or_1_less_the_baseline(monkeypatc
 
 def test_only_the_state_dependent_baseline_varies():
     model, hidden = random_model(KINDS["rnn"]), torch.randn(4, 3, 20)
-    assert stages.baselines(model, Policy(baseline="constant"), hidden).std() == 0
+    assert stages.baselines(model, Policy(baseline="constant"), hidden).unique().numel() == 1
     assert stages.baselines(model, Policy(baseline="state"), hidden).std() > 0
 
 

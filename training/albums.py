@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from fixcore import folders
-from fixcore.errors import FixcoreError, UsageError
-from fixcore.images import check_floats, load_image, to_uint8
+from fixcore.errors import FixcoreError, UsageError, describe
+from fixcore.images import Pixels, check_floats, load_image, to_uint8, white_level
 from fixcore.text import say
 
 CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are drawn.
@@ -22,12 +22,14 @@ class Picture:
     name: str  # A path, or a number in a dataset.
     label: str
     size: tuple[int, int]  # Width and height.
-    sample: NDArray[np.uint8]  # (n, C): a few of its pixels.
+    coloured: bool
+    sample: NDArray[np.float64]  # (n, C): a few of its pixels, from 0 to 1.
     read: Callable[[], Any]
-    cached: NDArray[np.uint8] | None
+    cached: Pixels | None
     boxes: list[tuple[float, ...]] = field(default_factory=list)  # x0, y0, x1, y1
 
-    def pixels(self) -> NDArray[np.uint8]:
+    def pixels(self) -> Pixels:
+        """uint8, or uint16 if that is what it was."""
         return _decode(self.read()) if self.cached is None else self.cached
 
 
@@ -45,7 +47,10 @@ class _Inspector:
         self.unreadable: list[str] = []
 
     def folder(self, folder: Path) -> list[Picture]:
-        files = [(label, path) for label, paths in folders.classes_in(folder).items() for path in paths]
+        found = folders.classes_in(
+            folder, lambda bare: self.report(f"Left out: {bare} has no file with an image's suffix")
+        )
+        files = [(label, path) for label, paths in found.items() for path in paths]
         pictures = []
         for label, path in tqdm(files, "Checking", unit=" images", leave=False, delay=2):
             try:
@@ -63,18 +68,21 @@ class _Inspector:
                 if not (isinstance(item, tuple | list) and len(item) == 2):
                     raise FixcoreError("it must be an image and a label")
                 pictures.append(self.picture(str(i), _class_name(item[1], names), item[0], _reader(items, i)))
-            except FixcoreError as error:
-                raise FixcoreError(f"item {i} of the data: {error}") from error
+            except Exception as error:  # A dataset runs code of its own.
+                raise FixcoreError(f"item {i} of the data: {describe(error)}") from error
         return pictures
 
     def picture(self, name: str, label: str, source: Any, read: Callable[[], Any]) -> Picture:
         pixels = _decode(source)
         height, width, channels = pixels.shape
-        sample = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels).copy()
+        sample = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels)
+        coloured = channels == 3 and abs(np.diff(pixels[::2, ::2].astype(np.int32))).max() > white_level(pixels) / 64
         # Only files are cached: arrays are in memory or mapped already, and a dataset may augment on each read.
         keep = isinstance(source, Path) and pixels.nbytes <= self.room
         self.room -= pixels.nbytes * keep
-        return Picture(name, label, (width, height), sample, read, pixels if keep else None)
+        return Picture(
+            name, label, (width, height), bool(coloured), sample / white_level(pixels), read, pixels if keep else None
+        )
 
 
 class _Pairs:
@@ -109,6 +117,10 @@ def open_album(data: Any, report: Callable[[str], None] = say) -> Album:
     classes = names.tolist()
     if all(name.isascii() and name.isdigit() for name in classes):
         classes.sort(key=int)
+    if set(classes) <= set(own := list(map(str, getattr(data, "classes", [])))):
+        classes.sort(key=own.index)
+    if len(classes) > 1 and {name.lower() for name in classes} <= folders.SPLITS:
+        raise FixcoreError(f"{place} has no folders of classes in its {' and '.join(classes)}, as in train/cats/1.jpg")
     if len(classes) < 2:
         found = f"only the class {classes[0]!r}" if classes else "no images in folders of their class"
         raise FixcoreError(f"{place} has {found}: training needs two or more classes, as in cats/1.jpg and dogs/2.jpg")
@@ -119,11 +131,12 @@ def open_album(data: Any, report: Callable[[str], None] = say) -> Album:
     return Album(train, val, tuple(classes), inspector.unreadable)
 
 
-def _decode(source: Any) -> NDArray[np.uint8]:
+def _decode(source: Any) -> Pixels:
     pixels = load_image(source)
     if pixels.dtype.kind == "f":
         check_floats(pixels)
-    return np.require(to_uint8(pixels), requirements=["C", "W"])  # As torch needs them.
+        pixels = to_uint8(pixels)
+    return np.require(pixels, requirements=["C", "W"])  # As torch needs them.
 
 
 def _reader(items: Any, i: int) -> Callable[[], Any]:

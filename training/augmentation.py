@@ -6,15 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fixcore.images import Pixels, white_level
 from fixcore.training.task import Task
 
-RESAMPLED_UP_TO = 2**20  # Pixels. Larger pictures are only trimmed and mirrored, at a cost far below a decoding.
+RESAMPLED_UP_TO = 2**20  # Pixels. Larger pictures, and those of 16 bits, are only trimmed and mirrored.
+SMALLEST_PATCH = 14  # Pasting shrinks nothing below this side.
 
-Bytes = NDArray[np.uint8]
 Points = NDArray[np.float64]
 
 
-def augment(task: Task, pixels: Bytes, points: Points, rng: np.random.Generator) -> tuple[Bytes, Points]:
+def augment(task: Task, pixels: Pixels, points: Points, rng: np.random.Generator) -> tuple[Pixels, Points]:
     """(H, W, C) pixels and (K, 2) points. The size changes, and no point is cut off."""
     size = np.array(pixels.shape[1::-1])
     room = [points.min(axis=0, initial=np.inf), size - points.max(axis=0, initial=-np.inf)]
@@ -23,7 +24,11 @@ def augment(task: Task, pixels: Bytes, points: Points, rng: np.random.Generator)
     pixels, points = pixels[low[1] : high[1], low[0] : high[0]], points - low
     if task.mirror and rng.random() < 0.5:
         pixels, points = pixels[:, ::-1].copy(), points * (-1, 1) + (pixels.shape[1], 0)
-    if size.prod() > RESAMPLED_UP_TO or not (task.rotate or task.zoom or task.shear or task.tint):
+    if (
+        pixels.dtype != np.uint8
+        or size.prod() > RESAMPLED_UP_TO
+        or not (task.rotate or task.zoom or task.shear or task.tint)
+    ):
         return pixels, points
     picture, points = _warp(task, Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]), points, rng)
     if task.tint:
@@ -47,3 +52,22 @@ def _warp(task: Task, picture: Image.Image, points: Points, rng: np.random.Gener
     back = np.column_stack([inverse, inverse @ origin]).ravel().tolist()
     picture = picture.transform(size.tolist(), Image.Transform.AFFINE, back, Image.Resampling.BILINEAR)
     return picture, points @ matrix.T - origin
+
+
+def paste(patch: Pixels, ground: Pixels, rng: np.random.Generator) -> tuple[Pixels, Points]:
+    """A copy of `ground` with `patch` somewhere on it, at another size and in other light, and the patch's middle."""
+    shape = np.array(patch.shape[1::-1])
+    zoom = max(math.exp(rng.uniform(-1.2, 0.2)), min(1, SMALLEST_PATCH / shape.max()))
+    size = np.rint(shape * zoom * rng.uniform(0.8, 1.1, 2)).clip(1, ground.shape[1::-1]).astype(int)
+    patch = (patch * (white_level(ground) / white_level(patch))).astype(np.float32)
+    planes = [
+        Image.fromarray(plane).resize(size.tolist(), Image.Resampling.BILINEAR) for plane in np.moveaxis(patch, 2, 0)
+    ]
+    moved = np.stack(list(map(np.asarray, planes)), axis=2)
+    moved = moved if ground.shape[2] == 3 else moved.mean(axis=2, keepdims=True)
+    x, y = rng.integers(ground.shape[1::-1] - size + 1)
+    result = ground.copy()
+    under = result[y : y + size[1], x : x + size[0]]
+    haze, gain = rng.uniform((0, 0.55), (0.45, 1.2))
+    under[:] = ((1 - haze) * gain * moved + haze * under.mean(axis=(0, 1))).clip(0, white_level(ground))
+    return result, np.array([[x, y]]) + size / 2

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fixcore.errors import FixcoreError, describe
+from fixcore.folders import SPLITS
 from fixcore.training.albums import Album, Picture
 
 COLUMNS = ("path", "x0", "y0", "x1", "y1")
@@ -29,7 +30,10 @@ def read_boxes(file: Path, album: Album) -> None:
     by_name: dict[str, list[str]] = {}
     for name in [*pictures, *album.unreadable]:
         by_name.setdefault(_parts(name)[-1].casefold(), []).append(name)
+    splits = {_split(name) for name in pictures}
     for number, (path, *corners) in _rows(file):
+        if _split(path) not in {"", "train", *splits}:  # Of a split that is not in use.
+            continue
         try:
             name = _match(path, by_name)
             if name in pictures and any(corners):  # A path alone is an image without a box.
@@ -45,14 +49,15 @@ def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
     text = _text(file)
     hint = re.match(r'"?sep=(.)"?[\r\n]+', text)  # Excel's.
     text = text[hint.end() :] if hint else text
-    first = next((line for line in text.splitlines() if re.search(r"\w", line)), "")
-    delimiter = hint[1] if hint else max(",;\t|", key=first.count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " ")
+    lines = text.splitlines()  # A title may stand above the header.
+    titles = next((i for i, line in enumerate(lines[:20]) if re.search(r"\bx[ _-]?(0|min)\b", line, re.IGNORECASE)), 0)
+    delimiter = hint[1] if hint else max(",;\t|", key="".join(lines[titles : titles + 1]).count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     columns: list[int] = []
     width = 0
     try:
         for number, row in enumerate(reader, start=1):
-            if not any(cells := [cell.strip() for cell in row]):
+            if not any(cells := [cell.strip() for cell in row]) or reader.line_num <= titles:
                 continue
             if columns:
                 if any(cells[width:]):
@@ -84,6 +89,11 @@ def _parts(path: str) -> list[str]:
     return [part for part in re.split(r"[\\/]", unicodedata.normalize("NFC", path)) if part not in ("", ".")] or [""]
 
 
+def _split(path: str) -> str:
+    """As in SPLIT/CLASS/FILE, or ""."""
+    return next((part.lower() for part in _parts(path)[-3:-2] if part.lower() in SPLITS), "")
+
+
 def _match(path: str, by_name: dict[str, list[str]]) -> str:
     """The image whose path ends most like this one. If this one names a folder, that must agree too."""
     wanted = _parts(path)
@@ -93,7 +103,9 @@ def _match(path: str, by_name: dict[str, list[str]]) -> str:
         shared = next((i for i, (a, b) in enumerate(pairs) if a.casefold() != b.casefold()), len(pairs))
         return shared, sum(a == b for a, b in pairs[:shared])
 
-    ranked = sorted(((likeness(name), name) for name in by_name.get(wanted[-1].casefold(), [])), reverse=True)
+    names = by_name.get(wanted[-1].casefold(), [])
+    names = [name for name in names if len({_split(name), _split(path)} - {""}) < 2]
+    ranked = sorted(((likeness(name), name) for name in names), reverse=True)
     if not ranked or ranked[0][0][0] < min(2, len(wanted)):
         raise FixcoreError(f"there is no image {path!r}")
     if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
@@ -113,7 +125,7 @@ def _box(cells: list[str], picture: Picture) -> tuple[float, ...]:
     (x0, y0, x1, y1), (width, height) = numbers, picture.size
     if x1 <= x0 or y1 <= y0:
         raise FixcoreError("x1 and y1 are the far corner, and must be more than x0 and y0")
-    if x1 - x0 < 1 and y1 - y0 < 1:
+    if x1 - x0 < 1 or y1 - y0 < 1:
         raise FixcoreError("the box is under a pixel: give pixels, and not shares of the image")
     if not (0 <= (x0 + x1) / 2 <= width and 0 <= (y0 + y1) / 2 <= height):
         raise FixcoreError(f"the middle of the box is outside the {width}×{height} image")

@@ -5,13 +5,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.nn import Model
-from fixcore.nn.sight import Images, shrink
+from fixcore.nn.sight import Images, alike, shrink
 
 BLUR = 5  # In pooled cells.
 
 
 def contrast_peaks(model: Model, images: Images, count: int) -> Tensor:
-    """(B, count, 2): the places that differ most from their surroundings, the strongest first."""
+    """(B, count, 2): the places that differ most from their surroundings, the strongest first. NaN pads them."""
+    found = [_peaks(model, group, count) for group in alike(images)]
+    return torch.cat([F.pad(peaks, (0, 0, 0, count - peaks.shape[1]), value=torch.nan) for peaks in found])
+
+
+def _peaks(model: Model, images: Images, count: int) -> Tensor:
     config = model.config
     block = max(1, round(config.size / (BLUR if config.has_overview else 3)))
     cells, inside = shrink(model, images, block)
@@ -28,7 +33,7 @@ def _blur(x: Tensor, side: int) -> Tensor:
     """A triangular kernel, so that a small thing has one peak and no plateau."""
     taps = torch.bartlett_window(side + 2, periodic=False, device=x.device)[1:-1]
     planes = x.flatten(0, 1)
-    for _ in range(2):  # Along the rows, then along the columns.
+    for _ in range(2):  # Along the rows, then along the columns. A banded product is far faster than a convolution.
         places = torch.arange(planes.shape[2], device=x.device)
         reach = (places - places[:, None]).abs()
         planes = (planes @ (taps[(side // 2 + reach).clamp(max=side - 1)] * (reach <= side // 2) / taps.sum())).mT

@@ -29,7 +29,7 @@ def plan(album: Album, variant: str = "") -> cookbook.Table:
         model["max_move"] = round(0.7 * side)
     else:
         subject = float(np.median(boxes)) if boxes else side / 10  # The widest window takes it in with a margin.
-        model["scales"] = int(np.clip(math.ceil(math.log2(1.25 * subject / model["size"])) + 1, 1, 4))
+        model["scales"] = int(np.clip(math.ceil(math.log2(1.25 * subject / model["size"])) + 1, 1, 4 - pretrained))
         model["overview_pool"] = 2 ** int(np.clip(round(math.log2(max(subject / 8, side / 256))), 0, 8))
     if boxes:
         tables["warmup"] |= {"guide": "position"} | ({} if small else {"share": 1.0})
@@ -62,7 +62,9 @@ def describe_plan(album: Album, recipe: Recipe) -> list[str]:
 def _levels(album: Album) -> dict[str, Any]:
     """The colours to train in, and their mean and deviation."""
     samples = [picture.sample for picture in album.train[:: len(album.train) // 5000 + 1]]
-    pixels = np.concatenate([np.broadcast_to(sample, (len(sample), 3)) for sample in samples]) / 255
-    channels = 3 if np.ptp(pixels, axis=1).max() > 2 / 255 else 1
-    mean, std = pixels.mean(axis=0)[:channels], pixels.std(axis=0)[:channels].clip(0.2)
+    pixels = np.concatenate([np.broadcast_to(sample, (len(sample), 3)) for sample in samples])
+    channels = 3 if any(picture.coloured for picture in album.train) else 1
+    # Sparse images have a tiny deviation, so it has a floor. That is lower for those that use little of their range.
+    floor = 0.2 * np.clip(2 * pixels.max(), 0.01, 1)
+    mean, std = pixels.mean(axis=0)[:channels], pixels.std(axis=0)[:channels].clip(floor)
     return {"channels": channels, "mean": mean.round(3).tolist(), "std": std.round(3).tolist()}

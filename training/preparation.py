@@ -43,6 +43,10 @@ def prepare(
     tables = cookbook.merge(plan(album, variant), own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
+    if isinstance(model := tables["model"], dict):  # More fixations bring a longer cache with them.
+        fixations = overrides.get("model.fixations", model["fixations"])
+        if isinstance(fixations, int) and isinstance(model["cache_length"], int):
+            model["cache_length"] = max(model["cache_length"], fixations)
     chosen = parse_recipe(tables, overrides, "the recipe for these images")
     if chosen.model.classes != album.classes or chosen.task.kind != "pictures":
         raise UsageError("model.classes and task.kind come from the images, and cannot be set")

@@ -13,6 +13,7 @@ from fixcore.nn.sight import Images, image_sizes
 from fixcore.training.mnist import SIDE, Digits
 from fixcore.training.task import Task
 
+KNOTS = 5
 PIECE = 8  # The side of a piece of clutter.
 
 
@@ -117,8 +118,8 @@ def gaussian(canvas: int, mean: Tensor, sigma: Tensor, rho: Tensor) -> Tensor:
 
 
 def distort(task: Task, digits: Digits, generator: Generator) -> Digits:
-    """Rotate, stretch each axis, shear and shift, by uniform amounts within the task's bounds."""
-    if not (task.rotate or task.zoom or task.shear or task.shift):
+    """Rotate, stretch each axis, shear, shift and bend, by random amounts within the task's bounds."""
+    if not (task.rotate or task.zoom or task.shear or task.shift or task.bend):
         return digits
     turn, zoom_x, zoom_y, shear = uniform(-1, 1, (4, len(digits.labels), 1, 1), generator)
     angle = turn * math.radians(task.rotate)
@@ -128,6 +129,13 @@ def distort(task: Task, digits: Digits, generator: Generator) -> Digits:
     grid = torch.stack([cos * x + (slant - sin) * y, sin * x + cos * y], dim=-1)
     if task.shift:
         grid += 2 * task.shift * uniform(-1, 1, (len(grid), 1, 1, 2), generator)
+    if task.bend:  # An elastic distortion (Simard et al., 2003): random moves at a few knots, spread smoothly.
+        spread = (
+            -((pixels[:, None] - torch.linspace(-1, 1, KNOTS, device=grid.device)) * (KNOTS - 1) / 2).square()
+        ).exp()
+        spread = spread / spread.norm(dim=1, keepdim=True)
+        moves = torch.randn(len(grid), 2, KNOTS, KNOTS, generator=generator, device=grid.device)
+        grid += (spread @ moves @ spread.T).permute(0, 2, 3, 1).float() * (task.bend / (SIDE / 2))
     images = F.grid_sample(digits.images[:, None].float(), grid, align_corners=False)
     return Digits(images[:, 0].round_().to(torch.uint8), digits.labels)
 

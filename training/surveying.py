@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from fixcore.config import BUDGET
 from fixcore.nn import Model, Trajectory
 from fixcore.nn.overview import visit
-from fixcore.nn.sight import look, shrink
+from fixcore.nn.sight import look, survey, survey_with_anchors
 from fixcore.training import losses
 from fixcore.training.contrast import contrast_peaks
 from fixcore.training.recipe import Recipe
@@ -22,13 +22,13 @@ SHARPNESS = 4.0  # The focal loss keeps scores close together, and thousands of 
 def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     """Learn to mark the targets on the map, and to read them. In a falling share of scenes they are visited first."""
     scenes, generator, config = turn.scenes, turn.generator, model.config
-    places, anchors = _survey(model, turn)
+    places, anchors = survey_with_anchors(model, scenes.images)
     if recipe.warmup.guide == "position":
         targets = scenes.targets.view(len(places), -1, 2)
     else:
         targets = contrast_peaks(model, scenes.images, turn.fixations)
     # For each cell: how far its nearest target is, in cells, and where.
-    distances, nearest = (anchors[:, None] - targets[:, None]).abs().amax(dim=3).nan_to_num(torch.inf).min(dim=2)
+    distances, nearest = (anchors[:, :, None] - targets[:, None]).abs().amax(dim=3).nan_to_num(torch.inf).min(dim=2)
     distances, wanted = distances / config.cell_side, targets.take_along_dim(nearest[..., None], dim=1)
     marked = (distances <= 0.75) & places[..., 2].isfinite()
     empty = (distances > 1.5) & places[..., 2].isfinite() & ~targets.isnan().all(dim=(1, 2))[:, None]
@@ -39,12 +39,17 @@ def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     centers = model.land(points + recipe.warmup.scatter * _normal(points, generator), scenes.image_size[..., None, :])
     logits = model(look(model, scenes.images, centers), centers, scenes.image_size).logits
 
+    counted = None
+    if recipe.warmup.guide == "position":  # To be right before meeting a target, it could only learn scenes by heart.
+        met = ((centers[:, :, None] - targets[:, None]).abs().amax(dim=3) < config.size / 2).any(dim=2).cumsum(dim=1)
+        counted = ((met > 0) | ~targets.isfinite().any(dim=(1, 2))[:, None]) + 1e-6
+
     # The focal loss of Lin et al., 2017, under which the many easy cells count for nothing.
     errors = torch.cat([-places[..., 2][marked], places[..., 2][empty]])
     misses = (places[..., :2][marked] - wanted[marked]) / config.cell_side
     count = marked.sum().clamp(min=1)
     terms = {
-        "classification": losses.classification(logits, scenes.labels),
+        "classification": losses.classification(logits, scenes.labels, counted),
         "map": (errors.sigmoid().square() * F.softplus(errors)).sum() / count,
         "guidance": F.smooth_l1_loss(misses, torch.zeros_like(misses), reduction="sum", beta=0.1) / count,
     }
@@ -54,7 +59,7 @@ def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
 def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     """Learn the map from the rewards alone. The first choice is paid what it lifts the true class above chance."""
     scenes, config, policy = turn.scenes, model.config, recipe.policy
-    points, log_probs = _draw(_survey(model, turn)[0], config.size, turn)
+    points, log_probs = _draw(survey(model, scenes.images), config.size, turn)
     noise = policy.noise[0] + turn.progress * (policy.noise[1] - policy.noise[0])
     samples = points.detach() + noise * _normal(points, turn.generator)
     log_probs = log_probs - ((samples - points) / noise).square().sum(dim=2) / 2
@@ -77,15 +82,6 @@ def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     }
     accuracy = (beliefs[:, -1].argmax(dim=1) == scenes.labels).float().mean()
     yield Lesson(terms, {"accuracy": accuracy, "reward": rewards.sum(dim=1).mean()})
-
-
-def _survey(model: Model, turn: Round) -> tuple[Tensor, Tensor]:
-    """The places, and the (cells, 2) points from which they are shifted."""
-    config = model.config
-    pooled, inside = shrink(model, turn.scenes.images, config.overview_pool)
-    stride = config.cell_side // config.overview_pool
-    anchors = model.overview.anchors(pooled[..., ::stride, ::stride]).flatten(0, 1)
-    return model.overview(pooled, turn.scenes.image_size, inside), anchors
 
 
 def _draw(places: Tensor, size: int, turn: Round) -> tuple[Tensor, Tensor]:

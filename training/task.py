@@ -15,7 +15,9 @@ class Task:
     zoom: float = 0.0
     shear: float = 0.0
     shift: float = 0.0  # A share of a picture's side, or of a digit's.
+    bend: float = 0.0  # Pixels: the deviation of a smooth field that moves the parts of a digit.
     tint: float = 0.0  # Of a picture's brightness, contrast and colours.
+    paste: float = 0.0  # The share of boxed subjects that are moved onto a picture of a class without boxes.
     mirror: bool = False
 
     kind: Literal["digit", "megapixel", "catch", "pictures"] = "digit"
@@ -29,5 +31,5 @@ class Task:
         check_range("task.training_canvas", self.training_canvas or least, least, 4096)
         check_range("task.clutter", self.clutter, 0, 1000)
         check_range("task.rotate", self.rotate, 0, 180)
-        for key, most in {"zoom": 0.9, "shear": 1, "shift": 0.4, "tint": 0.9}.items():
+        for key, most in {"zoom": 0.9, "shear": 1, "shift": 0.4, "bend": 10, "paste": 1, "tint": 0.9}.items():
             check_range(f"task.{key}", getattr(self, key), 0, most)

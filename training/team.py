@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -47,7 +48,8 @@ def join_team(device: torch.device) -> Iterator[Team]:
     if ours:
         if device.type == "cuda":
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # The others wait while the leader calibrates and reports, which on many photos takes long.
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=12))
     try:
         grouped = distributed.is_available() and distributed.is_initialized()
         yield Team(distributed.get_rank(), distributed.get_world_size()) if grouped else Team()

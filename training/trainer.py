@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import asdict
@@ -29,6 +30,7 @@ from fixcore.training.team import Team
 
 LOG_STEPS = 50
 VALIDATIONS = 20
+FEWEST_STEPS = 100
 CHECKPOINT_SECONDS = 15.0
 ALONE = Team()
 
@@ -163,6 +165,10 @@ class Trainer:
 
     def _finish(self, folder: RunFolder, progress: Progress, origin: float) -> None:
         model, recipe = self.model, self.recipe
+        if progress.step < min(FEWEST_STEPS, self.steps):
+            warnings.warn(
+                f"only {progress.step} of {self.steps} steps fitted in the time: give more minutes", stacklevel=1
+            )
         if self.best:
             model.load_state_dict(self.best)
         metrics = self.course.finish(model) | ({"best_step": progress.best_step} if self.best else {})

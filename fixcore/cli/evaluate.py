@@ -80,39 +80,29 @@ def command(
 
 
 def _print(report: dict[str, Any]) -> None:
-    own, control = report["balanced_accuracy_by_fixation"], report["random_fixations"]
-    tables: list[tuple[list[list[object]], str]] = [
-        (
-            [
-                ["test scenes", report["scenes"]],
-                ["accuracy", f"{report['accuracy']:.2%}"],
-                ["balanced accuracy", f"{report['balanced_accuracy']:.2%}"],
-                ["mean fixations", f"{report['mean_fixations']:.2f}"],
-            ],
-            "",
-        ),
-        (
-            [
-                ["after fixation, never stopping", *range(1, len(own) + 1)],
-                ["accuracy", *_percents(report["accuracy_by_fixation"])],
-                ["balanced accuracy", *_percents(own)],
-                [
-                    f"that of random fixations ({control['scenes']})",
-                    *_percents(control["balanced_accuracy_by_fixation"]),
-                ],
-            ],
-            "<" + ">" * len(own),
-        ),
+    rows: list[list[object]] = [["test scenes", report["scenes"]]]
+    rows += [[key.replace("_", " "), f"{report[key]:.2%}"] for key in ("accuracy", "balanced_accuracy")]
+    common.echo_table([*rows, ["mean fixations", f"{report['mean_fixations']:.2f}"]])
+
+    rows = [
+        ["after fixation, never stopping", *range(1, len(report["accuracy_by_fixation"]) + 1)],
+        ["accuracy", *_percents(report["accuracy_by_fixation"])],
+        ["balanced accuracy", *_percents(report["balanced_accuracy_by_fixation"])],
     ]
+    if control := report["random_fixations"]:
+        rows.append(["the same, fixating at random", *_percents(control["balanced_accuracy_by_fixation"])])
+    _table(rows)
     if len(classes := report["classes"]) <= WIDEST_MATRIX:
         rows = [[name, *counts] for name, counts in zip(classes, report["confusion"], strict=True)]
-        tables.append(([["truth, taken for", *classes], *rows], "<" + ">" * len(classes)))
+        _table([["truth, taken for", *classes], *rows])
     if worst := report["mistakes"][:5]:
         rows = [[one["path"], one["truth"], one["label"], f"{one['score']:.1%}"] for one in worst]
-        tables.append(([["worst mistakes", "truth", "taken for", "score"], *rows], "<<<>"))
-    for i, (table, align) in enumerate(tables):
-        click.echo("\n" * bool(i), nl=False)
-        common.echo_table(table, align)
+        _table([["worst mistakes", "truth", "taken for", "score"], *rows])
+
+
+def _table(rows: list[list[object]]) -> None:
+    click.echo()
+    common.echo_table(rows, "<".ljust(len(rows[0]), ">"))
 
 
 def _percents(shares: list[float]) -> list[str]:

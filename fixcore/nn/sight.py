@@ -46,10 +46,29 @@ def shrink(model: Model, images: Images, block: int) -> tuple[Tensor, Tensor | N
     return torch.cat([padded(one) for one in each]), torch.cat(inside)
 
 
+def alike(images: Images) -> list[Images]:
+    """The images in groups to be shrunk together: all of them, unless padding would take most of the memory."""
+    if isinstance(images, list) and (sizes := image_sizes(images)).amax(dim=0).prod() > 5 * sizes.prod(dim=1).mean():
+        return [image[None] for image in images]
+    return [images]
+
+
 def survey(model: Model, images: Images) -> Tensor:
     """The places of the model's overview."""
-    pooled, inside = shrink(model, images, model.config.overview_pool)
-    return model.overview(pooled, image_sizes(images), inside)
+    return survey_with_anchors(model, images)[0]
+
+
+def survey_with_anchors(model: Model, images: Images) -> tuple[Tensor, Tensor]:
+    """Also the (B, cells, 2) points from which the places are shifted. A place that only pads scores -inf."""
+    config, maps = model.config, []
+    stride = config.cell_side // config.overview_pool
+    for group in alike(images):
+        pooled, inside = shrink(model, group, config.overview_pool)
+        anchors = model.overview.anchors(pooled[..., ::stride, ::stride]).flatten(0, 1).expand(len(pooled), -1, 2)
+        maps.append(torch.cat([anchors, model.overview(pooled, image_sizes(group), inside)], dim=2))
+    most, padding = max(one.shape[1] for one in maps), maps[0].new_tensor([0, 0, 0, 0, -torch.inf])
+    whole = torch.cat([torch.cat([one, padding.expand(len(one), most - one.shape[1], 5)], dim=1) for one in maps])
+    return whole[..., 2:], whole[..., :2].detach()
 
 
 def _recolour(model: Model, pixels: Tensor) -> Tensor:
