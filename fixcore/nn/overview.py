@@ -53,4 +53,5 @@ def visit(places: Tensor, center: Tensor, size: int) -> Tensor:
 
 def best_place(places: Tensor) -> Tensor:
     """(B, 2): the point with the highest score, or the first of equals."""
-    return places.gather(1, places[..., 2:].argmax(dim=1, keepdim=True).expand(-1, 1, 2))[:, 0]
+    points, scores = places.split([2, 1], dim=2)
+    return points.gather(1, scores.argmax(dim=1, keepdim=True).expand(-1, 1, 2))[:, 0]
