@@ -43,7 +43,7 @@ def fit(
 ) -> Dense:
     """Take a step on fresh images and labels at each share of the schedule."""
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    hidden = [p for p in model.body[1:].parameters() if p.ndim > 1]
+    hidden: list[Tensor] = [p for p in model.body[1:].parameters() if p.ndim > 1]
     rest = [p for p in model.parameters() if all(p is not other for other in hidden)]
     optimizers = [Muon(hidden, settings.weight_decay), torch.optim.AdamW(rest, weight_decay=0, fused=True)]
     for share in shares:

@@ -1,5 +1,6 @@
 """Whether an image is like those that a model was trained on, and the fixes for one that is not."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +12,31 @@ from fixcore.errors import UsageError
 from fixcore.images import Pixels, check_floats, check_pixel_count, to_uint8
 from fixcore.kernels._native import brightness
 
-__all__ = ["Placement", "adapt", "brightness", "strangeness"]
-
 SIZE_SLACK = 2.5  # A factor.
 BRIGHTNESS_SLACK = 0.25
 
 
+def tolerated(config: Config) -> tuple[float, float, float, float]:
+    """The least and the most that draw no warning: of an image's longer side, and then of its brightness."""
+    shortest, longest = map(max, config.seen_widths or (0, math.inf), config.seen_heights or (0, math.inf))
+    dark, light = config.seen_brightness or (-math.inf, math.inf)
+    return shortest / SIZE_SLACK, longest * SIZE_SLACK, dark - BRIGHTNESS_SLACK, light + BRIGHTNESS_SLACK
+
+
 def strangeness(config: Config, pixels: Pixels) -> str:
-    """What sets these (H, W, C) pixels far apart from the model's training, and the fix. Usually nothing."""
-    message = ""
-    if config.seen_widths:
-        (narrow, wide), (short, tall), (height, width, _) = config.seen_widths, config.seen_heights, pixels.shape
-        if not max(narrow, short) / SIZE_SLACK <= max(width, height) <= max(wide, tall) * SIZE_SLACK:
-            seen = f"{wide}×{tall}" if (narrow, short) == (wide, tall) else f"{narrow}×{short} to {wide}×{tall}"
-            message = f" It is {width}×{height}, and they were {seen}: pass resize=True (--resize)."
-    if config.seen_brightness:
-        (dark, light), found = config.seen_brightness, brightness(pixels)
-        if found < dark - BRIGHTNESS_SLACK or found > light + BRIGHTNESS_SLACK:
-            helps = dark - BRIGHTNESS_SLACK <= 1 - found <= light + BRIGHTNESS_SLACK
-            fix = "pass invert=True (--invert)" if helps else "change its exposure, or train on images like it"
-            message += f" Its brightness is {found:.2f}, and theirs was {dark:.2f} to {light:.2f}: {fix}."
+    """What sets these (H, W, C) pixels far apart from the model's training, and the fix; or ""."""
+    (shortest, longest, dark, light), (height, width, _), message = tolerated(config), pixels.shape, ""
+    if not shortest <= max(width, height) <= longest:
+        message = f" It is {width}×{height}, and they were {seen_sizes(config)}: pass resize=True (--resize)."
+    if (found := brightness(pixels)) < dark or found > light:
+        helps, (least, most) = dark <= 1 - found <= light, config.seen_brightness
+        fix = "pass invert=True (--invert)" if helps else "change its exposure, or train on images like it"
+        message += f" Its brightness is {found:.2f}, and theirs was {least:.2f} to {most:.2f}: {fix}."
     return message and "this image is unlike those that the model was trained on, so the answer may be wrong." + message
+
+
+def seen_sizes(config: Config) -> str:
+    return " to ".join(dict.fromkeys(f"{x}×{y}" for x, y in zip(config.seen_widths, config.seen_heights, strict=True)))
 
 
 class Placement(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.familiarity import strangeness
+from fixcore.familiarity import strangeness, tolerated
 from fixcore.images import check_floats, check_pixel_count
 from fixcore.kernels import _native, crop
 
@@ -51,11 +51,18 @@ class Gate:
 
     def __init__(self, config: Config) -> None:
         self._config, self._overview, self.warned = config, config.has_overview, False
+        self._tolerated = tolerated(config)  # Every call pays for the check, so its usual outcome is kept cheap.
 
     def admit(self, pixels: Any, depth: int) -> None:
         """`depth` counts the calls between the user's and this one. A tensor on a GPU is not sampled."""
         if self._overview:
             check_pixel_count(pixels.shape[1], pixels.shape[0], "an overview reads all of them")
-        if not self.warned and type(pixels) is np.ndarray and (message := strangeness(self._config, pixels)):
+        if self.warned or type(pixels) is not np.ndarray:
+            return
+        (shortest, longest, dark, light), (height, width, _) = self._tolerated, pixels.shape
+        usual = (
+            shortest <= (height if height > width else width) <= longest and dark <= _native.brightness(pixels) <= light
+        )
+        if not usual and (message := strangeness(self._config, pixels)):
             self.warned = True
             warnings.warn(message, stacklevel=depth + 2)

@@ -68,7 +68,7 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         if not isinstance(value, list | tuple) or not (any_length or len(value) == len(args)):
             raise UsageError(f"{key} must be a list{'' if any_length else f' of {len(args)}'}, not {value!r}")
         return tuple(_convert(args[0], item, f"{key}[{i}]") for i, item in enumerate(value))
-    if kind is float and type(value) is int:
+    if kind is float and type(value) is int and abs(value) < 2**1023:
         value = float(value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):
         raise UsageError(f"{key} must be {_NAMES[kind]}, not {value!r}")

@@ -14,7 +14,7 @@ from fixcore.config import Config
 from helpers import ROOT
 
 
-@pytest.mark.parametrize(("page", "benchmark"), [("thesis", "thesis"), ("performance", "speed")])
+@pytest.mark.parametrize(("page", "benchmark"), [("thesis", "thesis"), ("performance", "speed"), ("results", "tasks")])
 def test_a_pages_tables_are_those_of_its_results(page, benchmark):
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
     results = json.loads((DOCS / page / "results.json").read_text(encoding="utf-8"))

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 from dataclasses import replace
@@ -10,7 +11,7 @@ from fixcore import FixcoreError, Predictor, modelfile
 from fixcore.config import Conv
 from fixcore.files import write_files
 
-from helpers import ODD, random_model
+from helpers import KINDS, ODD, noise, random_model
 
 
 def test_a_model_comes_back_whole(tmp_path):
@@ -19,6 +20,9 @@ def test_a_model_comes_back_whole(tmp_path):
     loaded_metadata, loaded = modelfile.load(tmp_path / "m.safetensors")
     assert loaded_metadata == metadata
     np.testing.assert_equal(loaded, weights)
+
+
+WIDE = [{"channels": 1, "kernel": 500}, {"channels": 1, "kernel": 1, "stride": 999}]
 
 
 def set_architecture(strings, **changes):
@@ -34,6 +38,8 @@ def set_architecture(strings, **changes):
         (lambda strings, weights: set_architecture(strings, depth=3), "unknown key 'depth'"),
         (lambda strings, weights: set_architecture(strings, width="36"), "width must be a whole number"),
         (lambda strings, weights: set_architecture(strings, width=24), "the config needs"),
+        (lambda strings, weights: set_architecture(strings, width=12288), "parameters, and the limit is"),
+        (lambda strings, weights: set_architecture(strings, size=1024, convs=WIDE), "values a fixation, and the limit"),
         (lambda strings, weights: weights.pop("decoder.norm.bias"), "'decoder.norm.bias' is missing"),
         (lambda strings, weights: weights.update(extra=np.zeros(1)), "'extra' is not in the config"),
         (lambda strings, weights: weights.update({"decoder.norm.bias": np.zeros(36)}), "F64"),
@@ -88,3 +94,20 @@ def test_a_failed_write_leaves_the_old_files_and_nothing_else(tmp_path, monkeypa
     with pytest.raises(FixcoreError, match=r"cannot write .*b: No space"):
         write_files(dict.fromkeys(old, b"new"))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == old
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("config", [ODD, KINDS["overview"]], ids=["odd", "overview"])
+def test_any_value_for_any_key_is_refused_clearly_or_runs(tmp_path, config):
+    values = [None, True, -1, 0, 3, 1e300, 10**400, "x", [], [0], [2, 1], [1e300, 1e300], [10**9, 10**9], [{}], {}]
+    weights, refused = random_model(config).weights(), 0
+    for key, value in itertools.product(vars(config), values):
+        found = modelfile.Metadata(config).to_dict()
+        next(table for table in (found, found["architecture"], found["preprocessing"]) if key in table)[key] = value
+        strings = {name: json.dumps(entry) for name, entry in found.items()}
+        (file := tmp_path / "m.safetensors").write_bytes(safetensors.numpy.save(weights, strings))
+        try:
+            assert len(Predictor(file, "native")(noise(9, 14), resize=key == "seen_widths").fixations) >= 1
+        except FixcoreError:
+            refused += 1
+    assert refused > len(values) * len(vars(config)) / 2

@@ -12,7 +12,7 @@ from torch import Generator
 
 from fixcore.config import SEEN
 from fixcore.evaluation import balance
-from fixcore.familiarity import brightness
+from fixcore.kernels._native import brightness
 from fixcore.nn import Model
 from fixcore.training import stages, surveying
 from fixcore.training.calibration import calibrate

@@ -113,4 +113,4 @@ class PictureSource:
 
 
 def _any(items: Sequence[T], rng: np.random.Generator) -> T:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]

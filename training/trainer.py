@@ -1,6 +1,7 @@
 """The trainer: a course's lessons on a schedule, with checkpoints, and in the end a model file."""
 
 import math
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -95,9 +96,10 @@ class Trainer:
         if progress.minutes and leads:
             deadline = origin + 60 * progress.minutes - self.course.seconds_to_finish(self.model)
         saved, now = -np.inf, time.monotonic()
+        pause = 1 if sys.stderr.isatty() else 30  # A log file keeps every redrawing.
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(
-            total=1.0, initial=progress.share, bar_format=layout, mininterval=1, smoothing=0.05, disable=not leads
+            total=1.0, initial=progress.share, bar_format=layout, mininterval=pause, smoothing=0.05, disable=not leads
         ) as bar:
             while progress.share < 1:
                 if leads and now - saved >= CHECKPOINT_SECONDS:

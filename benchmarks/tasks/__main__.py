@@ -25,7 +25,8 @@ TRAININGS: dict[str, Callable[[Study], object]] = {
     "signs-resnet": lambda study: signs.dense_graphs(
         study, album := open_album(study.data / "road-signs"), album.val[0].size
     ),
-} | {f"signs-{name}": partial(signs.run, name=name) for name in signs.RUNS}
+    **{f"signs-{name}": partial(signs.run, name=name) for name in signs.RUNS},
+}
 PARTS = (digits.bundled, digits.clutter, digits.megapixel, digits.cluttered_folder, signs.road_signs)
 
 

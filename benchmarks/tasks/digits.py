@@ -75,7 +75,7 @@ def clutter(study: Study) -> dict[str, Any]:
         rows[key] = figures(file, {}) | {"at_budget": float(np.mean(answers.index == scenes.labels.numpy()))}
     right = [cnn(image).argmax() == label for image, label in zip(images, scenes.labels.tolist(), strict=True)]
     rows["dense"] = {"at_budget": float(np.mean(right)), "minutes": EQUAL_MINUTES}
-    calls = {key: partial(Predictor(files[key]), early_stop=False) for key in ("ours", "ram")}
+    calls: dict[str, Any] = {key: partial(Predictor(files[key]), early_stop=False) for key in ("ours", "ram")}
     timed = {
         key: (call, images[:50]) for key, call in (calls | {"stopping": Predictor(CLUTTERED), "dense": cnn}).items()
     }
@@ -91,7 +91,12 @@ def megapixel(study: Study) -> dict[str, Any]:
     block = earlier[0] if earlier else task.canvas // study.equal_size(medium, ours, images)[0]
     shrunk = graph(dense_graph(study, MEGAPIXEL, {"channels": dense.CHANNELS["medium"]}, block, batch=32))
     small = [image for part in chunks(scenes) for image in _shrink(part.images, block).movedim(1, 3).numpy()]
-    calls = {"ours": ours, "onnx": Predictor(MEGAPIXEL, "onnx"), "labels_only": Predictor(labels_only), "read": np.max}
+    calls: dict[str, Any] = {
+        "ours": ours,
+        "onnx": Predictor(MEGAPIXEL, "onnx"),
+        "labels_only": Predictor(labels_only),
+        "read": np.max,
+    }
     timed = {key: (call, images) for key, call in calls.items()} | {
         "dense": (medium, images[:1]),
         "shrunk": (shrunk, small[:8]),

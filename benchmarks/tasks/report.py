@@ -9,8 +9,24 @@ PUBLISHED = {"mnist-28": 1.07, "mnist-translated-60": 1.2, "mnist-cluttered-60":
 
 
 def tables(results: Results) -> dict[str, str]:
-    makers = (ram, catch, clutter, megapixel, signs, folder)
+    makers = (thesis, ram, catch, clutter, megapixel, signs, folder)
     return {make.__name__: make(results) for make in makers}
+
+
+def thesis(results: Results) -> str:
+    published = {"mnist-cued-50": "95.73%; 85.74% at 4.00", "mnist-plain-50": "92.37%"}
+    rows = [
+        [
+            f"`{name}`",
+            f"{row['at_budget']:.2%}",
+            f"{row['accuracy']:.2%} at {row['mean_fixations']:.2f}",
+            theirs,
+            f"{row['minutes']:.0f}",
+        ]
+        for name, theirs in published.items()
+        for row in [results["bundled"][name]]
+    ]
+    return markdown(["Model", "Accuracy at 6 fixations", "Stopping early", "The thesis", "Minutes"], rows)
 
 
 def ram(results: Results) -> str:

@@ -68,7 +68,9 @@ def on_folder(file: Path, folder: Path) -> dict[str, Any]:
 
 
 def figures(file: Path, report: dict[str, Any]) -> dict[str, Any]:
-    found = {key: report[key] for key in ("accuracy", "balanced_accuracy", "mean_fixations") if key in report}
+    found: dict[str, Any] = {
+        key: report[key] for key in ("accuracy", "balanced_accuracy", "mean_fixations") if key in report
+    }
     if "random_fixations" in report:
         found["at_budget"] = report["accuracy_by_fixation"][-1]
         found["random"] = report["random_fixations"]["balanced_accuracy_by_fixation"][-1]

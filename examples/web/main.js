@@ -36,7 +36,8 @@ async function classify() {
   const mine = turn, { steps, fixations, beliefs } = await session.run({ image: scene() });
   const count = Number(steps.data[0]), classes = beliefs.dims[2];
   for (let t = 0; t < count && mine === turn; t++) {
-    const [x, y] = fixations.data.subarray(2 * t, 2 * t + 2), belief = beliefs.data.subarray(t * classes, (t + 1) * classes);
+    const [x, y] = fixations.data.subarray(2 * t, 2 * t + 2);
+    const belief = beliefs.data.subarray(t * classes, (t + 1) * classes);
     const score = Math.max(...belief);
     gaze.strokeRect((x - WINDOW / 2) * ZOOM, (y - WINDOW / 2) * ZOOM, WINDOW * ZOOM, WINDOW * ZOOM);
     answer.textContent = `${belief.indexOf(score)} (${Math.round(100 * score)}%) after fixation ${t + 1} of ${count}`;

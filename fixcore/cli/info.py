@@ -10,6 +10,7 @@ from fixcore.backends import BACKENDS, require_backend
 from fixcore.cli import common
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
+from fixcore.familiarity import seen_sizes
 from fixcore.kernels import _native
 from fixcore.predictor import Predictor
 from fixcore.tensors import parameter_count
@@ -76,9 +77,8 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
 
 
 def _training_images(config: Config) -> str:
-    sizes = dict.fromkeys(f"{x}×{y}" for x, y in zip(config.seen_widths, config.seen_heights, strict=True))
     brightness = " to ".join(f"{value:.2f}" for value in config.seen_brightness)
-    return (" to ".join(sizes) or "sizes not recorded") + (brightness and f", brightness {brightness}")
+    return (seen_sizes(config) or "sizes not recorded") + (brightness and f", brightness {brightness}")
 
 
 def _installation() -> tuple[dict[str, Any], list[tuple[str, object]]]:

@@ -106,18 +106,23 @@ INLINE void average(const Images& images, const Window& window, Index block, Ind
     for (Index first = xs.begin / block; first <= last; first += strip) {
       const Index runs = std::min(strip, last + 1 - first);
       const Index left = std::max(xs.begin, first * block), right = std::min(xs.end, (first + runs) * block);
-      const char* from = window.corner + (top - ys.begin) * window.row_stride + (left - xs.begin) * window.column_stride;
+      const char* from = window.corner + (top - ys.begin) * window.row_stride;
+      from += (left - xs.begin) * window.column_stride;
       Sum *begin = sums + (left - first * block) * together, *end = begin + (right - left) * together;
       std::fill(sums, begin, Sum{});
       std::fill(end, sums + runs * block * together, Sum{});
       for (Index channel = 0; channel < images.channels; channel += together) {
         sum_rows<Pixel>(from + channel * images.channel_stride, height, window.row_stride, end - begin, stride, begin);
         float* to = out + (row * columns + first) * block_step + channel * channel_step;
-        const Index usual = together == 1 && block_step == 1 ? block : 0;
-        if (usual == 2) sum_runs<2>(sums, runs, 2, 1, to, 1);
-        else if (usual == 4) sum_runs<4>(sums, runs, 4, 1, to, 1);
-        else if (usual == 8) sum_runs<8>(sums, runs, 8, 1, to, 1);
-        else for (Index c = 0; c < together; ++c) sum_runs<0>(sums + c, runs, block, together, to + c * channel_step, block_step);
+        switch (together == 1 && block_step == 1 ? block : 0) {
+          case 2: sum_runs<2>(sums, runs, 2, 1, to, 1); break;
+          case 4: sum_runs<4>(sums, runs, 4, 1, to, 1); break;
+          case 8: sum_runs<8>(sums, runs, 8, 1, to, 1); break;
+          default:
+            for (Index c = 0; c < together; ++c) {
+              sum_runs<0>(sums + c, runs, block, together, to + c * channel_step, block_step);
+            }
+        }
       }
     }
   }

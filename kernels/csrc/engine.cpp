@@ -57,7 +57,8 @@ class Runner {
     std::fill_n(out_.beliefs + first * request_.fixations * c_.classes, count * request_.fixations * c_.classes, nan);
     for (rows_ = 0; rows_ < count; ++rows_) {
       Places* places = places_.empty() ? nullptr : &places_[rows_];
-      running_[rows_] = {first + rows_, request_.starts[first + rows_], states_ + rows_ * c_.state_size(request_.fixations), places};
+      float* state = states_ + rows_ * c_.state_size(request_.fixations);
+      running_[rows_] = {first + rows_, request_.starts[first + rows_], state, places};
       begin(running_[rows_]);
     }
     for (Index step = 0; rows_ > 0; ++step) {
@@ -90,7 +91,10 @@ class Runner {
 
   void begin(Episode& episode) {
     Point own{extent_.x * net_.start.x, extent_.y * net_.start.y}, &at = episode.center;
-    if (c_.action == Action::overview) own = (*episode.places = Places(net_, ops_, request_.images, episode.image)).best();
+    if (c_.action == Action::overview) {
+      *episode.places = Places(net_, ops_, request_.images, episode.image);
+      own = episode.places->best();
+    }
     at = {std::isnan(at.x) ? own.x : at.x, std::isnan(at.y) ? own.y : at.y};
     if (c_.core != Core::transformer) std::fill_n(episode.state, 2 * c_.width, 0.0f);
   }

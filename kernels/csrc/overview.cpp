@@ -55,7 +55,8 @@ Places::Places(const Network& net, const Ops& ops, const Images& images, Index i
   Map map = pooled(net, ops, images, image);
   for (std::size_t i = 0; i < net.overview.size(); ++i) {
     const bool last = i + 1 == net.overview.size();
-    map = convolve(ops, net.overview[i], map, last ? 0 : net.overview[i + 1].kernel / 2, last ? Then::store : Then::relu);
+    const Index margin = last ? 0 : net.overview[i + 1].kernel / 2;
+    map = convolve(ops, net.overview[i], map, margin, last ? Then::store : Then::relu);
     cell_side_ *= static_cast<float>(net.overview[i].stride);
   }
   rows_ = map.rows, columns_ = map.columns;
@@ -90,7 +91,8 @@ void Places::visit(Point center, float reach, float cost) {
   for (Index row = cell(center.y - reach, -2, rows_); row < bottom; ++row) {
     for (Index column = cell(center.x - reach, -2, columns_); column < right; ++column) {
       const auto [x, y] = point(row, column);
-      if (std::abs(x - center.x) < reach && std::abs(y - center.y) < reach) cells_[3 * (row * columns_ + column) + 2] -= cost;
+      const bool near = std::abs(x - center.x) < reach && std::abs(y - center.y) < reach;
+      if (near) cells_[3 * (row * columns_ + column) + 2] -= cost;
     }
   }
 }
