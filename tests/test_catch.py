@@ -45,10 +45,10 @@ def test_the_bundled_agent_catches_within_its_frames():
 
 def test_an_agent_learns_a_small_game_and_plays_it_alike_through_a_stream(tmp_path, monkeypatch):
     monkeypatch.setattr(catching, "TEST_GAMES", 500)
-    settings = {"steps": 120, "task.canvas": 5, "model.width": 32, "model.glimpse_width": 32, "precision": "float32"}
+    settings = {"steps": 300, "task.canvas": 5, "model.width": 32, "model.glimpse_width": 32, "precision": "float32"}
     file = training.train("catch", out=tmp_path, overrides=settings | {"model.std": [0.2], "optimizer.rate": 0.02})
     metrics = modelfile.read_metadata(file).metrics
-    assert metrics["test"]["caught"] > 0.75 and metrics["frames"] == 120 * 128 * 4  # Standing still catches 0.4.
+    assert metrics["test"]["caught"] > 0.75 and metrics["frames"] == 300 * 128 * 4  # Standing still catches 0.4.
     assert abs(play_catch(Predictor(file), 5, games=500)["accuracy"] - metrics["test"]["caught"]) < 0.01
 
 

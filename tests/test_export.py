@@ -83,15 +83,16 @@ def test_verification_notices_a_small_difference(export_dir, default_model, tens
     bias = default_model.get_parameter(tensor)
     bias += torch.linspace(0, 0.05, len(bias))
     with pytest.raises(FixcoreError, match=rf"model\.onnx differs .* {output}"):
-        verify.verify(default_model, *((export_dir / name).read_bytes() for name in ("model.onnx", "step.onnx")))
+        verify.verify(default_model, {name: (export_dir / name).read_bytes() for name in ("model.onnx", "step.onnx")})
 
 
 def test_verification_covers_the_step_graph(export_dir, default_model):
     broken = onnx.load(export_dir / "step.onnx")
     bias = next(tensor for tensor in broken.graph.initializer if tensor.name.endswith("joint.out.bias"))
     bias.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + 0.001, bias.name))
+    graphs = {"model.onnx": (export_dir / "model.onnx").read_bytes(), "step.onnx": broken.SerializeToString()}
     with pytest.raises(FixcoreError, match=r"step\.onnx differs .* logits"):
-        verify.verify(default_model, (export_dir / "model.onnx").read_bytes(), broken.SerializeToString())
+        verify.verify(default_model, graphs)
 
 
 def test_a_wrong_export_leaves_no_file(tmp_path, monkeypatch):

@@ -127,7 +127,7 @@ def test_a_bad_tensor_on_the_device_is_refused(backend, device):
 
 
 def test_a_session_that_fell_back_to_the_cpu_is_an_error(monkeypatch):
-    graph = gpu_predictor("onnx", "cpu")._backend._session._model_path
+    graph = gpu_predictor("onnx", "cpu")._backend._path
     runtime = sessions.runtime()
     session, cpu = runtime.InferenceSession, ["CPUExecutionProvider"]
     monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])

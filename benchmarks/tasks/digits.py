@@ -76,9 +76,8 @@ def clutter(study: Study) -> dict[str, Any]:
     right = [cnn(image).argmax() == label for image, label in zip(images, scenes.labels.tolist(), strict=True)]
     rows["dense"] = {"at_budget": float(np.mean(right)), "minutes": EQUAL_MINUTES}
     calls: dict[str, Any] = {key: partial(Predictor(files[key]), early_stop=False) for key in ("ours", "ram")}
-    timed = {
-        key: (call, images[:50]) for key, call in (calls | {"stopping": Predictor(CLUTTERED), "dense": cnn}).items()
-    }
+    calls |= {"stopping": Predictor(CLUTTERED), "dense": cnn}
+    timed = {key: (call, images[:50]) for key, call in calls.items()}
     return {"rows": rows, "microseconds": study.microseconds(timed)}
 
 

@@ -24,6 +24,7 @@ class OnnxBackend(Backend):
 
     def __init__(self, path: Path, device: str = "cpu", threads: int = 1) -> None:
         self._path, self._device, self._threads = path.absolute(), device, threads
+        self._bind = device == "cuda"
         self._graphs: dict[str, bytes] = {}  # By file name.
         self._sessions: dict[tuple[str, int], Any] = {}  # And by process, since a fork leaves their threads behind.
         self._checked: set[str] = set()
@@ -46,10 +47,9 @@ class OnnxBackend(Backend):
     def run(self, pixels: Any, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
         image = _bytes(pixels) if isinstance(pixels, np.ndarray) else _bytes_on_device(pixels)
         inputs = {"image": image, "start": starts, "max_fixations": np.array(fixations, np.int64)}
-        bind = self._device == "cuda"
         if not math.isnan(threshold):
             inputs["threshold"] = np.array(threshold, np.float32)
-        return Episodes(*(self._run_bound(inputs) if bind else self._session.run(Episodes._fields, inputs)))
+        return Episodes(*(self._run_bound(inputs) if self._bind else self._session.run(Episodes._fields, inputs)))
 
     def stream(self) -> Stepper:
         """`step.onnx`, with the crop of the native kernel."""
