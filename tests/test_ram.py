@@ -92,6 +92,8 @@ def test_no_position_reaches_a_recipe_on_labels_alone(name, tmp_path, monkeypatc
         scenes = draw(*arguments)
         return scenes._replace(targets=torch.zeros_like(scenes.targets))
 
+    sample = mnist.reporting_digits(SMALL_MNIST)  # The few digits that would be held out lack some classes.
+    monkeypatch.setattr(mnist, "training_digits", lambda _: (sample, sample))
     monkeypatch.setattr(digits, "TEST_SCENES", 4)
     expected, draw = weights("usual"), digits.DigitSource.draw
     monkeypatch.setattr(digits.DigitSource, "draw", blind)

@@ -75,7 +75,7 @@ train("mnist-cued-50", out={str(tmp_path)!r}, data={str(SMALL_MNIST)!r}, overrid
     with pytest.raises(FixcoreError, match="it had batch_size = 8"):
         train(tmp_path, {"batch_size": 9}, resume=True)
     np.testing.assert_equal(modelfile.load(train(tmp_path, resume=True))[1], modelfile.load(finished)[1])
-    assert [record.get("step") for record in read_log(tmp_path)] == [1, 50, None]
+    assert [record.get("step") for record in read_log(tmp_path)] == [1, 50, 60, None]
 
 
 def test_a_finished_run_is_never_overwritten(finished):

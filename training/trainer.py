@@ -46,7 +46,8 @@ class Student(nn.Module):
     def forward(self, lessons: Iterator[Lesson]) -> Tensor:
         """The loss of the next lesson."""
         terms, metrics = next(lessons)
-        self.figures = {f"{name}_loss": term.detach() for name, term in terms.items()} | metrics
+        figures = {f"{name}_loss": term for name, term in terms.items()} | metrics
+        self.figures = {name: figure.detach() for name, figure in figures.items()}
         return torch.stack(list(terms.values())).sum()
 
 
