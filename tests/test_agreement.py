@@ -61,7 +61,13 @@ def test_a_lone_graph_is_evaluated_without_the_control(export_dir, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "error"), [("mnist-translated-60", 0.012), ("mnist-cluttered-60", 0.02), ("mnist-cluttered-100", 0.028)]
+    ("model", "error"),
+    [
+        ("mnist-28", 0.0107),
+        ("mnist-translated-60", 0.012),
+        ("mnist-cluttered-60", 0.02),
+        ("mnist-cluttered-100", 0.028),
+    ],
 )
 def test_a_model_of_rams_tasks_meets_its_target(shared_data, model, error):
     report = evaluate(Predictor(model, "native"), shared_data / "mnist")
