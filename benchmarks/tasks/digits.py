@@ -23,7 +23,7 @@ from fixcore.training.scenes import add_clutter, chunks
 from fixcore.training.trainer import uses_bfloat16
 
 CLUTTERED, MEGAPIXEL = "mnist-cluttered-60", "mnist-megapixel"
-CLUTTER_CNN = {"channels": (16, 32, 48, 64, 96), "strides": (2, 2, 1, 2, 1)}
+CLUTTER_CNN = {"channels": (16, 32, 48, 64, 96, 96), "strides": (1, 2, 2, 1, 2, 1)}
 EQUAL_MINUTES = 8.0  # For each model in the comparison on clutter.
 CPU = torch.device("cpu")
 
