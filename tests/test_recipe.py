@@ -80,5 +80,5 @@ def test_an_unreadable_recipe_is_named(tmp_path):
     (tmp_path / "r.toml").write_text("steps = 1\nsteps = = 2")
     with pytest.raises(FixcoreError, match=r"r\.toml.*line 2"):
         load_recipe(tmp_path / "r.toml")
-    with pytest.raises(FixcoreError, match="bundled recipes are .* mnist-cued-50"):
+    with pytest.raises(FixcoreError, match=r"bundled recipes are .* mnist-cued-50"):
         load_recipe("mnist-cued")

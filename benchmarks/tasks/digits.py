@@ -50,7 +50,7 @@ def variant(study: Study, recipe: str) -> Path:
 def dense_graph(study: Study, name: str, shape: dict[str, Any], block: int = 1, batch: int = 128) -> Path:
     """A CNN that is trained on the scenes of the bundled model `name`, shrunk by `block`."""
     if not (path := study.out / f"{name}-dense-{block}.onnx").exists():
-        recipe = load_recipe(name, {"task.training_canvas": 0})
+        recipe = load_recipe(name)
         source, generator = DigitSource(recipe.task, study.mnist, 1, CPU), torch.manual_seed(0)
 
         def draw() -> tuple[Tensor, Tensor]:
