@@ -25,6 +25,7 @@ from fixcore.training.trainer import uses_bfloat16
 CLUTTERED, MEGAPIXEL = "mnist-cluttered-60", "mnist-megapixel"
 CLUTTER_CNN = {"channels": (16, 32, 48, 64, 96, 96), "strides": (1, 2, 2, 1, 2, 1)}
 EQUAL_MINUTES = 8.0  # For each model in the comparison on clutter.
+SHRUNK_MINUTES = 20.0  # Far more than the megapixel model had, so that its rival lacks only pixels.
 CPU = torch.device("cpu")
 
 
@@ -38,7 +39,7 @@ def bundled(study: Study) -> dict[str, Any]:
 
 
 def minutes_of(name: str) -> float:
-    """The budget of the rivals of a bundled model."""
+    """The budget of the variants of a bundled model."""
     return EQUAL_MINUTES if name == CLUTTERED else modelfile.read_metadata(modelfile.resolve(name)).metrics["minutes"]
 
 
@@ -47,7 +48,9 @@ def variant(study: Study, recipe: str) -> Path:
     return study.trained(recipe.replace("/", "-"), recipe, data=study.mnist, minutes=minutes)
 
 
-def dense_graph(study: Study, name: str, shape: dict[str, Any], block: int = 1, batch: int = 128) -> Path:
+def dense_graph(
+    study: Study, name: str, shape: dict[str, Any], block: int = 1, batch: int = 128, minutes: float = EQUAL_MINUTES
+) -> Path:
     """A CNN that is trained on the scenes of the bundled model `name`, shrunk by `block`."""
     if not (path := study.out / f"{name}-dense-{block}.onnx").exists():
         recipe = load_recipe(name)
@@ -57,7 +60,7 @@ def dense_graph(study: Study, name: str, shape: dict[str, Any], block: int = 1, 
             scenes = source.draw(batch, generator)
             return _shrink(scenes.images, block), scenes.labels
 
-        shares, half = dense.for_minutes(minutes_of(name)), uses_bfloat16(recipe.precision, CPU)
+        shares, half = dense.for_minutes(minutes), uses_bfloat16(recipe.precision, CPU)
         dense.export(dense.fit(dense.Dense(**shape), draw, recipe.optimizer, shares, half), path)
     return path
 
@@ -88,7 +91,8 @@ def megapixel(study: Study) -> dict[str, Any]:
     ours, medium = Predictor(MEGAPIXEL), graph(GRAPHS / "medium.onnx")
     earlier = [int(path.stem.rpartition("-")[2]) for path in study.out.glob(f"{MEGAPIXEL}-dense-*.onnx")]
     block = earlier[0] if earlier else task.canvas // study.equal_size(medium, ours, images)[0]
-    shrunk = graph(dense_graph(study, MEGAPIXEL, {"channels": dense.CHANNELS["medium"]}, block, batch=32))
+    shape = {"channels": dense.CHANNELS["medium"]}
+    shrunk = graph(dense_graph(study, MEGAPIXEL, shape, block, batch=32, minutes=SHRUNK_MINUTES))
     small = [image for part in chunks(scenes) for image in _shrink(part.images, block).movedim(1, 3).numpy()]
     calls: dict[str, Any] = {
         "ours": ours,
