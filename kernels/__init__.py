@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 __all__ = ["crop"]
 
+if find_spec(f"{__name__}._native") is None:
+    raise ImportError(
+        f"fixcore's engine is not built in {__path__[0]}. Python prefers a checkout in the current folder to an"
+        " installed copy: run pip install -e . there, or work from another folder"
+    )
+
 
 def crop(images: Tensor, centers: Tensor, size: int, scales: int = 1) -> Tensor:
     """Cut square glimpses out of images, reading only the pixels under them.

@@ -4,6 +4,8 @@ import errno
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +17,7 @@ from fixcore.export import to_onnx
 from fixcore.modelfile import resolve
 from fixcore.training import trainer
 
-from helpers import SMALL_MNIST, noise, run_python
+from helpers import ROOT, SMALL_MNIST, noise, run_python
 
 PROCESSES = """
 import multiprocessing, sys, numpy as np, fixcore
@@ -126,3 +128,11 @@ def test_a_failed_checkpoint_leaves_the_last_one_to_resume_from(tmp_path, monkey
         train("broken")
     assert {path.name for path in (tmp_path / "broken").iterdir()} == {"checkpoint.pt", "metrics.jsonl"}
     np.testing.assert_array_equal(train("broken", resume=True), train("unbroken"))
+
+
+def test_an_unbuilt_checkout_says_why_it_does_not_import(tmp_path):
+    shutil.copytree(ROOT / "fixcore", tmp_path / "fixcore", ignore=shutil.ignore_patterns("*.so", "models"))
+    # Without site's hooks, which would find the engine of an editable install.
+    code = f"import sys; sys.path += {sys.path!r}; import fixcore"
+    result = subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert "engine is not built" in result.stderr and "pip install -e ." in result.stderr
