@@ -29,7 +29,9 @@ def strangeness(config: Config, pixels: Pixels) -> str:
     if not shortest <= max(width, height) <= longest:
         message = f" It is {width}×{height}, and they were {seen_sizes(config)}: pass resize=True (--resize)."
     if (found := brightness(pixels)) < dark or found > light:
-        helps, (least, most) = dark <= 1 - found <= light, config.seen_brightness
+        least, most = config.seen_brightness
+        # Training on both sides of mid-grey means photos, whose negatives are no more familiar.
+        helps = dark <= 1 - found <= light and not least < 0.5 < most
         fix = "pass invert=True (--invert)" if helps else "change its exposure, or train on images like it"
         message += f" Its brightness is {found:.2f}, and theirs was {least:.2f} to {most:.2f}: {fix}."
     return message and "this image is unlike those that the model was trained on, so the answer may be wrong." + message

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from fixcore import FixcoreError, Predictor, modelfile
+from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.cli import main
 from fixcore.training import mnist
 from fixcore.training.digits import scenes_to_report
@@ -42,6 +42,15 @@ def test_it_warns_once_and_names_the_fixes(photo, seven):
 def test_every_way_in_warns(seven, call):
     with pytest.warns(UserWarning, match=r"wrong\. Its brightness .* invert=True"):
         call(Predictor("mnist-28"), 255 - seven)
+
+
+def test_a_photo_model_records_all_its_training_images_and_offers_no_negative(tmp_path):
+    images = [np.full((20, 20), level, np.uint8) for level in [102, 204] + [153] * 38]
+    settings = {"steps": 2, "batch_size": 4, "model.width": 16}
+    with warnings.catch_warnings(action="ignore"):  # It learns nothing, and says so.
+        predictor = Predictor(training.train((images, [0, 1] * 20), out=tmp_path, overrides=settings))
+    with pytest.warns(UserWarning, match=r"theirs was 0\.40 to 0\.80: change its exposure"):
+        predictor(np.full((20, 20), 20, np.uint8))
 
 
 @pytest.mark.parametrize("name", [name for name in modelfile.bundled_models() if name != "catch"])

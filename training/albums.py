@@ -12,6 +12,7 @@ from tqdm import tqdm
 from fixcore import folders
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.images import Pixels, check_floats, load_image, to_uint8, white_level
+from fixcore.kernels._native import brightness
 from fixcore.text import say
 
 CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are drawn.
@@ -23,6 +24,7 @@ class Picture:
     label: str
     size: tuple[int, int]  # Width and height.
     coloured: bool
+    brightness: float
     sample: NDArray[np.float64]  # (n, C): a few of its pixels, from 0 to 1.
     read: Callable[[], Any]
     cached: Pixels | None
@@ -80,9 +82,8 @@ class _Inspector:
         # Only files are cached: arrays are in memory or mapped already, and a dataset may augment on each read.
         keep = isinstance(source, Path) and pixels.nbytes <= self.room
         self.room -= pixels.nbytes * keep
-        return Picture(
-            name, label, (width, height), bool(coloured), sample / white_level(pixels), read, pixels if keep else None
-        )
+        looks = (width, height), bool(coloured), brightness(pixels), sample / white_level(pixels)
+        return Picture(name, label, *looks, read, pixels if keep else None)
 
 
 class _Pairs:

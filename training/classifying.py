@@ -12,7 +12,6 @@ from torch import Generator
 
 from fixcore.config import SEEN
 from fixcore.evaluation import balance
-from fixcore.kernels._native import brightness
 from fixcore.nn import Model
 from fixcore.training import stages, surveying
 from fixcore.training.calibration import calibrate
@@ -41,6 +40,9 @@ class Source(Protocol):
 
     def sizes(self) -> list[tuple[int, int]]:
         """The widths and heights that its images have."""
+
+    def brightnesses(self) -> list[float]:
+        """Those of its images, or of a sample if they are endless."""
 
 
 class Classifying(Course):
@@ -111,8 +113,7 @@ class Classifying(Course):
 
 
 def seen(source: Source) -> dict[str, Any]:
-    """The config's record of the sizes, and of the brightness of some images from every part of the held-out set."""
-    scenes, (widths, heights) = source.held_out, zip(*source.sizes(), strict=True)
-    rows = range(0, len(scenes.labels), len(scenes.labels) // min(500, 8 * scenes.chunk) + 1)
-    values = [round(brightness(scenes.select(slice(i, i + 1)).images[0].permute(1, 2, 0).numpy()), 4) for i in rows]
+    """The config's record of the sizes and the brightness that training saw."""
+    widths, heights = zip(*source.sizes(), strict=True)
+    values = [round(value, 4) for value in source.brightnesses()]
     return {key: (min(each), max(each)) for key, each in zip(SEEN, (widths, heights, values), strict=True)}

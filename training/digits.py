@@ -4,6 +4,7 @@ import torch
 from torch import Generator
 
 from fixcore.files import StrPath
+from fixcore.kernels._native import brightness
 from fixcore.training import mnist
 from fixcore.training.megapixel import TEST_SCENES, FixedMegapixel, draw_megapixel
 from fixcore.training.scenes import Scenes, SceneSet, distort, fixed_scenes, make_scenes
@@ -28,6 +29,11 @@ class DigitSource:
 
     def sizes(self) -> list[tuple[int, int]]:
         return [(side, side) for side in (self.task.training_canvas, self.task.canvas) if side]
+
+    def brightnesses(self) -> list[float]:
+        scenes = self.held_out
+        rows = range(0, len(scenes.labels), len(scenes.labels) // min(500, 8 * scenes.chunk) + 1)
+        return [brightness(scenes.select(slice(i, i + 1)).images[0].permute(1, 2, 0).numpy()) for i in rows]
 
 
 def scenes_to_report(task: Task, data: StrPath | None) -> SceneSet:

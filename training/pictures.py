@@ -111,6 +111,9 @@ class PictureSource:
     def sizes(self) -> list[tuple[int, int]]:
         return [picture.size for picture in self.album.train]
 
+    def brightnesses(self) -> list[float]:
+        return [picture.brightness for picture in self.album.train]
+
 
 def _any(items: Sequence[T], rng: np.random.Generator) -> T:
     return items[int(rng.integers(len(items)))]
