@@ -82,8 +82,16 @@ class _Inspector:
         # Only files are cached: arrays are in memory or mapped already, and a dataset may augment on each read.
         keep = isinstance(source, Path) and pixels.nbytes <= self.room
         self.room -= pixels.nbytes * keep
-        looks = (width, height), bool(coloured), brightness(pixels), sample / white_level(pixels)
-        return Picture(name, label, *looks, read, pixels if keep else None)
+        return Picture(
+            name,
+            label,
+            size=(width, height),
+            coloured=bool(coloured),
+            brightness=brightness(pixels),
+            sample=sample / white_level(pixels),
+            read=read,
+            cached=pixels if keep else None,
+        )
 
 
 class _Pairs:
