@@ -17,11 +17,9 @@ def is_image(name: str) -> bool:
     return not _hidden(name) and bool(SUFFIXES.fullmatch(Path(name).suffix))
 
 
-def walk(
-    folder: Path, failed: Callable[[OSError], None], enter: Callable[[Path], bool] = lambda folder: True
-) -> Iterator[Path]:
-    """The images under a folder, by name."""
-    for parent, folders, names in os.walk(folder, onerror=failed):
+def walk(folder: Path, failed: Callable[[OSError], None], enter: Callable[[Path], bool]) -> Iterator[Path]:
+    """The images under a folder, by name. `enter` chooses the subfolders, and must refuse links that loop."""
+    for parent, folders, names in os.walk(folder, onerror=failed, followlinks=True):
         folders[:] = sorted(name for name in folders if not _hidden(name) and enter(Path(parent, name)))
         yield from (Path(parent, name) for name in sorted(names) if is_image(name))
 
@@ -40,12 +38,24 @@ def classes_in(folder: Path, bare: Callable[[Path], None] = lambda folder: None)
     """The images of each subfolder that has any, in file order: that of their names, with numbers by value."""
     found: dict[str, list[Path]] = {}
     for path in _subfolders(folder):
-        if files := sorted(walk(path, _refuse), key=_file_order):
+        if files := sorted(_images_of_class(path), key=_file_order):
             # macOS spells accents apart from their letters.
             found.setdefault(unicodedata.normalize("NFC", path.name), []).extend(files)
         else:
             bare(path)
     return dict(sorted(found.items()))
+
+
+def _images_of_class(folder: Path) -> Iterator[Path]:
+    """Follow links, but to no folder twice, and to none above the class: that would bring in the other classes."""
+    seen = {above for start in (folder.resolve(), folder.parent.resolve()) for above in (start, *start.parents)}
+
+    def is_new(path: Path) -> bool:
+        new = (real := path.resolve()) not in seen
+        seen.add(real)
+        return new
+
+    return walk(folder, _refuse, is_new)
 
 
 def _hidden(name: str) -> bool:

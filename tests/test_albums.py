@@ -1,5 +1,7 @@
 """Reading and checking a user's images and boxes."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -33,6 +35,19 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
     assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
     assert [name in line for name, line in zip(("notes", "cut.png", "empty.JPG"), said, strict=True)] == [True] * 3
     assert PictureSource(album, Task(kind="pictures")).test.labels.tolist() == [2, 2]
+
+
+def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
+    write_folder(folder / "elsewhere", {"day2": 5})
+    links = {
+        "train/cat/day2": "elsewhere/day2",
+        "train/cat/latest": "elsewhere/day2",
+        "train/cat/up": "train",
+        "elsewhere/day2/back": "train/cat",
+    }
+    for link, target in links.items():
+        (folder / link).symlink_to(folder / target)
+    assert Counter(picture.label for picture in open_album(folder).train) == {"ant": 20, "bée": 4, "cat": 8}
 
 
 def test_train_may_be_the_name_of_a_class(tmp_path):

@@ -54,6 +54,7 @@ def test_folders_plots_and_name_clashes(tmp_path):
     for folder in ("a", "b", ".hidden"):
         (tmp_path / folder).mkdir()
         shutil.copy(SAMPLES / "4.png", tmp_path / folder / "x.PNG")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
     assert "-r looks in subfolders" in run("predict", tmp_path, code=1).stderr
     assert len(run("predict", tmp_path, "-r", "--plot", tmp_path / "plots").stdout.splitlines()) == 2
     assert len(run("predict", tmp_path, "-r", "--plot", tmp_path / "plots").stdout.splitlines()) == 2

@@ -68,11 +68,13 @@ def _images(path: Path, recursive: bool, plots: Path | None) -> Iterator[tuple[P
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some bad names)
         yield path, ""
         return
+
+    def enter(folder: Path) -> bool:
+        return recursive and not folder.is_symlink() and folder.resolve() != (plots and plots.resolve())
+
     errors: list[OSError] = []
     empty = True
-    for file in folders.walk(
-        path, errors.append, lambda one: recursive and one.resolve() != (plots and plots.resolve())
-    ):
+    for file in folders.walk(path, errors.append, enter):
         empty = False
         yield file, ""
     yield from ((Path(error.filename), describe(error)) for error in errors)
