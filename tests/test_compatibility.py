@@ -1,24 +1,22 @@
-"""Files that the first release saved must give their answers for ever. Never write those in data/format-1 again."""
+"""What a release saved must give its answers for ever. Never write the files in data/format-1 again."""
 
 import json
+import pickle
+import shutil
 
 import numpy as np
 import pytest
 
-from fixcore import Predictor
+from fixcore import Predictor, load_image, modelfile, training
+from fixcore.backends import BACKENDS
 
-from helpers import ROOT
+from helpers import ROOT, SMALL_MNIST, write_folder
 
 FOLDER = ROOT / "tests" / "data" / "format-1"
+BUNDLED = json.loads((FOLDER / "bundled" / "expected.json").read_text())
 
 
-@pytest.mark.parametrize(
-    ("file", "backend"),
-    [*(("model.safetensors", name) for name in ("native", "onnx", "torch")), ("model.onnx", "onnx")],
-)
-def test_format_1_gives_its_recorded_answers(file, backend):
-    predictor, expected = Predictor(FOLDER / file, backend), json.loads((FOLDER / "expected.json").read_text())
-    image = np.array(expected["image"], np.uint8)
+def assert_recorded_answers(predictor, expected, image):
     assert list(predictor.classes) == expected["classes"]
     for episode in expected["episodes"]:
         got = predictor(image, **episode["options"])
@@ -27,3 +25,55 @@ def test_format_1_gives_its_recorded_answers(file, backend):
         assert got.stop_reason == episode["stop_reason"]
     stream, whole = predictor.stream(), expected["episodes"][0]["beliefs"]
     np.testing.assert_allclose([stream.step(image).probs for _ in whole], whole, atol=1e-4)
+
+
+def recorded(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    return expected, np.array(expected["image"], np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("file", "backend"),
+    [
+        *((f"{kind}/model.safetensors", backend) for kind in (".", "overview", "lstm") for backend in BACKENDS),
+        ("resnet/model.safetensors", "onnx"),
+        ("resnet/model.safetensors", "torch"),
+        ("model.onnx", "onnx"),
+        ("overview/model.onnx", "onnx"),
+    ],
+)
+def test_saved_models_and_exports_give_their_recorded_answers(file, backend):
+    assert_recorded_answers(Predictor(FOLDER / file, backend), *recorded((FOLDER / file).parent))
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_pickled_predictors_give_their_recorded_answers(backend):
+    predictor = pickle.loads((FOLDER / "overview" / f"{backend}.pickle").read_bytes())
+    assert_recorded_answers(predictor, *recorded(FOLDER / "overview"))
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_bundled_models_give_their_recorded_answers(name):
+    assert_recorded_answers(Predictor(name), BUNDLED[name], load_image(FOLDER / "bundled" / f"{name}.png"))
+
+
+def photos_with_boxes(root):
+    boxes = write_folder(root, {"ant": 6, "bee": 6, "cat": 6}, size=(170, 40))
+    rows = [f"{path},{','.join(map(str, box))}" for path, box in boxes.items() if path.parent.name != "ant"]
+    (root / "boxes.csv").write_text("\n".join(["path,x0,y0,x1,y1", *rows]))
+    return {"recipe": root, "boxes": root / "boxes.csv"}
+
+
+@pytest.mark.parametrize("name", ["digits", "photos"])
+def test_an_interrupted_run_resumes_to_the_weights_that_its_release_reached(name, tmp_path):
+    """It stopped after four of eight steps. Each step moves the weights by some 1e-3."""
+    out = shutil.copytree(FOLDER / "runs" / name, tmp_path / "run")
+    overrides = json.loads((FOLDER / "runs" / "overrides.json").read_text())[name]
+    data = photos_with_boxes(tmp_path / name) if name == "photos" else {"recipe": "mnist-cued-50", "data": SMALL_MNIST}
+    metadata, weights = modelfile.load(training.train(**data, out=out, overrides=overrides, resume=True))
+    expected_metadata, expected = modelfile.load(FOLDER / "runs" / f"{name}-finished.safetensors")
+    assert metadata.config.thresholds == expected_metadata.config.thresholds and metadata.metrics["steps"] == 8
+    assert weights.keys() == expected.keys()
+    # AdamW turns the rounding in a gradient that should be 0 into a whole step, so a few weights may differ.
+    errors = np.concatenate([abs(weights[key] - expected[key]).ravel() for key in expected])
+    assert np.quantile(errors, 0.98) < 2e-5
