@@ -30,7 +30,7 @@ sanitize: dev
 	cd build/sanitized && CC=gcc CXX=g++ FIXCORE_FLAGS="$(SANITIZERS)" $(abspath $(BIN))/python setup.py -q build_ext --inplace
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest --capture sys tests/test_native.py tests/test_crop.py tests/test_pixels.py -k 'not onnx'
+		$(abspath $(BIN))/python -m pytest --capture sys tests/backends/test_native.py tests/kernels/test_crop.py tests/kernels/test_pixels.py -k 'not onnx'
 
 # Test and time the GPU paths with the packages that $(PYTHON) already has. It installs nothing.
 GPU_JSON ?= runs/gpu-check.json
@@ -40,7 +40,7 @@ gpu-check:
 
 # Cross-compile the engine for 64-bit Arm and run it under emulation. Needs g++-aarch64-linux-gnu and qemu-user.
 neon-check: dev
-	FIXCORE_TEST_NEON=1 $(BIN)/python -m pytest tests/test_neon.py
+	FIXCORE_TEST_NEON=1 $(BIN)/python -m pytest tests/backends/test_neon.py
 
 # Install everything that training, export and the tests need.
 dev: $(VENV)/.dev

@@ -14,12 +14,12 @@ import torch
 from benchmarks.pages import save
 from benchmarks.speed.runtimes import Episode
 from fixcore import FixcoreError, Predictor, load_image
+from fixcore._utils.timing import machine, time_in_turns
 from fixcore.bench import bench
 from fixcore.devices import torch_device
 from fixcore.kernels import crop, profiler
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.sessions import has_cuda
-from fixcore.timing import machine, time_in_turns
 
 ROOT = Path(__file__).parent.parent
 TEST_SECONDS = 200  # The whole check is meant to fit in eight minutes. It has not been timed on a GPU.
@@ -28,7 +28,11 @@ TEST_SECONDS = 200  # The whole check is meant to fit in eight minutes. It has n
 def run_tests() -> dict[str, Any]:
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "--tb=short", "--show-capture=no"]
     done = subprocess.run(
-        [*command, "tests/test_gpu.py", "-k", "not cpu"], cwd=ROOT, capture_output=True, text=True, timeout=TEST_SECONDS
+        [*command, "tests/backends/test_gpu.py", "-k", "not cpu"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=TEST_SECONDS,
     )
     return {"passed": done.returncode == 0, "output": (done.stdout + done.stderr).splitlines()[-80:]}
 

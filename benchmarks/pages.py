@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from fixcore.files import write_files
+from fixcore._utils.files import write_files
 
 DOCS = Path(__file__).parent.parent / "docs"
 

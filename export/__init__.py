@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fixcore import modelfile
+from fixcore._utils.files import StrPath, write_files
 from fixcore.errors import require
-from fixcore.files import StrPath, write_files
 
 __all__ = ["to_onnx"]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fixcore.nn import Model
-from fixcore.nn.decoder import MLP
+from fixcore.nn.decoders import MLP
 
 
 class Heads(nn.Module):

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.errors import FixcoreError
 from fixcore.nn import Model, Outputs, Trajectory, rollout
+from fixcore.nn.glimpse import survey
 from fixcore.nn.overview import best_place
 from fixcore.nn.rollout import begin
-from fixcore.nn.sight import survey
 from fixcore.sessions import open_session
 
 TOLERANCE = 1e-4

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends import BACKENDS
 from fixcore.errors import FixcoreError
-from fixcore.files import StrPath
-from fixcore.images import load_image
+from fixcore.io.decode import load_image
 from fixcore.predictor import Predictor
-from fixcore.timing import machine, time_in_turns
 
 SMALL, LARGE, BATCH = 50, 4096, 1024
 

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fixcore._utils.schema import check_range
 from fixcore.errors import UsageError
-from fixcore.schema import check_range
 
 # "image" measures x in widths of the image and y in heights.
 Unit = Literal["pixel", "image"]

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fixcore import folders
 from fixcore.catch import Catch
 from fixcore.errors import FixcoreError
-from fixcore.familiarity import adapt
-from fixcore.images import Pixels, load_image
+from fixcore.input_checks import adapt
+from fixcore.io import folders
+from fixcore.io.decode import Pixels, load_image
 from fixcore.plot import stack
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.familiarity import strangeness, tolerated
-from fixcore.images import check_floats, check_pixel_count
+from fixcore.input_checks import strangeness, tolerated
+from fixcore.io.decode import check_floats, check_pixel_count
 from fixcore.kernels import _native, crop
 
 _FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.
@@ -46,7 +46,7 @@ def check_seen(config: Config, pixels: Any, fixations: NDArray[np.float32]) -> N
         check_floats(crop(pixels.movedim(3, 1), pixels[:0].float().new_tensor(fixations), config.size, config.scales))
 
 
-class Gate:
+class InputValidator:
     """Refuses an image that is too large for an overview, and warns of the first that is unlike the training."""
 
     def __init__(self, config: Config) -> None:
@@ -66,3 +66,6 @@ class Gate:
         if not usual and (message := strangeness(self._config, pixels)):
             self.warned = True
             warnings.warn(message, stacklevel=depth + 2)
+
+
+Gate = InputValidator  # Its name in the pickles of format 1.

@@ -13,11 +13,11 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from fixcore._utils.files import StrPath, write_files
+from fixcore._utils.schema import parse
 from fixcore.config import SEEN, Config
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.files import StrPath, write_files
-from fixcore.schema import parse
-from fixcore.tensors import check_size, tensor_shapes
+from fixcore.layers import check_size, tensor_shapes
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "mnist-cued-50"

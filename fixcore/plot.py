@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from fixcore._utils.text import plain
 from fixcore.config import Config
-from fixcore.images import Pixels, to_uint8
+from fixcore.io.decode import Pixels, to_uint8
 from fixcore.kernels import _native
-from fixcore.text import plain
 
 PANEL, GAP, LINE, BARS = 200, 12, 22, 3
 INK, MUTED, UNSEEN, TRACK = "#1f2328", "#8c959f", "#46505c", "#eaeef2"

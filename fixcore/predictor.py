@@ -9,16 +9,16 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.schema import whole_number
 from fixcore.backends import open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.familiarity import adapt
-from fixcore.files import StrPath
-from fixcore.images import load_batch, on_device, view_image
-from fixcore.inputs import Gate, check_seen, is_float, points
+from fixcore.input_checks import adapt
+from fixcore.inputs import InputValidator, check_seen, is_float, points
+from fixcore.io.decode import load_batch, on_device, view_image
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction
-from fixcore.schema import whole_number
 from fixcore.stream import Stream
 
 _OWN_START = np.full((1, 2), np.nan, np.float32)
@@ -41,7 +41,7 @@ class Predictor:
         self.backend: str = self._backend.name
         self.config: Config = self._metadata.config
         self.classes: tuple[str, ...] = self.config.classes
-        self._gate = Gate(self.config)
+        self._gate = InputValidator(self.config)
 
     @overload
     def __call__(  # type: ignore[overload-overlap]

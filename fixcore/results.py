@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fixcore._utils.schema import whole_number
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.familiarity import Placement
-from fixcore.images import view_image
-from fixcore.schema import whole_number
+from fixcore.input_checks import Placement
+from fixcore.io.decode import view_image
 
 
 @dataclass(eq=False, repr=False)

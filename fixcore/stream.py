@@ -7,15 +7,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fixcore.backends import Backend
 from fixcore.errors import FixcoreError
-from fixcore.images import view_image
-from fixcore.inputs import Gate, check_seen, is_float, points
+from fixcore.inputs import InputValidator, check_seen, is_float, points
+from fixcore.io.decode import view_image
 from fixcore.results import Prediction
 
 
 class Stream:
     """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time."""
 
-    def __init__(self, backend: Backend, gate: Gate, start: ArrayLike | None) -> None:
+    def __init__(self, backend: Backend, gate: InputValidator, start: ArrayLike | None) -> None:
         self._backend, self._gate, self._start = backend, gate, points("start", start, 1)[0]
         self._config = backend.metadata.config
         self.reset()

@@ -7,8 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from fixcore._utils.schema import whole_number
 from fixcore.errors import UsageError
-from fixcore.schema import whole_number
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fixcore._utils.files import write_files
+from fixcore._utils.timing import machine, time_in_turns
 from fixcore.devices import torch_device, torch_threads
 from fixcore.errors import FixcoreError
-from fixcore.files import write_files
-from fixcore.kernels import cpu_crop, reference, rivals
-from fixcore.timing import machine, time_in_turns
+from fixcore.kernels import baselines, cpu_crop, reference
 
 
 class Case(NamedTuple):
@@ -86,11 +86,11 @@ def _measure(case: Case, device: torch.device, seconds: float, compiled: bool) -
     centers = torch.rand(case.batch, 1, 2, generator=generator, device=device) * case.side
 
     name, kernel = _fast_kernel(device.type)
-    crops: dict[str, rivals.Prepared] = {
+    crops: dict[str, baselines.Prepared] = {
         name: partial(kernel, images, size=case.size, scales=case.scales),
         "reference": partial(reference.crop, images, size=case.size, scales=case.scales),
-        "gather": rivals.gather(images, case.size, case.scales),
-        "grid_sample": rivals.grid_sample(images, case.size, case.scales),
+        "gather": baselines.gather(images, case.size, case.scales),
+        "grid_sample": baselines.grid_sample(images, case.size, case.scales),
     }
     if compiled:
         torch.compiler.reset()  # Or the cases would use up its limit on recompiling, and fall back to eager.

@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 
 from fixcore import FixcoreError, Predictor, modelfile
+from fixcore._utils.files import write_files
 from fixcore.config import Conv
-from fixcore.files import write_files
 
 from helpers import KINDS, ODD, noise, random_model
 

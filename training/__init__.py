@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.schema import whole_number
 from fixcore.errors import UsageError, require
-from fixcore.files import StrPath
-from fixcore.schema import whole_number
 
 __all__ = ["train"]
 

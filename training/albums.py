@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from fixcore import folders
+from fixcore._utils.text import say
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.images import Pixels, check_floats, load_image, to_uint8, white_level
+from fixcore.io import folders
+from fixcore.io.decode import Pixels, check_floats, load_image, to_uint8, white_level
 from fixcore.kernels._native import brightness
-from fixcore.text import say
 
 CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are drawn.
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fixcore.images import Pixels, white_level
+from fixcore.io.decode import Pixels, white_level
 from fixcore.training.task import Task
 
 RESAMPLED_UP_TO = 2**20  # Pixels. Larger pictures, and those of 16 bits, are only trimmed and mirrored.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fixcore.errors import FixcoreError, describe
-from fixcore.folders import SPLITS
+from fixcore.io.folders import SPLITS
 from fixcore.training.albums import Album, Picture
 
 COLUMNS = ("path", "x0", "y0", "x1", "y1")

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import torch
 
+from fixcore._utils.files import write_files, writing
+from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError, describe
-from fixcore.files import write_files, writing
 from fixcore.nn import Model
-from fixcore.schema import parse
 from fixcore.training.recipe import Recipe
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.nn import Model
-from fixcore.nn.sight import Images, alike, shrink
+from fixcore.nn.glimpse import Images, alike, shrink
 
 BLUR = 5  # In pooled cells.
 

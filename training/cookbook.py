@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fixcore._utils.files import StrPath
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.files import StrPath
 
 RECIPES = Path(__file__).parent / "recipes"
 

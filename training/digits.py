@@ -3,7 +3,7 @@
 import torch
 from torch import Generator
 
-from fixcore.files import StrPath
+from fixcore._utils.files import StrPath
 from fixcore.kernels._native import brightness
 from fixcore.training import mnist
 from fixcore.training.megapixel import TEST_SCENES, FixedMegapixel, draw_megapixel

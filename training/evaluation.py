@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError
 from fixcore.evaluation import Evaluation, Examples
-from fixcore.files import StrPath
 from fixcore.predictor import Predictor
-from fixcore.schema import parse
 from fixcore.training.digits import scenes_to_report
 from fixcore.training.scenes import chunks
 from fixcore.training.task import Task

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fixcore._utils.files import StrPath, cache_dir, write_files
 from fixcore.errors import FixcoreError, describe
-from fixcore.files import StrPath, cache_dir, write_files
 
 CLASSES = tuple("0123456789")
 SIDE = 28

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from fixcore.images import Pixels
+from fixcore.io.decode import Pixels
 from fixcore.training.albums import Album, Picture
 from fixcore.training.augmentation import Points, augment, paste
 from fixcore.training.scenes import Scenes, SceneSet

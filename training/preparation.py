@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.text import say
 from fixcore.errors import UsageError
-from fixcore.files import StrPath
-from fixcore.text import say
 from fixcore.training import cookbook
 from fixcore.training.albums import open_album
 from fixcore.training.boxes import read_boxes

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.schema import check_range, parse
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.files import StrPath
-from fixcore.schema import check_range, parse
-from fixcore.tensors import check_size
+from fixcore.layers import check_size
 from fixcore.training import cookbook, mnist
 from fixcore.training.rewards import Terms, check_rewards
 from fixcore.training.task import Task

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from fixcore.kernels import crop
-from fixcore.nn.sight import Images, image_sizes
+from fixcore.nn.glimpse import Images, image_sizes
 from fixcore.training.mnist import SIDE, Digits
 from fixcore.training.task import Task
 

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 
 from fixcore.evaluation import balance
 from fixcore.nn import Model, Trajectory, rollout
-from fixcore.nn.sight import look
+from fixcore.nn.glimpse import look
 from fixcore.training.scenes import Scenes, SceneSet, chunks
 
 

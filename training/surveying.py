@@ -8,8 +8,8 @@ from torch import Generator, Tensor
 
 from fixcore.config import BUDGET
 from fixcore.nn import Model, Trajectory
+from fixcore.nn.glimpse import look, survey, survey_with_anchors
 from fixcore.nn.overview import visit
-from fixcore.nn.sight import look, survey, survey_with_anchors
 from fixcore.training import losses
 from fixcore.training.contrast import contrast_peaks
 from fixcore.training.recipe import Recipe

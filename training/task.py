@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fixcore.schema import check_range
+from fixcore._utils.schema import check_range
 
 
 @dataclass(frozen=True)

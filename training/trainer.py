@@ -15,8 +15,8 @@ from torch import Generator, Tensor, nn
 from tqdm import tqdm
 
 from fixcore import modelfile
+from fixcore._utils.files import StrPath
 from fixcore.errors import FixcoreError
-from fixcore.files import StrPath
 from fixcore.nn import Model
 from fixcore.training.catching import Catching
 from fixcore.training.checkpoint import Progress, RunFolder

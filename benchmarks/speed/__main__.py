@@ -8,13 +8,13 @@ import torch
 from benchmarks.pages import publish, save
 from benchmarks.speed import figures, measure, report
 from fixcore import FixcoreError
+from fixcore._utils.timing import machine
 from fixcore.bench import bench
 from fixcore.cli import common
 from fixcore.errors import require
 from fixcore.kernels import _native
 from fixcore.kernels.profiler import profile
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.timing import machine
 from fixcore.training.digits import reporting_scenes
 from fixcore.training.task import Task
 

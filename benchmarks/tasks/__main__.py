@@ -9,9 +9,9 @@ import click
 from benchmarks import pages
 from benchmarks.tasks import digits, report, signs
 from benchmarks.tasks.study import Study
+from fixcore._utils.timing import machine
 from fixcore.cli import common
 from fixcore.devices import torch_threads
-from fixcore.timing import machine
 from fixcore.training.albums import open_album
 
 # Each is kept in --out, so they can be trained ahead, side by side.

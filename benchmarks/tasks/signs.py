@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from benchmarks import dense
 from benchmarks.tasks.study import Study, graph, on_folder
 from fixcore import Predictor
+from fixcore._utils.schema import parse
 from fixcore.config import Config
 from fixcore.evaluation import balance
-from fixcore.images import Pixels
+from fixcore.io.decode import Pixels
 from fixcore.nn import Model
-from fixcore.schema import parse
 from fixcore.training.albums import Album, Picture, open_album
 from fixcore.training.pictures import hold_out
 from fixcore.training.planning import IMAGENET

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fixcore import Predictor, modelfile
+from fixcore._utils.timing import time_in_turns
 from fixcore.evaluation import Evaluation, labelled_files, read_examples
-from fixcore.images import Pixels
+from fixcore.io.decode import Pixels
 from fixcore.sessions import open_session
-from fixcore.timing import time_in_turns
 from fixcore.training import train
 
 Call = Callable[[Pixels], Any]

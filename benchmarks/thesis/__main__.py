@@ -11,8 +11,8 @@ from benchmarks.thesis.measure import measure
 from benchmarks.thesis.rows import BEST, SEEDS, TABLES
 from benchmarks.thesis.runs import Scale, plan, train_all, with_stages
 from fixcore import FixcoreError, modelfile
+from fixcore._utils.timing import machine
 from fixcore.cli import common
-from fixcore.timing import machine
 
 
 def study(out: Path, data: Path | None, scale: Scale | None, device: str, jobs: int) -> Path:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError, require
-from fixcore.images import Pixels
+from fixcore.io.decode import Pixels
 from fixcore.modelfile import Metadata, is_onnx, read_metadata
 
 BACKENDS = ("native", "onnx", "torch")

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from fixcore.config import BUDGET, CONFIDENT, POLICY
 from fixcore.nn import Model
+from fixcore.nn.glimpse import look
 from fixcore.nn.rollout import begin
-from fixcore.nn.sight import look
 
 LARGEST_BUCKET = 4096
 

@@ -11,7 +11,7 @@ from fixcore import modelfile
 from fixcore.backends import NATIVE, Backend, Episode, Episodes, Stepper, beyond_native
 from fixcore.config import VISIT_COST, Config
 from fixcore.errors import FixcoreError
-from fixcore.images import Pixels
+from fixcore.io.decode import Pixels
 from fixcore.kernels import _native
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import modelfile
+from fixcore._utils.files import cache_dir
 from fixcore.backends import Backend, Episodes, Glance, Stepper
 from fixcore.errors import FixcoreError
-from fixcore.files import cache_dir
-from fixcore.images import Pixels, check_pixel_count, to_uint8
+from fixcore.io.decode import Pixels, check_pixel_count, to_uint8
 from fixcore.kernels import _native
 from fixcore.sessions import open_session, runtime
 

@@ -14,11 +14,11 @@ from fixcore import modelfile
 from fixcore.backends import Backend, Episodes, Glance, Stepper
 from fixcore.backends.cuda import Buckets
 from fixcore.devices import torch_device, torch_threads
-from fixcore.images import Pixels, usual_type
+from fixcore.io.decode import Pixels, usual_type
 from fixcore.nn import Model, rollout
-from fixcore.nn.decoder import State
+from fixcore.nn.decoders import State
+from fixcore.nn.glimpse import Images, image_sizes, look
 from fixcore.nn.rollout import begin
-from fixcore.nn.sight import Images, image_sizes, look
 
 
 class TorchBackend(Backend):

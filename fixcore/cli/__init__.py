@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import fixcore
+from fixcore._utils.text import say
 from fixcore.cli import bench, evaluate, export, info, predict, profile, train
 from fixcore.cli.common import complain
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.text import say
 
 
 class _Commands(click.Group):

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from fixcore._utils.text import plain
 from fixcore.backends import BACKENDS, DEVICES
-from fixcore.text import plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 

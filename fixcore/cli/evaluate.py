@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from fixcore._utils.files import write_files
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, require
 from fixcore.evaluation import Evaluation, labelled_files, play_catch, read_examples
-from fixcore.files import write_files
 from fixcore.predictor import Predictor
 
 WIDEST_MATRIX = 20  # Classes. The JSON has the matrix for any number.

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from fixcore import folders
+from fixcore._utils.files import writing
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.files import writing
+from fixcore.io import folders
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from fixcore.config import Config
 from fixcore.modelfile import Weights
 from fixcore.nn.actions import ACTIONS
-from fixcore.nn.decoder import MLP, Decoder, State
-from fixcore.nn.encoder import ENCODERS
+from fixcore.nn.decoders import MLP, Decoder, State
+from fixcore.nn.encoders import ENCODERS
 from fixcore.nn.overview import Overview, best_place, visit
 from fixcore.nn.recurrent import Recurrent
 

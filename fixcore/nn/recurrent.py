@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fixcore.config import Config
-from fixcore.nn.decoder import State
+from fixcore.nn.decoders import State
 
 
 class Recurrent(nn.Module):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fixcore.config import BUDGET, CONFIDENT, POLICY
-from fixcore.nn.decoder import State
+from fixcore.nn.decoders import State
+from fixcore.nn.glimpse import Images, image_sizes, look, survey
 from fixcore.nn.model import Model, Outputs
 from fixcore.nn.overview import best_place
-from fixcore.nn.sight import Images, image_sizes, look, survey
 
 # Takes one step's outputs, and returns the (B, 2) centres to use in place of its aims: how training explores.
 Steer = Callable[[Outputs], Tensor]

@@ -12,7 +12,7 @@ triton = pytest.importorskip("triton")
 
 
 def test_the_crop_tests_pass_in_the_interpreter():
-    arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_crop.py", "-k", "triton"]
+    arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/kernels/test_crop.py", "-k", "triton"]
     assert " passed" in run_python(*arguments, env=os.environ | {"TRITON_INTERPRET": "1"})
 
 

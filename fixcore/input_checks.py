@@ -9,7 +9,7 @@ from PIL import Image
 
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.images import Pixels, check_floats, check_pixel_count, to_uint8
+from fixcore.io.decode import Pixels, check_floats, check_pixel_count, to_uint8
 from fixcore.kernels._native import brightness
 
 SIZE_SLACK = 2.5  # A factor.

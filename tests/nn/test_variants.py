@@ -10,9 +10,9 @@ import torch
 from fixcore import FixcoreError, Predictor
 from fixcore.backends import BACKENDS
 from fixcore.config import Config
+from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
 from fixcore.nn.actions import ACTIONS
-from fixcore.tensors import tensor_shapes
 
 from helpers import ODD, noise, random_model, save_model
 

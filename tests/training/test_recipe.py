@@ -1,7 +1,7 @@
 import pytest
 
 from fixcore import FixcoreError, modelfile
-from fixcore.schema import parse
+from fixcore._utils.schema import parse
 from fixcore.training.cookbook import RECIPES, bundled_recipes
 from fixcore.training.recipe import Recipe, lineage, load_recipe
 

@@ -8,8 +8,8 @@ import torch
 
 from fixcore import modelfile, training
 from fixcore.config import Config
+from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
-from fixcore.tensors import tensor_shapes
 from fixcore.training import digits, losses, mnist, stages
 from fixcore.training.contrast import contrast_peaks
 from fixcore.training.recipe import Policy, load_recipe

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fixcore.config import Config
+from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
 from fixcore.nn.actions import polar
-from fixcore.tensors import tensor_shapes
 
 from helpers import ODD, noise, random_model
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fixcore.images import Pixels
+from fixcore.io.decode import Pixels
 from fixcore.kernels import _native, crop
 from fixcore.kernels.pooling import pool
 from fixcore.nn.model import Model

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixcore.backends.native import engine_numbers, engine_tables
-from fixcore.images import white_level
+from fixcore.io.decode import white_level
 from fixcore.kernels import _native, reference
 
 from helpers import KINDS, noise, random_model

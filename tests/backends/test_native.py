@@ -16,8 +16,8 @@ from fixcore.backends.native import NativeBackend
 from fixcore.config import Config, Conv
 from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
+from fixcore.nn.glimpse import survey
 from fixcore.nn.overview import visit
-from fixcore.nn.sight import survey
 
 from helpers import ODD, noise, random_model
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from fixcore import FixcoreError, load_image
-from fixcore.images import white_level
+from fixcore.io.decode import white_level
 
 from helpers import SAMPLES, encoded, noise
 

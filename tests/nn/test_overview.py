@@ -10,9 +10,9 @@ import torch.nn.functional as F
 
 from fixcore import FixcoreError, Predictor
 from fixcore.backends.onnx import exported
+from fixcore.layers import tensor_shapes
 from fixcore.nn import Model
 from fixcore.sessions import open_session
-from fixcore.tensors import tensor_shapes
 from fixcore.training import megapixel, mnist
 from fixcore.training.starting import start_from_resnet
 from fixcore.training.task import Task

@@ -1,0 +1,1 @@
+"""From files, folders and arrays to pixels. Nothing here loads torch."""
