@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from fixcore.training.optimizer import Muon, learning_rate
+from fixcore.training.optim import Muon, learning_rate
 from fixcore.training.recipe import Optimizer
 
 CHANNELS = {"small": (8, 16, 32, 32), "medium": (16, 32, 64, 64), "large": (24, 48, 96, 96)}

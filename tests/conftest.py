@@ -11,8 +11,8 @@ from fixcore import Predictor
 from fixcore.backends import BACKENDS
 from fixcore.backends.onnx import exported
 from fixcore.modelfile import DEFAULT_MODEL, resolve
-from fixcore.training.digits import reporting_scenes
 from fixcore.training.task import Task
+from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import KINDS, ODD, SMALL_MNIST, random_model, save_model
 

@@ -45,15 +45,15 @@ def train(
     require("training", torch="train")
     from fixcore.devices import torch_device, torch_threads
     from fixcore.training.checkpoint import RunFolder
+    from fixcore.training.distributed import join_team
     from fixcore.training.preparation import prepare
-    from fixcore.training.team import join_team
     from fixcore.training.trainer import Trainer
 
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     changes |= {"pretrained": str(pretrained)} if pretrained else {}
     RunFolder(Path(out), resume)  # A folder that is taken is refused before the slow check of the images.
     with torch_threads(threads), join_team(torch_device(device)) as team:
-        plans, data = prepare(recipe, data, boxes, changes, quiet=not team.leads)
+        plans, data = prepare(recipe, data, boxes, changes, quiet=not team.is_main)
         folders = [RunFolder(Path(out, *["init"] * depth), resume) for depth in reversed(range(len(plans)))]
         init = plans[0].init
         for plan, folder in zip(plans, folders, strict=True):

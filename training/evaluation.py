@@ -7,9 +7,9 @@ from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError
 from fixcore.evaluation import Evaluation, Examples
 from fixcore.predictor import Predictor
-from fixcore.training.digits import scenes_to_report
-from fixcore.training.scenes import chunks
+from fixcore.training.data.batch import chunks
 from fixcore.training.task import Task
+from fixcore.training.tasks.mnist import scenes_to_report
 
 
 def evaluate(predictor: Predictor, data: StrPath | None = None, **options: Any) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def guidance(aims: Tensor, targets: Tensor, unit: float) -> Tensor:
     return F.smooth_l1_loss(aims / unit, (targets / unit)[:, None].expand_as(aims))
 
 
-def trespass(aims: Tensor, image_size: Tensor) -> Tensor:
+def out_of_bounds_loss(aims: Tensor, image_size: Tensor) -> Tensor:
     """How far (B, T, 2) aims are off their images, in sides."""
     return ((aims / image_size[..., None, :] - 0.5).abs() - 0.5).relu().mean()
 

@@ -8,20 +8,20 @@ from typing import Any
 from fixcore._utils.files import StrPath
 from fixcore._utils.text import say
 from fixcore.errors import UsageError
-from fixcore.training import cookbook
-from fixcore.training.albums import open_album
-from fixcore.training.boxes import read_boxes
-from fixcore.training.pictures import PictureSource
-from fixcore.training.planning import describe_plan, plan
+from fixcore.training import recipes
+from fixcore.training.autoconfig import describe_plan, plan
+from fixcore.training.data.annotations import read_boxes
+from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.recipe import Recipe, lineage, load_recipe, parse_recipe
+from fixcore.training.tasks.images import PictureSource
 
 
 def prepare(
     recipe: Any, data: Any, boxes: StrPath | None, overrides: Mapping[str, Any], quiet: bool
 ) -> tuple[list[Recipe], Any]:
-    own: cookbook.Table = {}
+    own: recipes.Table = {}
     if _is_path(recipe) and not _is_image_folder(recipe, data):
-        own = cookbook.read_tables(recipe)
+        own = recipes.read_tables(recipe)
         if not (isinstance(task := own.get("task"), dict) and task.get("kind") == "pictures"):
             if boxes or not (data is None or _is_path(data)):
                 raise UsageError(f"recipe {recipe} makes its own scenes: for your images, give them in its place")
@@ -34,13 +34,13 @@ def prepare(
         data = recipe
 
     report = (lambda text: None) if quiet else say
-    album = open_album(Path(data) if _is_path(data) else data, report)
+    album = open_dataset(Path(data) if _is_path(data) else data, report)
     if boxes:
         read_boxes(Path(boxes), album)
     variant = "pretrained" if overrides.get("pretrained", own.get("pretrained")) else ""
-    if own and os.fspath(recipe) in cookbook.bundled_recipes():  # It asks for the plan as it is.
+    if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
         own, variant = {}, variant or os.fspath(recipe).partition("/")[2]
-    tables = cookbook.merge(plan(album, variant), own)
+    tables = recipes.merge(plan(album, variant), own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
     if isinstance(model := tables["model"], dict):  # More fixations bring a longer cache with them.
@@ -63,6 +63,6 @@ def _is_path(value: object) -> bool:
 
 def _is_image_folder(path: StrPath, data: Any) -> bool:
     """A bundled recipe's name means the recipe, even where a folder has that name, but "pictures" needs data."""
-    if os.fspath(path) in cookbook.bundled_recipes() and (os.fspath(path) != "pictures" or data is not None):
+    if os.fspath(path) in recipes.bundled_recipes() and (os.fspath(path) != "pictures" or data is not None):
         return False
     return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on some bad names)

@@ -9,7 +9,8 @@ from fixcore._utils.schema import check_range, parse
 from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.layers import check_size
-from fixcore.training import cookbook, mnist
+from fixcore.training import recipes as cookbook
+from fixcore.training.data import mnist
 from fixcore.training.rewards import Terms, check_rewards
 from fixcore.training.task import Task
 

@@ -18,7 +18,7 @@ from fixcore.errors import UsageError
 from fixcore.kernels import crop
 from fixcore.nn import Trajectory
 from fixcore.nn.actions import in_pixels
-from fixcore.training.scenes import Scenes, cue_surface
+from fixcore.training.data.batch import Scenes, cue_surface
 
 R = TypeVar("R", bound=Callable[..., Tensor])
 
@@ -125,7 +125,7 @@ def true_class_gain(play: Play) -> Tensor:
     return play.path.beliefs.take_along_dim(play.scenes.labels[:, None, None], dim=2).squeeze(2).diff(dim=1)
 
 
-def pay(terms: Terms, play: Play) -> Tensor:
+def compute_rewards(terms: Terms, play: Play) -> Tensor:
     """(B, T): the weighted sum of a recipe's rewards, for what was done at each step."""
     total = torch.zeros_like(play.stops, dtype=torch.float32)
     for name, term in terms.items():

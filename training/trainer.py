@@ -18,16 +18,16 @@ from fixcore import modelfile
 from fixcore._utils.files import StrPath
 from fixcore.errors import FixcoreError
 from fixcore.nn import Model
-from fixcore.training.catching import Catching
 from fixcore.training.checkpoint import Progress, RunFolder
-from fixcore.training.classifying import Classifying, Source
-from fixcore.training.course import Course, Moment
-from fixcore.training.digits import DigitSource
-from fixcore.training.optimizer import learning_rate, make_optimizers
+from fixcore.training.distributed import Team
+from fixcore.training.objectives.policy_gradient import StepOutput
+from fixcore.training.optim import learning_rate, make_optimizers
+from fixcore.training.pretrained import start_from, start_from_resnet
 from fixcore.training.recipe import Recipe
-from fixcore.training.stages import Lesson
-from fixcore.training.starting import start_from, start_from_resnet
-from fixcore.training.team import Team
+from fixcore.training.tasks.base import Course, Moment
+from fixcore.training.tasks.catch import Catching
+from fixcore.training.tasks.classification import Classifying, Source
+from fixcore.training.tasks.mnist import DigitSource
 
 LOG_STEPS = 50
 VALIDATIONS = 20
@@ -36,14 +36,14 @@ CHECKPOINT_SECONDS = 15.0
 ALONE = Team()
 
 
-class Student(nn.Module):
+class LossModule(nn.Module):
     """A model whose forward pass is a whole lesson, which is how DistributedDataParallel must see it."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model, self.figures = model, dict[str, Tensor]()
 
-    def forward(self, lessons: Iterator[Lesson]) -> Tensor:
+    def forward(self, lessons: Iterator[StepOutput]) -> Tensor:
         """The loss of the next lesson."""
         terms, metrics = next(lessons)
         figures = {f"{name}_loss": term for name, term in terms.items()} | metrics
@@ -69,7 +69,7 @@ class Trainer:
                 parameter.requires_grad_(name.startswith(("stop_head", "value_head")))
         self.optimizers = make_optimizers(self.model, recipe.optimizer)
         self.best: dict[str, Tensor] = {}
-        self._student = Student(self.model)
+        self._student = LossModule(self.model)
         self._parallel = team.parallel(self._student)
         self._half = uses_bfloat16(recipe.precision, device)
 
@@ -84,26 +84,26 @@ class Trainer:
         self.team.assemble()  # Everyone has read the folder before the leader writes to it.
         if not finished:
             progress.minutes, origin = minutes or progress.minutes, began - progress.seconds
-            if self.team.leads:
+            if self.team.is_main:
                 folder.rewind_log()
             self._train(folder, progress, origin)
-            if self.team.leads:
+            if self.team.is_main:
                 self._finish(folder, progress, origin)
             self.team.assemble()
 
     def _train(self, folder: RunFolder, progress: Progress, origin: float) -> None:
         """Train from `progress` to the end. The run's clock started at the monotonic time `origin`."""
-        leads, deadline = self.team.leads, np.inf
-        if progress.minutes and leads:
+        is_main, deadline = self.team.is_main, np.inf
+        if progress.minutes and is_main:
             deadline = origin + 60 * progress.minutes - self.course.seconds_to_finish(self.model)
         saved, now = -np.inf, time.monotonic()
         pause = 1 if sys.stderr.isatty() else 30  # A log file keeps every redrawing.
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         with tqdm(
-            total=1.0, initial=progress.share, bar_format=layout, mininterval=pause, smoothing=0.05, disable=not leads
+            total=1.0, initial=progress.share, bar_format=layout, mininterval=pause, smoothing=0.05, disable=not is_main
         ) as bar:
             while progress.share < 1:
-                if leads and now - saved >= CHECKPOINT_SECONDS:
+                if is_main and now - saved >= CHECKPOINT_SECONDS:
                     folder.save(self, progress)
                     saved = now
                 stage, metrics = self._step(progress)
@@ -116,14 +116,14 @@ class Trainer:
                 # Short runs validate less often.
                 due = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))
                 validating = int(progress.share * due) > int(previous * due)
-                if leads and (validating or progress.step % LOG_STEPS == 0 or progress.step == 1):
+                if is_main and (validating or progress.step % LOG_STEPS == 0 or progress.step == 1):
                     metrics |= self._validate(progress) if validating else {}
                     record = {name: round(float(value), 6) for name, value in metrics.items()}
                     folder.log({"step": progress.step, "seconds": round(progress.seconds, 1), "stage": stage} | record)
                     bar.set_description_str(stage, refresh=False)
                     bar.set_postfix_str(f"step {progress.step}, accuracy {record['accuracy']:.1%}", refresh=False)
                 bar.update(progress.share - bar.n)
-        if leads:
+        if is_main:
             folder.save(self, progress)
 
     def _step(self, progress: Progress) -> tuple[str, dict[str, Tensor | float]]:
@@ -140,7 +140,7 @@ class Trainer:
             norm = self._update(lessons, rate, progress.step)
         return stage, {**self._student.figures, "rate": rate, "gradient_norm": norm}
 
-    def _update(self, lessons: Iterator[Lesson], rate: float, step: int) -> Tensor:
+    def _update(self, lessons: Iterator[StepOutput], rate: float, step: int) -> Tensor:
         with self._autocast():
             loss = self._parallel(lessons)
         self.model.zero_grad()

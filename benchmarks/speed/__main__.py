@@ -15,8 +15,8 @@ from fixcore.errors import require
 from fixcore.kernels import _native
 from fixcore.kernels.profiler import profile
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.training.digits import reporting_scenes
 from fixcore.training.task import Task
+from fixcore.training.tasks.mnist import reporting_scenes
 
 
 @click.command(context_settings={"show_default": True})

@@ -19,9 +19,9 @@ from fixcore.kernels import crop
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.sessions import open_session
 from fixcore.training.checkpoint import Progress
-from fixcore.training.digits import DigitSource
+from fixcore.training.data.batch import Scenes
 from fixcore.training.recipe import load_recipe
-from fixcore.training.scenes import Scenes
+from fixcore.training.tasks.mnist import DigitSource
 from fixcore.training.trainer import Trainer
 
 SIDES = (50, 128, 256, 512, 1024, 2048, 4096)

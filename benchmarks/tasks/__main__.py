@@ -12,7 +12,7 @@ from benchmarks.tasks.study import Study
 from fixcore._utils.timing import machine
 from fixcore.cli import common
 from fixcore.devices import torch_threads
-from fixcore.training.albums import open_album
+from fixcore.training.data.image_folder import open_dataset
 
 # Each is kept in --out, so they can be trained ahead, side by side.
 TRAININGS: dict[str, Callable[[Study], object]] = {
@@ -23,7 +23,7 @@ TRAININGS: dict[str, Callable[[Study], object]] = {
     "megapixel-labels-only": partial(digits.variant, recipe=f"{digits.MEGAPIXEL}/labels-only"),
     "folder": digits.folder_run,
     "signs-resnet": lambda study: signs.dense_graphs(
-        study, album := open_album(study.data / "road-signs"), album.val[0].size
+        study, album := open_dataset(study.data / "road-signs"), album.val[0].size
     ),
     **{f"signs-{name}": partial(signs.run, name=name) for name in signs.RUNS},
 }

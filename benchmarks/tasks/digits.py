@@ -15,11 +15,11 @@ from benchmarks.tasks.study import Study, figures, graph, on_folder
 from fixcore import Predictor, modelfile
 from fixcore.evaluation import play_catch
 from fixcore.kernels.pooling import pool
-from fixcore.training import mnist
-from fixcore.training.digits import DigitSource, scenes_to_report
+from fixcore.training.data import mnist
+from fixcore.training.data.batch import add_clutter, chunks
 from fixcore.training.evaluation import evaluate
 from fixcore.training.recipe import load_recipe
-from fixcore.training.scenes import add_clutter, chunks
+from fixcore.training.tasks.mnist import DigitSource, scenes_to_report
 from fixcore.training.trainer import uses_bfloat16
 
 CLUTTERED, MEGAPIXEL = "mnist-cluttered-60", "mnist-megapixel"

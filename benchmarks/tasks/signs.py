@@ -17,10 +17,10 @@ from fixcore.config import Config
 from fixcore.evaluation import balance
 from fixcore.io.decode import Pixels
 from fixcore.nn import Model
-from fixcore.training.albums import Album, Picture, open_album
-from fixcore.training.pictures import hold_out
-from fixcore.training.planning import IMAGENET
-from fixcore.training.starting import start_from_resnet
+from fixcore.training.autoconfig import IMAGENET
+from fixcore.training.data.image_folder import ImageDataset, Sample, open_dataset
+from fixcore.training.pretrained import start_from_resnet
+from fixcore.training.tasks.images import hold_out
 
 RESNET = "timm/resnet18.a1_in1k"
 SEEDS = (0, 1, 2)
@@ -56,7 +56,7 @@ def run(study: Study, name: str) -> Path:
     return study.trained(f"road-signs-{name}", folder, **RUNS[name] | boxes)
 
 
-def dense_graphs(study: Study, album: Album, size: tuple[int, int]) -> list[Path]:
+def dense_graphs(study: Study, album: ImageDataset, size: tuple[int, int]) -> list[Path]:
     """For each seed, a linear layer trained on the pictures that we learn from, at its best on those held out."""
     paths = [study.out / f"road-signs-dense-{size[0]}x{size[1]}-{seed}.onnx" for seed in SEEDS]
     if all(path.exists() for path in paths):
@@ -64,7 +64,7 @@ def dense_graphs(study: Study, album: Album, size: tuple[int, int]) -> list[Path
     model, (by_class, held_out) = DenseResNet().eval(), hold_out(album)
     learn = [picture for pictures in by_class for picture in pictures]
 
-    def features(pictures: list[Picture]) -> tuple[Tensor, Tensor, Tensor]:
+    def features(pictures: list[Sample]) -> tuple[Tensor, Tensor, Tensor]:
         labels = np.array([album.classes.index(picture.label) for picture in pictures])
         cells = [model.cells(torch.from_numpy(_resized(one, size)).permute(2, 0, 1)[None]) for one in pictures]
         return torch.cat(cells), torch.from_numpy(labels), torch.from_numpy(balance(labels))
@@ -91,7 +91,7 @@ def dense_graphs(study: Study, album: Album, size: tuple[int, int]) -> list[Path
 
 def road_signs(study: Study) -> dict[str, Any]:
     folder = study.data / "road-signs"
-    album, files = open_album(folder), {name: run(study, name) for name in RUNS}
+    album, files = open_dataset(folder), {name: run(study, name) for name in RUNS}
     results: dict[str, Any] = {name: on_folder(file, folder) for name, file in files.items()}
     full, labels = album.val[0].size, np.array([album.classes.index(picture.label) for picture in album.val])
     sample = album.val[:: len(album.val) // 16]
@@ -108,5 +108,5 @@ def road_signs(study: Study) -> dict[str, Any]:
     return results | {"microseconds": study.microseconds(calls)}
 
 
-def _resized(picture: Picture, size: tuple[int, int]) -> Pixels:
+def _resized(picture: Sample, size: tuple[int, int]) -> Pixels:
     return np.array(Image.fromarray(picture.pixels()).resize(size, Image.Resampling.BILINEAR))

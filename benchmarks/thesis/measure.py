@@ -11,13 +11,13 @@ from benchmarks.thesis.runs import Run
 from fixcore import Predictor, modelfile
 from fixcore.backends import beyond_native
 from fixcore.nn import Model
-from fixcore.training import mnist
 from fixcore.training.calibration import calibrate, outcome
-from fixcore.training.digits import reporting_scenes
+from fixcore.training.data import mnist
+from fixcore.training.data.batch import fixed_scenes
+from fixcore.training.evaluate import play
 from fixcore.training.evaluation import evaluate
-from fixcore.training.scenes import fixed_scenes
-from fixcore.training.scoring import play
 from fixcore.training.task import Task
+from fixcore.training.tasks.mnist import reporting_scenes
 
 TOLERANCES = (0.001, 0.003, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3)
 

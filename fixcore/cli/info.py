@@ -14,7 +14,7 @@ from fixcore.input_checks import seen_sizes
 from fixcore.kernels import _native
 from fixcore.layers import parameter_count
 from fixcore.predictor import Predictor
-from fixcore.training.cookbook import bundled_recipes
+from fixcore.training.recipes import bundled_recipes
 
 
 @click.command("info")

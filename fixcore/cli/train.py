@@ -8,7 +8,7 @@ import click
 from fixcore import modelfile
 from fixcore.cli import common
 from fixcore.cli.info import metric_rows
-from fixcore.training.cookbook import bundled_recipes
+from fixcore.training.recipes import bundled_recipes
 
 
 def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fixcore import Predictor
-from fixcore.training.digits import reporting_scenes
 from fixcore.training.evaluation import evaluate
 from fixcore.training.task import Task
+from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import SMALL_MNIST, noise
 

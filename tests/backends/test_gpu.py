@@ -16,8 +16,8 @@ from fixcore import FixcoreError, Predictor, sessions, training
 from fixcore.backends import cuda
 from fixcore.kernels import crop, reference
 from fixcore.nn import rollout
-from fixcore.training.digits import reporting_scenes
 from fixcore.training.task import Task
+from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import ODD, SMALL_MNIST, noise, random_model
 

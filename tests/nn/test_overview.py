@@ -13,9 +13,10 @@ from fixcore.backends.onnx import exported
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model
 from fixcore.sessions import open_session
-from fixcore.training import megapixel, mnist
-from fixcore.training.starting import start_from_resnet
+from fixcore.training.data import mnist
+from fixcore.training.pretrained import start_from_resnet
 from fixcore.training.task import Task
+from fixcore.training.tasks import megapixel
 
 from helpers import KINDS, SMALL_MNIST, noise, random_model, resnet_weights, save_model
 

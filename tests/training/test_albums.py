@@ -8,14 +8,14 @@ import torch
 from PIL import Image
 
 from fixcore import FixcoreError
-from fixcore.training import albums
-from fixcore.training.albums import open_album
-from fixcore.training.augmentation import augment
-from fixcore.training.boxes import read_boxes
-from fixcore.training.pictures import PictureSource, hold_out
-from fixcore.training.planning import plan
+from fixcore.training.autoconfig import plan
+from fixcore.training.data import image_folder as albums
+from fixcore.training.data.annotations import read_boxes
+from fixcore.training.data.image_folder import open_dataset
+from fixcore.training.data.transforms import augment
 from fixcore.training.recipe import parse_recipe
 from fixcore.training.task import Task
+from fixcore.training.tasks.images import PictureSource, hold_out
 
 from helpers import noise, write_folder
 
@@ -31,7 +31,7 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
     write_folder(folder / "train", {".ipynb_checkpoints": 1, "notes": 0})
     for name in ("ant/._frame0.png", "ant/Thumbs.db", "ant/cut.png", "cat/empty.JPG"):
         (folder / "train" / name).write_bytes(b"")
-    album = open_album(folder, (said := []).append)
+    album = open_dataset(folder, (said := []).append)
     assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
     assert [name in line for name, line in zip(("notes", "cut.png", "empty.JPG"), said, strict=True)] == [True] * 3
     assert PictureSource(album, Task(kind="pictures")).test.labels.tolist() == [2, 2]
@@ -47,12 +47,12 @@ def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
     }
     for link, target in links.items():
         (folder / link).symlink_to(folder / target)
-    assert Counter(picture.label for picture in open_album(folder).train) == {"ant": 20, "bée": 4, "cat": 8}
+    assert Counter(picture.label for picture in open_dataset(folder).train) == {"ant": 20, "bée": 4, "cat": 8}
 
 
 def test_train_may_be_the_name_of_a_class(tmp_path):
     write_folder(tmp_path, {"train": 2, "car": 2})
-    assert open_album(tmp_path).classes == ("car", "train")
+    assert open_dataset(tmp_path).classes == ("car", "train")
 
 
 @pytest.mark.parametrize(
@@ -68,11 +68,11 @@ def test_train_may_be_the_name_of_a_class(tmp_path):
 def test_a_folder_that_cannot_be_learned_is_refused(tmp_path, counts, cause):
     write_folder(tmp_path, counts)
     with pytest.raises(FixcoreError, match=cause):
-        open_album(tmp_path)
+        open_dataset(tmp_path)
 
 
 def test_the_end_of_each_class_is_held_out_and_classes_are_drawn_alike(folder):
-    learn, held = hold_out(album := open_album(folder))
+    learn, held = hold_out(album := open_dataset(folder))
     names = sorted(picture.name.rpartition("train/")[2] for picture in held)
     assert names == ["ant/frame17.png", "ant/frame18.png", "ant/frame19.png", "bée/frame3.png", "cat/frame2.png"]
     assert list(map(len, learn)) == [17, 3, 2]
@@ -80,19 +80,19 @@ def test_the_end_of_each_class_is_held_out_and_classes_are_drawn_alike(folder):
 
 
 def test_images_beyond_the_cache_are_read_again(folder, monkeypatch):
-    expected = [picture.pixels() for picture in open_album(folder).train]
+    expected = [picture.pixels() for picture in open_dataset(folder).train]
     monkeypatch.setattr(albums, "CACHE_BYTES", 10_000)
-    pictures = open_album(folder).train
+    pictures = open_dataset(folder).train
     assert 0 < sum(picture.cached.nbytes for picture in pictures if picture.cached is not None) <= 10_000
     np.testing.assert_equal([picture.pixels() for picture in pictures], expected)
 
 
 def test_arrays_and_datasets_are_albums_too():
     images, labels = noise(6, 9, 11), np.array([10, 2, 2, 10, 2, 10])
-    assert open_album((images, labels)).classes == ("2", "10")
+    assert open_dataset((images, labels)).classes == ("2", "10")
     dataset = torch.utils.data.TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.tensor([0, 1] * 3))
     dataset.classes = ["yes", "no"]
-    album = open_album(dataset)
+    album = open_dataset(dataset)
     assert [picture.label for picture in album.train[:2]] == list(album.classes) == ["yes", "no"]
     np.testing.assert_array_equal(album.train[4].pixels()[..., 0], images[4])
     for data, cause in [
@@ -100,7 +100,7 @@ def test_arrays_and_datasets_are_albums_too():
         ((images / 2, labels), "item 0 .* from 0 to 1"),
     ]:
         with pytest.raises(FixcoreError, match=cause):
-            open_album(data)
+            open_dataset(data)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_points_follow_the_pixels_through_augmentation(task):
     ],
 )
 def test_the_retina_fits_the_images(shape, expected):
-    config = parse_recipe(plan(open_album(([noise(*shape)] * 4, "aabb"))), {}, "").model
+    config = parse_recipe(plan(open_dataset(([noise(*shape)] * 4, "aabb"))), {}, "").model
     assert {key: getattr(config, key) for key in expected} == expected
 
 
@@ -141,7 +141,7 @@ def test_the_retina_fits_the_images(shape, expected):
 )
 def test_boxes_are_read_as_spreadsheets_save_them(folder, content):
     (folder / "boxes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    read_boxes(folder / "boxes.csv", album := open_album(folder))
+    read_boxes(folder / "boxes.csv", album := open_dataset(folder))
     assert {one.name[-14:]: one.boxes for one in album.train if one.boxes} == {"bée/frame1.png": [(1, 2, 13.5, 14)]}
     targets = PictureSource(album, Task(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
     assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan", "inf"}  # Marked, unknown and background.
@@ -165,19 +165,19 @@ def test_boxes_are_read_as_spreadsheets_save_them(folder, content):
 def test_a_wrong_row_is_named(folder, row, cause):
     (folder / "boxes.csv").write_text(f"path,x0,y0,x1,y1\n\n{row}\n")
     with pytest.raises(FixcoreError, match=rf"boxes\.csv, row 3: .*{cause}"):
-        read_boxes(folder / "boxes.csv", open_album(folder))
+        read_boxes(folder / "boxes.csv", open_dataset(folder))
 
 
 def test_a_grey_picture_may_be_among_colour_ones(folder):
     Image.fromarray(noise(30, 30)).save(folder / "train" / "ant" / "0.png")
-    assert plan(open_album(folder))["model"]["channels"] == 3
+    assert plan(open_dataset(folder))["model"]["channels"] == 3
 
 
 def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
     images = np.zeros((4, 500, 500, 3), np.uint8)
     images[1, 5:9, 5:9, 0] = 255
-    assert plan(open_album((images, "aabb")))["model"]["channels"] == 3
-    album = open_album((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
+    assert plan(open_dataset((images, "aabb")))["model"]["channels"] == 3
+    album = open_dataset((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
     assert plan(album)["model"]["std"][0] < 0.03
     drawn = PictureSource(album, Task(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
     assert any(np.array_equal(drawn[0], image) for image in deep)
@@ -186,7 +186,7 @@ def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
 def test_subjects_are_pasted_onto_background_where_their_targets_say(tmp_path):
     boxes = write_folder(tmp_path, {"cat": 4})
     write_folder(tmp_path, {"ant": 4}, size=(90, 70))
-    album = open_album(tmp_path)
+    album = open_dataset(tmp_path)
     for picture, box in zip(album.train[4:], boxes.values(), strict=True):
         picture.boxes.append(box)
     scenes = PictureSource(album, Task(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))

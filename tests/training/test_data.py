@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from fixcore import FixcoreError
-from fixcore.training import mnist
-from fixcore.training.scenes import distort, fixed_scenes, gaussian, make_scenes
+from fixcore.training.data import mnist
+from fixcore.training.data.batch import distort, fixed_scenes, gaussian, make_scenes
 from fixcore.training.task import Task
 
 from helpers import SMALL_MNIST

@@ -9,8 +9,8 @@ import torch
 
 from fixcore.config import Config
 from fixcore.nn import Outputs
-from fixcore.training import trajectories
-from fixcore.training.exploration import explorer_at
+from fixcore.training.distributions import explorer_at
+from fixcore.training.objectives import supervised as trajectories
 from fixcore.training.recipe import Deviation, Policy
 
 CONFIG = Config(classes=("a", "b"), max_move=20.0, bins=2)

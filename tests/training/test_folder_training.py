@@ -15,8 +15,9 @@ from PIL import Image
 
 from fixcore import Predictor, modelfile, training
 from fixcore.cli import main
-from fixcore.training import checkpoint, classifying, trainer
-from fixcore.training.scoring import diagnose
+from fixcore.training import checkpoint, trainer
+from fixcore.training.evaluate import diagnose
+from fixcore.training.tasks import classification as classifying
 
 from helpers import KINDS, ROOT, noise, random_model, resnet_weights, write_folder
 

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from fixcore.nn import Model
-from fixcore.training import losses, stages
+from fixcore.training import losses
 from fixcore.training.calibration import calibrate, outcome
-from fixcore.training.optimizer import Muon, learning_rate, make_optimizers
+from fixcore.training.objectives import policy_gradient as stages
+from fixcore.training.optim import Muon, learning_rate, make_optimizers
 from fixcore.training.recipe import Optimizer, load_recipe
 
 SMALL = {"model.width": 16, "model.layers": 1}

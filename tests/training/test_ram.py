@@ -10,11 +10,14 @@ from fixcore import modelfile, training
 from fixcore.config import Config
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
-from fixcore.training import digits, losses, mnist, stages
-from fixcore.training.contrast import contrast_peaks
+from fixcore.training import losses
+from fixcore.training.data import mnist
+from fixcore.training.data.batch import add_clutter, make_scenes
+from fixcore.training.objectives import policy_gradient as stages
 from fixcore.training.recipe import Policy, load_recipe
-from fixcore.training.scenes import add_clutter, make_scenes
+from fixcore.training.saliency import contrast_peaks
 from fixcore.training.task import Task
+from fixcore.training.tasks import mnist as digits
 
 from helpers import KINDS, SMALL_MNIST, noise, random_model
 

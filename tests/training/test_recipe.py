@@ -2,8 +2,8 @@ import pytest
 
 from fixcore import FixcoreError, modelfile
 from fixcore._utils.schema import parse
-from fixcore.training.cookbook import RECIPES, bundled_recipes
 from fixcore.training.recipe import Recipe, lineage, load_recipe
+from fixcore.training.recipes import RECIPES, bundled_recipes
 
 TEXT = (RECIPES / "mnist-cued-50.toml").read_text(encoding="utf-8")
 

@@ -11,9 +11,9 @@ import torch
 from fixcore import FixcoreError
 from fixcore.config import Config
 from fixcore.training import rewards
+from fixcore.training.objectives.policy_gradient import decisions
 from fixcore.training.recipe import load_recipe
-from fixcore.training.rewards import Play, pay
-from fixcore.training.stages import decisions
+from fixcore.training.rewards import Play, compute_rewards
 
 CONFIG = Config(classes=("a", "b"), max_move=20.0)
 BELIEFS = [[0.6, 0.4], [0.9, 0.1], [0.2, 0.8]]
@@ -28,7 +28,7 @@ def episode(stops=(0, 0, 0), label=1, config=CONFIG, scenes=None, **path):
 
 
 def assert_pays(terms, play, expected):
-    np.testing.assert_allclose(pay(terms, play)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(compute_rewards(terms, play)[0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -104,4 +104,4 @@ def test_a_new_reward_is_one_function(monkeypatch):
     terms = load_recipe("mnist-cued-50", {"rewards": {"short_moves": {"weight": 2, "free": 1}}}).rewards
     assert_pays(terms, episode(centers=[[0, 0], [3, 4], [3, 4]]), [-8, 0, 0])
     with pytest.raises(FixcoreError, match=r"flat must return .* \(1, 2\) or \(1, 3\)"):
-        pay({"flat": 1.0}, episode())
+        compute_rewards({"flat": 1.0}, episode())

@@ -12,8 +12,10 @@ import torch
 
 from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.nn import Model
-from fixcore.training import classifying, mnist, trainer
-from fixcore.training.scoring import predicted_start
+from fixcore.training import trainer
+from fixcore.training.data import mnist
+from fixcore.training.evaluate import predicted_start
+from fixcore.training.tasks import classification as classifying
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
 

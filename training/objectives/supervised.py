@@ -3,8 +3,8 @@
 import torch
 from torch import Generator, Tensor
 
-from fixcore.training.mnist import SIDE
-from fixcore.training.scenes import Scenes
+from fixcore.training.data.batch import Scenes
+from fixcore.training.data.mnist import SIDE
 
 LENGTH = 4
 

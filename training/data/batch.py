@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from fixcore.kernels import crop
 from fixcore.nn.glimpse import Images, image_sizes
-from fixcore.training.mnist import SIDE, Digits
+from fixcore.training.data.mnist import SIDE, Digits
 from fixcore.training.task import Task
 
 KNOTS = 5

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fixcore.errors import FixcoreError, describe
 from fixcore.io.folders import SPLITS
-from fixcore.training.albums import Album, Picture
+from fixcore.training.data.image_folder import ImageDataset, Sample
 
 COLUMNS = ("path", "x0", "y0", "x1", "y1")
 _SYNONYMS = {
@@ -24,7 +24,7 @@ _SYNONYMS = {
 }
 
 
-def read_boxes(file: Path, album: Album) -> None:
+def read_boxes(file: Path, album: ImageDataset) -> None:
     """Give the album's training pictures their boxes. Those of other pictures are checked, and not used."""
     pictures = {picture.name: picture for picture in album.train + album.val}
     by_name: dict[str, list[str]] = {}
@@ -113,7 +113,7 @@ def _match(path: str, by_name: dict[str, list[str]]) -> str:
     return ranked[0][1]
 
 
-def _box(cells: list[str], picture: Picture) -> tuple[float, ...]:
+def _box(cells: list[str], picture: Sample) -> tuple[float, ...]:
     numbers = []
     for name, cell in zip(COLUMNS[1:], cells, strict=True):
         try:

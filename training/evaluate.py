@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from fixcore.evaluation import balance
 from fixcore.nn import Model, Trajectory, rollout
 from fixcore.nn.glimpse import look
-from fixcore.training.scenes import Scenes, SceneSet, chunks
+from fixcore.training.data.batch import Scenes, SceneSet, chunks
 
 
 def beliefs_of(model: Model, scenes: SceneSet, fixations: int, count: int | None = None) -> NDArray[np.float32]:

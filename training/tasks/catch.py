@@ -12,10 +12,10 @@ from torch import Tensor
 from fixcore.catch import Catch
 from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.training import losses
-from fixcore.training.course import Course, Moment
-from fixcore.training.exploration import explorer_at
+from fixcore.training.distributions import explorer_at
+from fixcore.training.objectives.policy_gradient import StepOutput, actor_loss, baselines
 from fixcore.training.recipe import Recipe
-from fixcore.training.stages import Lesson, actor_loss, baselines
+from fixcore.training.tasks.base import Course, Moment
 
 TEST_GAMES, TEST_SEED = 10_000, 0
 HELD_OUT_GAMES, HELD_OUT_SEED = 2000, 1
@@ -27,7 +27,7 @@ class Catching(Course):
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, self.side = recipe, recipe.task.canvas
 
-    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[Lesson]]:
+    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[StepOutput]]:
         """The warm-up has the same reward, in games that grow from two frames to their whole length."""
         if moment.share >= (share := self.recipe.warmup.share):
             return "actor_critic", self._lessons(model, moment, self.side - 1)
@@ -46,7 +46,7 @@ class Catching(Course):
         held_out, test = self._caught(model, HELD_OUT_GAMES, HELD_OUT_SEED), self._caught(model, TEST_GAMES, TEST_SEED)
         return {"held_out": {"caught": held_out}, "test": {"caught": test}}
 
-    def _lessons(self, model: Model, moment: Moment, frames: int) -> Iterator[Lesson]:
+    def _lessons(self, model: Model, moment: Moment, frames: int) -> Iterator[StepOutput]:
         policy, generator, device = self.recipe.policy, moment.generator, moment.generator.device
         count = moment.count * (self.side - 1) // frames  # Every step plays as many frames.
         seed = 2 + int(torch.randint(2**62, (), generator=generator, device=device))  # Never that of a fixed set.
@@ -71,9 +71,9 @@ class Catching(Course):
             "actor": policy.weight * actor_loss(policy, log_probs, (returns - values).detach(), count),
             "critic": F.mse_loss(values, returns),
             "entropy": -policy.entropy * losses.entropy(outputs.logits),
-            "fence": policy.fence * losses.trespass(outputs.aims, size),
+            "fence": policy.fence * losses.out_of_bounds_loss(outputs.aims, size),
         }
-        yield Lesson(terms, {"accuracy": caught.mean()})
+        yield StepOutput(terms, {"accuracy": caught.mean()})
 
     def _caught(self, model: Model, games: int, seed: int) -> float:
         game = Catch(games, seed, self.side)

@@ -19,7 +19,7 @@ CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are dr
 
 
 @dataclass
-class Picture:
+class Sample:
     name: str  # A path, or a number in a dataset.
     label: str
     size: tuple[int, int]  # Width and height.
@@ -36,9 +36,9 @@ class Picture:
 
 
 @dataclass
-class Album:
-    train: list[Picture]  # Each class in file order.
-    val: list[Picture]
+class ImageDataset:
+    train: list[Sample]  # Each class in file order.
+    val: list[Sample]
     classes: tuple[str, ...]
     unreadable: list[str]
 
@@ -48,7 +48,7 @@ class _Inspector:
         self.room, self.report = CACHE_BYTES, report
         self.unreadable: list[str] = []
 
-    def folder(self, folder: Path) -> list[Picture]:
+    def folder(self, folder: Path) -> list[Sample]:
         found = folders.classes_in(
             folder, lambda bare: self.report(f"Left out: {bare} has no file with an image's suffix")
         )
@@ -62,7 +62,7 @@ class _Inspector:
                 self.report(f"Left out: {error}")
         return pictures
 
-    def dataset(self, items: Any) -> list[Picture]:
+    def dataset(self, items: Any) -> list[Sample]:
         pictures, names = [], getattr(items, "classes", None)
         for i in tqdm(range(len(items)), "Checking", unit=" images", leave=False, delay=2):
             try:
@@ -74,7 +74,7 @@ class _Inspector:
                 raise FixcoreError(f"item {i} of the data: {describe(error)}") from error
         return pictures
 
-    def picture(self, name: str, label: str, source: Any, read: Callable[[], Any]) -> Picture:
+    def picture(self, name: str, label: str, source: Any, read: Callable[[], Any]) -> Sample:
         pixels = _decode(source)
         height, width, channels = pixels.shape
         sample = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels)
@@ -82,7 +82,7 @@ class _Inspector:
         # Only files are cached: arrays are in memory or mapped already, and a dataset may augment on each read.
         keep = isinstance(source, Path) and pixels.nbytes <= self.room
         self.room -= pixels.nbytes * keep
-        return Picture(
+        return Sample(
             name,
             label,
             size=(width, height),
@@ -107,7 +107,7 @@ class _Pairs:
         return self.images[i], self.labels[i]
 
 
-def open_album(data: Any, report: Callable[[str], None] = say) -> Album:
+def open_dataset(data: Any, report: Callable[[str], None] = say) -> ImageDataset:
     """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset."""
     inspector, val = _Inspector(report), []
     if isinstance(data, Path):
@@ -137,7 +137,7 @@ def open_album(data: Any, report: Callable[[str], None] = say) -> Album:
         raise FixcoreError(f"class {str(names[counts.argmin()])!r} in {place} has one image, and one must be held out")
     if strangers := sorted({picture.label for picture in val} - set(classes)):
         raise FixcoreError(f"{val_folder} has classes that {place} lacks: {', '.join(map(repr, strangers))}")
-    return Album(train, val, tuple(classes), inspector.unreadable)
+    return ImageDataset(train, val, tuple(classes), inspector.unreadable)
 
 
 def _decode(source: Any) -> Pixels:

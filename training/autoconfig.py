@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from fixcore.training import cookbook
-from fixcore.training.albums import Album
-from fixcore.training.pictures import hold_out, pictures_at_once
+from fixcore.training import recipes
+from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.recipe import Recipe
+from fixcore.training.tasks.images import hold_out, pictures_at_once
 
 SMALL_SIDE = 160  # Up to here a retina can take in the whole image, and no overview is needed.
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
-def plan(album: Album, variant: str = "") -> cookbook.Table:
+def plan(album: ImageDataset, variant: str = "") -> recipes.Table:
     """Without a `variant`, the size of the images decides."""
     side = float(np.median([max(picture.size) for picture in album.train]))
     boxes = [max(x1 - x0, y1 - y0) for picture in album.train for x0, y0, x1, y1 in picture.boxes]
     variant = variant or ("small" if side <= SMALL_SIDE else "")
-    tables, small, pretrained = cookbook.read_tables(f"pictures/{variant}"), variant == "small", variant == "pretrained"
+    tables, small, pretrained = recipes.read_tables(f"pictures/{variant}"), variant == "small", variant == "pretrained"
     model = tables["model"] | {"classes": list(album.classes)} | (IMAGENET if pretrained else _levels(album))
 
     if small:
@@ -39,7 +39,7 @@ def plan(album: Album, variant: str = "") -> cookbook.Table:
     return tables | {"model": model, "steps": int(np.clip(steps, 200, 30_000))}
 
 
-def describe_plan(album: Album, recipe: Recipe) -> list[str]:
+def describe_plan(album: ImageDataset, recipe: Recipe) -> list[str]:
     config, counts = recipe.model, Counter(picture.label for picture in album.train)
     sizes = sorted({picture.size for picture in album.train}, key=math.prod)
     span = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (sizes[0], sizes[-1])))
@@ -59,7 +59,7 @@ def describe_plan(album: Album, recipe: Recipe) -> list[str]:
     ]
 
 
-def _levels(album: Album) -> dict[str, Any]:
+def _levels(album: ImageDataset) -> dict[str, Any]:
     """The colours to train in, and their mean and deviation."""
     samples = [picture.sample for picture in album.train[:: len(album.train) // 5000 + 1]]
     pixels = np.concatenate([np.broadcast_to(sample, (len(sample), 3)) for sample in samples])

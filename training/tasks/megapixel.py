@@ -10,8 +10,8 @@ import torch
 from torch import Generator, Tensor
 
 from fixcore.errors import FixcoreError
-from fixcore.training.mnist import CLASSES, SIDE, Digits
-from fixcore.training.scenes import Scenes, distort, uniform
+from fixcore.training.data.batch import Scenes, distort, uniform
+from fixcore.training.data.mnist import CLASSES, SIDE, Digits
 from fixcore.training.task import Task
 
 DIGITS, ALIKE, NOISE = 5, 3, 50

@@ -5,10 +5,10 @@ from torch import Generator
 
 from fixcore._utils.files import StrPath
 from fixcore.kernels._native import brightness
-from fixcore.training import mnist
-from fixcore.training.megapixel import TEST_SCENES, FixedMegapixel, draw_megapixel
-from fixcore.training.scenes import Scenes, SceneSet, distort, fixed_scenes, make_scenes
+from fixcore.training.data import mnist
+from fixcore.training.data.batch import Scenes, SceneSet, distort, fixed_scenes, make_scenes
 from fixcore.training.task import Task
+from fixcore.training.tasks.megapixel import TEST_SCENES, FixedMegapixel, draw_megapixel
 
 
 class DigitSource:

@@ -13,12 +13,13 @@ from torch import Generator
 from fixcore.config import SEEN
 from fixcore.evaluation import balance
 from fixcore.nn import Model
-from fixcore.training import stages, surveying
 from fixcore.training.calibration import calibrate
-from fixcore.training.course import Course, Moment
+from fixcore.training.data.batch import Scenes, SceneSet
+from fixcore.training.evaluate import beliefs_of, diagnose, play, predicted_start, summary
+from fixcore.training.objectives import overview as surveying
+from fixcore.training.objectives import policy_gradient as stages
 from fixcore.training.recipe import Recipe
-from fixcore.training.scenes import Scenes, SceneSet
-from fixcore.training.scoring import beliefs_of, diagnose, play, predicted_start, summary
+from fixcore.training.tasks.base import Course, Moment
 
 VALIDATION_SCENES = 2000
 _FOR_OVERVIEW: dict[stages.Stage, stages.Stage] = {
@@ -50,7 +51,7 @@ class Classifying(Course):
         self.recipe, self.source = recipe, source
         self.examples, self.keeps_best = source.examples, source.finite
 
-    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[stages.Lesson]]:
+    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[stages.StepOutput]]:
         stage, progress = stages.stage_at(self.recipe, moment.share)
         if model.config.has_overview:
             stage = _FOR_OVERVIEW.get(stage, stage)

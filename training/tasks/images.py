@@ -11,9 +11,9 @@ import torch
 from torch import Generator, Tensor
 
 from fixcore.io.decode import Pixels
-from fixcore.training.albums import Album, Picture
-from fixcore.training.augmentation import Points, augment, paste
-from fixcore.training.scenes import Scenes, SceneSet
+from fixcore.training.data.batch import Scenes, SceneSet
+from fixcore.training.data.image_folder import ImageDataset, Sample
+from fixcore.training.data.transforms import Points, augment, paste
 from fixcore.training.task import Task
 
 T = TypeVar("T")
@@ -21,10 +21,10 @@ T = TypeVar("T")
 HELD_OUT_SHARE, HELD_OUT_ENOUGH = 0.15, 1000
 
 
-def hold_out(album: Album) -> tuple[list[list[Picture]], list[Picture]]:
+def hold_out(album: ImageDataset) -> tuple[list[list[Sample]], list[Sample]]:
     """The pictures to learn from, by class, and the last of each class. Neighbours are often near-duplicates."""
     share = min(HELD_OUT_SHARE, HELD_OUT_ENOUGH / len(album.train))
-    by_class: dict[str, list[Picture]] = {name: [] for name in album.classes}
+    by_class: dict[str, list[Sample]] = {name: [] for name in album.classes}
     for picture in album.train:
         by_class[picture.label].append(picture)
     learn, held = [], []
@@ -35,19 +35,19 @@ def hold_out(album: Album) -> tuple[list[list[Picture]], list[Picture]]:
     return learn, [picture for _, picture in sorted(held, key=lambda pair: pair[0])]  # Every prefix mixes the classes.
 
 
-def pictures_at_once(pictures: Sequence[Picture], most: int) -> int:
+def pictures_at_once(pictures: Sequence[Sample], most: int) -> int:
     """As many as take some 250 million pixels, going by the larger ones."""
     return int(np.clip(2.5e8 // np.percentile([math.prod(picture.size) for picture in pictures], 90), 4, most))
 
 
 @dataclass(frozen=True)
 class FixedPictures:
-    pictures: Sequence[Picture]
+    pictures: Sequence[Sample]
     labels: Tensor
     chunk: int
 
     @classmethod
-    def of(cls, pictures: Sequence[Picture], classes: Sequence[str]) -> "FixedPictures":
+    def of(cls, pictures: Sequence[Sample], classes: Sequence[str]) -> "FixedPictures":
         index = {name: i for i, name in enumerate(classes)}
         return cls(pictures, torch.tensor([index[one.label] for one in pictures]), pictures_at_once(pictures, 64))
 
@@ -61,7 +61,7 @@ class PictureSource:
 
     finite = True
 
-    def __init__(self, album: Album, task: Task) -> None:
+    def __init__(self, album: ImageDataset, task: Task) -> None:
         self.album, self.task = album, task
         self.by_class, held_out = hold_out(album)
         self.examples = sum(map(len, self.by_class))

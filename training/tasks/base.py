@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from torch import Generator
 
 from fixcore.nn import Model
-from fixcore.training.stages import Lesson
+from fixcore.training.objectives.policy_gradient import StepOutput
 
 
 class Moment(NamedTuple):
@@ -23,7 +23,7 @@ class Course(Protocol):
     examples: int  # In an epoch.
     keeps_best: bool  # Whether the run ends with the weights of the highest "held_out_score", rather than the last.
 
-    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[Lesson]]:
+    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[StepOutput]]:
         """The name of the stage, and its lessons."""
 
     def validate(self, model: Model) -> dict[str, float]:

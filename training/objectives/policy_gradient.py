@@ -9,12 +9,13 @@ from torch import Generator, Tensor
 
 from fixcore.kernels import crop
 from fixcore.nn import Model, Outputs, rollout
-from fixcore.training import losses, trajectories
-from fixcore.training.contrast import contrast_peaks
-from fixcore.training.exploration import Explorer, explorer_at
+from fixcore.training import losses
+from fixcore.training.data.batch import Scenes
+from fixcore.training.distributions import Explorer, explorer_at
+from fixcore.training.objectives import supervised as trajectories
 from fixcore.training.recipe import Policy, Recipe
-from fixcore.training.rewards import Play, pay
-from fixcore.training.scenes import Scenes
+from fixcore.training.rewards import Play, compute_rewards
+from fixcore.training.saliency import contrast_peaks
 
 
 class Round(NamedTuple):
@@ -27,12 +28,12 @@ class Round(NamedTuple):
     generator: Generator
 
 
-class Lesson(NamedTuple):
+class StepOutput(NamedTuple):
     terms: dict[str, Tensor]  # They add up to the loss.
     metrics: dict[str, Tensor]
 
 
-Stage = Callable[[Model, Recipe, Round], Iterator[Lesson]]
+Stage = Callable[[Model, Recipe, Round], Iterator[StepOutput]]
 
 
 def stage_at(recipe: Recipe, progress: float) -> tuple[Stage, float]:
@@ -45,7 +46,7 @@ def stage_at(recipe: Recipe, progress: float) -> tuple[Stage, float]:
     return actor_critic, (progress - begin) / (1 - begin)
 
 
-def pretraining(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+def pretraining(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput]:
     """Equation 3: read the digit from fixations that cross it, and know nothing after ones that miss it."""
     scenes, config = turn.scenes, model.config
 
@@ -59,10 +60,10 @@ def pretraining(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
         "entropy": -recipe.pretraining.entropy * losses.entropy(bad),
     }
     accuracy = (good.argmax(dim=1) == scenes.labels).float().mean()
-    yield Lesson(terms, {"accuracy": accuracy, "confidence_on_misses": bad.softmax(dim=1).amax(dim=1).mean()})
+    yield StepOutput(terms, {"accuracy": accuracy, "confidence_on_misses": bad.softmax(dim=1).amax(dim=1).mean()})
 
 
-def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput]:
     """Learn to aim at the subject, and to read it. A falling share of the fixations is placed on it."""
     scenes, generator = turn.scenes, turn.generator
     targets = torch.full_like(scenes.starts, torch.nan)
@@ -82,15 +83,17 @@ def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
         "classification": losses.classification(outputs.logits, scenes.labels),
         "guidance": losses.guidance(outputs.aims, targets, unit=model.config.size),
     }
-    yield Lesson(terms, _metrics(Play(model.config, scenes, path, torch.zeros_like(outputs.stops, dtype=torch.bool))))
+    yield StepOutput(
+        terms, _metrics(Play(model.config, scenes, path, torch.zeros_like(outputs.stops, dtype=torch.bool)))
+    )
 
 
-def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput]:
     """Equation 11: learn where to look, and when to stop, from the rewards alone."""
     config, policy, scenes = model.config, recipe.policy, turn.scenes
     play, samples = explore(model, explorer_at(config, policy, scenes.image_size, turn.progress, turn.epoch), turn)
     explorer = explorer_at(config, policy, scenes.image_size[..., None, :], turn.progress, turn.epoch)  # For all steps.
-    rewards, decided = decisions(play, pay(recipe.rewards, play))
+    rewards, decided = decisions(play, compute_rewards(recipe.rewards, play))
     metrics = _metrics(play) | {"reward": rewards.sum(dim=1).mean()}
 
     for update in range(policy.passes if policy.algorithm == "ppo" else 1):
@@ -118,8 +121,8 @@ def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
             "critic": F.mse_loss(values[decided], targets[decided]),
         }
         if policy.fence:
-            terms["fence"] = policy.fence * losses.trespass(outputs.aims, scenes.image_size)
-        yield Lesson(terms, metrics)
+            terms["fence"] = policy.fence * losses.out_of_bounds_loss(outputs.aims, scenes.image_size)
+        yield StepOutput(terms, metrics)
 
 
 def baselines(model: Model, policy: Policy, hidden: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ class Team:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """The leader alone keeps the time, measures the model and writes files."""
         return self.rank == 0
 

@@ -11,15 +11,15 @@ from fixcore.nn import Model, Trajectory
 from fixcore.nn.glimpse import look, survey, survey_with_anchors
 from fixcore.nn.overview import visit
 from fixcore.training import losses
-from fixcore.training.contrast import contrast_peaks
+from fixcore.training.objectives.policy_gradient import Round, StepOutput, actor_loss
 from fixcore.training.recipe import Recipe
-from fixcore.training.rewards import Play, pay
-from fixcore.training.stages import Lesson, Round, actor_loss
+from fixcore.training.rewards import Play, compute_rewards
+from fixcore.training.saliency import contrast_peaks
 
 SHARPNESS = 4.0  # The focal loss keeps scores close together, and thousands of cells compete.
 
 
-def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput]:
     """Learn to mark the targets on the map, and to read them. In a falling share of scenes they are visited first."""
     scenes, generator, config = turn.scenes, turn.generator, model.config
     places, anchors = survey_with_anchors(model, scenes.images)
@@ -53,10 +53,10 @@ def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
         "map": (errors.sigmoid().square() * F.softplus(errors)).sum() / count,
         "guidance": F.smooth_l1_loss(misses, torch.zeros_like(misses), reduction="sum", beta=0.1) / count,
     }
-    yield Lesson(terms, {"accuracy": (logits[:, -1].argmax(dim=1) == scenes.labels).float().mean()})
+    yield StepOutput(terms, {"accuracy": (logits[:, -1].argmax(dim=1) == scenes.labels).float().mean()})
 
 
-def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
+def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput]:
     """Learn the map from the rewards alone. The first choice is paid what it lifts the true class above chance."""
     scenes, config, policy = turn.scenes, model.config, recipe.policy
     points, log_probs = _draw(survey(model, scenes.images), config.size, turn)
@@ -70,7 +70,7 @@ def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
     beliefs, steps = logits.detach().softmax(dim=2), torch.full_like(scenes.labels, turn.fixations)
     reasons, stops = torch.full_like(steps, BUDGET), torch.zeros_like(log_probs, dtype=torch.bool)
     path = Trajectory(glimpses, centers, samples.roll(-1, dims=1), beliefs, steps, reasons, scenes.image_size)
-    paid = pay(recipe.rewards, Play(config, scenes, path, stops))
+    paid = compute_rewards(recipe.rewards, Play(config, scenes, path, stops))
     rewards = torch.cat(
         [beliefs[:, 0].gather(1, scenes.labels[:, None]) - 1 / len(config.classes), paid[:, :-1]], dim=1
     )
@@ -81,7 +81,7 @@ def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[Lesson]:
         "actor": policy.weight * actor_loss(policy, log_probs, returns - returns.mean(dim=0), len(returns)),
     }
     accuracy = (beliefs[:, -1].argmax(dim=1) == scenes.labels).float().mean()
-    yield Lesson(terms, {"accuracy": accuracy, "reward": rewards.sum(dim=1).mean()})
+    yield StepOutput(terms, {"accuracy": accuracy, "reward": rewards.sum(dim=1).mean()})
 
 
 def _draw(places: Tensor, size: int, turn: Round) -> tuple[Tensor, Tensor]:

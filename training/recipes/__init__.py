@@ -9,7 +9,7 @@ from typing import Any
 from fixcore._utils.files import StrPath
 from fixcore.errors import FixcoreError, UsageError, describe
 
-RECIPES = Path(__file__).parent / "recipes"
+RECIPES = Path(__file__).parent
 
 Table = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""What a model learns from: batches, image folders and their annotations, MNIST, and augmentation."""
