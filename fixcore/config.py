@@ -26,11 +26,12 @@ LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 @dataclass(frozen=True)
 class Conv:
-    """A convolution followed by a ReLU. The encoder's are unpadded, and the overview's pad by half their kernel."""
+    """A convolution followed by a ReLU."""
 
     channels: int
     kernel: int
     stride: int = 1
+    padding: int = 0  # Zeros on each side, in the encoder. The overview's convolutions always pad by half their kernel.
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,14 @@ class Config:
     """
 
     classes: tuple[str, ...]
+    background: str = ""  # The class that means "nothing to find", if any.
+    multilabel: bool = False  # Whether beliefs are sigmoids, rather than a softmax.
 
     # The retina, and the standardisation of what it sees.
     size: int = 10
     scales: int = 1
+    glimpse_pool: int = 1  # Scale s averages blocks of glimpse_pool * 2**s pixels.
+    padding_mode: Literal["zeros", "edge"] = "zeros"  # What lies outside the image.
     channels: int = 1
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
@@ -67,6 +72,7 @@ class Config:
     head_width: int = 64  # With 0, each head is one linear layer.
     stop_head: bool = False
     start_token: bool = False
+    familiarity: bool = False
 
     # The geometry.
     position_code: Literal["concat_xy", "concat_all", "sum_all", "none"] = "concat_xy"
@@ -89,12 +95,15 @@ class Config:
     def __post_init__(self) -> None:
         if len(set(self.classes)) != len(self.classes) or len(self.classes) < 2:
             raise UsageError("classes must be two or more different names")
+        if self.background and self.background not in self.classes:
+            raise UsageError(f"background must be one of the classes, not {self.background!r}")
         if self.channels not in (1, 3):
             raise UsageError(f"channels must be 1 or 3, not {self.channels}")
         if {len(self.mean), len(self.std)} - {1, self.channels} or min(self.std) <= 0:
             raise UsageError("mean and std must hold one value, or one for each channel, and std must be positive")
         check_range("size", self.size, 1, 1024)
         check_range("scales", self.scales, 1, 8)
+        check_range("glimpse_pool", self.glimpse_pool, 1, 256 >> (self.scales - 1))
         check_range("layers", self.layers, 1, 256)
         for key in ("width", "heads", "feedforward", "glimpse_width"):
             check_range(key, getattr(self, key), 1, 16384)
@@ -138,11 +147,20 @@ class Config:
             check_range(f"overview_convs[{i}].stride", conv.stride, 1, 16)
             if conv.kernel not in range(1, 16, 2):
                 raise UsageError(f"overview_convs[{i}].kernel must be odd and from 1 to 15, not {conv.kernel}")
+            if conv.padding not in (0, conv.kernel // 2):
+                raise UsageError(f"overview_convs[{i}].padding is always half the kernel, not {conv.padding}")
+        if self.familiarity and self.has_overview and not self.overview_convs:
+            raise UsageError("familiarity needs an overview with one convolution or more")
         check_range("the side of an overview's cell", self.cell_side, 1, 65536)
 
     @property
     def has_overview(self) -> bool:
         return self.action == "overview"
+
+    @property
+    def window(self) -> int:
+        """The side of the retina's finest scale, in pixels of the image. Each further scale doubles it."""
+        return self.size * self.glimpse_pool
 
     @property
     def cell_side(self) -> int:
@@ -163,9 +181,10 @@ class Config:
         sides = [self.size]
         for i, conv in enumerate(self.encoder_convs):
             check_range(f"convs[{i}].channels", conv.channels, 1, 16384)
-            check_range(f"convs[{i}].kernel", conv.kernel, 1, sides[-1])
+            check_range(f"convs[{i}].kernel", conv.kernel, 1, min(sides[-1] + 2 * conv.padding, 1024))
+            check_range(f"convs[{i}].padding", conv.padding, 0, conv.kernel // 2)
             check_range(f"convs[{i}].stride", conv.stride, 1, 1024)
-            sides.append((sides[-1] - conv.kernel) // conv.stride + 1)
+            sides.append((sides[-1] + 2 * conv.padding - conv.kernel) // conv.stride + 1)
         return sides
 
     def feature_channels(self) -> list[int]:

@@ -1,20 +1,38 @@
-"""The name and shape of every tensor in a model file. They belong to the format."""
+"""A model's layers, derived from its config. Their names and shapes belong to the file format.
+
+The torch modules, the native engine and the ONNX graphs are all built from this one list.
+"""
 
 import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from fixcore.config import Config
 from fixcore.errors import UsageError
 
-Shapes = dict[str, tuple[int, ...]]
-
 LARGEST = 2**28  # The floats in a model's weights, and in any one step of a fixation: 1 GB each.
 
 
-def tensor_shapes(config: Config) -> Shapes:
-    """Each layer has a weight, outputs first, and a bias."""
-    layers = _encoder(config) | _core(config) | _heads(config) | (_overview(config) if config.has_overview else {})
-    weights = {f"{name}.weight": shape for name, shape in layers.items()}
-    biases = {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+class Layer(NamedTuple):
+    """A model file holds `name.weight`, of this `shape`, and `name.bias`, with a value for each output."""
+
+    name: str
+    kind: Literal["conv", "linear", "norm"]  # A norm is a layer norm.
+    shape: tuple[int, ...]  # (outputs, inputs, kernel, kernel), (outputs, inputs) or (outputs,)
+    stride: int = 1
+    padding: int = 0  # Zeros, on each side.
+
+
+def layers(config: Config, prefix: str = "") -> dict[str, Layer]:
+    """The layers whose names begin with `prefix`, by name. Within a part, they are in the order in which they run."""
+    parts = (_encoder, _decoder, _heads, _overview, _familiarity)
+    return {layer.name: layer for part in parts for layer in part(config) if layer.name.startswith(prefix)}
+
+
+def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    """The name and shape of every tensor in a model file."""
+    weights = {f"{name}.weight": layer.shape for name, layer in layers(config).items()}
+    biases = {f"{name}.bias": layer.shape[:1] for name, layer in layers(config).items()}
     return weights | biases | ({"start_token": (config.width,)} if config.start_token else {})
 
 
@@ -26,64 +44,84 @@ def check_size(config: Config) -> Config:
     """Refuse a model that is too large to run, before anything is allocated for it."""
     if (count := parameter_count(config)) > LARGEST:
         raise UsageError(f"the model has {count:,} parameters, and the limit is {LARGEST:,}")
-    layers = zip(config.feature_sides()[1:], config.feature_channels(), config.encoder_convs, strict=False)
-    for side, planes, conv in layers:
-        if (floats := side**2 * max(planes * conv.kernel**2, conv.channels)) > LARGEST:
+    for side, conv in zip(config.feature_sides()[1:], layers(config, "encoder.convs.").values(), strict=True):
+        if (floats := side**2 * max(math.prod(conv.shape[1:]), conv.shape[0])) > LARGEST:
             raise UsageError(f"a convolution would work on {floats:,} values a fixation, and the limit is {LARGEST:,}")
     return config
 
 
-def _encoder(config: Config) -> Shapes:
-    width, planes, hidden = config.width, config.feature_channels(), config.glimpse_width
+def _conv(name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> Layer:
+    return Layer(name, "conv", (outputs, inputs, kernel, kernel), stride, padding)
+
+
+def _linear(name: str, inputs: int, outputs: int) -> Layer:
+    return Layer(name, "linear", (outputs, inputs))
+
+
+def _norm(name: str, width: int) -> Layer:
+    return Layer(name, "norm", (width,))
+
+
+def _mlp(name: str, inputs: int, hidden: int, outputs: int) -> Iterator[Layer]:
+    if hidden:
+        yield _linear(f"{name}.hidden", inputs, hidden)
+    yield _linear(f"{name}.out", hidden or inputs, outputs)
+
+
+def _encoder(config: Config) -> Iterator[Layer]:
+    planes, hidden = config.feature_channels(), config.glimpse_width
     features = planes[-1] * config.feature_sides()[-1] ** 2
     if config.encoder == "ram":
-        return {"encoder.what": (hidden, features), "encoder.where": (hidden, 2), "encoder.join": (width, 2 * hidden)}
-    layers: Shapes = {
-        f"encoder.convs.{i}": (conv.channels, planes[i], conv.kernel, conv.kernel)
-        for i, conv in enumerate(config.encoder_convs)
-    }
+        yield _linear("encoder.what", features, hidden)
+        yield _linear("encoder.where", 2, hidden)
+        yield _linear("encoder.join", 2 * hidden, config.width)
+        return
+    for i, conv in enumerate(config.encoder_convs):
+        yield _conv(f"encoder.convs.{i}", planes[i], conv.channels, conv.kernel, conv.stride, conv.padding)
     if config.encoder == "resnet":
-        layers["encoder.resnet.stem"] = (64, 3, 7, 7)
+        yield _conv("encoder.resnet.stem", 3, 64, 7, stride=2, padding=3)
         for i, (inputs, outputs) in enumerate(config.resnet_layout()):
-            layers[f"encoder.resnet.blocks.{i}.first"] = (outputs, inputs, 3, 3)
-            layers[f"encoder.resnet.blocks.{i}.second"] = (outputs, outputs, 3, 3)
+            block = f"encoder.resnet.blocks.{i}"
+            yield _conv(f"{block}.first", inputs, outputs, 3, stride=outputs // inputs, padding=1)
+            yield _conv(f"{block}.second", outputs, outputs, 3, padding=1)
             if inputs != outputs:
-                layers[f"encoder.resnet.blocks.{i}.shortcut"] = (outputs, inputs, 1, 1)
+                yield _conv(f"{block}.shortcut", inputs, outputs, 1, stride=2)
             features = config.scales * outputs
-    return layers | {"encoder.project": (width, features), "encoder.norm": (width,)}
+    yield _linear("encoder.project", features, config.width)
+    yield _norm("encoder.norm", config.width)
 
 
-def _core(config: Config) -> Shapes:
+def _decoder(config: Config) -> Iterator[Layer]:
     width = config.width
     if config.core != "transformer":
-        shape = ((4 if config.core == "lstm" else 1) * width, width)
-        return {"decoder.from_token": shape, "decoder.from_state": shape}
-    layers: Shapes = {"decoder.norm": (width,)}
+        gates = 4 if config.core == "lstm" else 1
+        yield _linear("decoder.from_token", width, gates * width)
+        yield _linear("decoder.from_state", width, gates * width)
+        return
     for i in range(config.layers):
-        layers |= {
-            f"decoder.blocks.{i}.attention_norm": (width,),
-            f"decoder.blocks.{i}.qkv": (3 * width, width),
-            f"decoder.blocks.{i}.attention_out": (width, width),
-            f"decoder.blocks.{i}.feedforward_norm": (width,),
-            f"decoder.blocks.{i}.feedforward.hidden": (config.feedforward, width),
-            f"decoder.blocks.{i}.feedforward.out": (width, config.feedforward),
-        }
-    return layers
+        block = f"decoder.blocks.{i}"
+        yield _norm(f"{block}.attention_norm", width)
+        yield _linear(f"{block}.qkv", width, 3 * width)
+        yield _linear(f"{block}.attention_out", width, width)
+        yield _norm(f"{block}.feedforward_norm", width)
+        yield from _mlp(f"{block}.feedforward", width, config.feedforward, width)
+    yield _norm("decoder.norm", width)
 
 
-def _heads(config: Config) -> Shapes:
-    layers: Shapes = {}
+def _heads(config: Config) -> Iterator[Layer]:
     for head, outputs in config.head_outputs().items():
-        if config.head_width:
-            layers[f"{head}.hidden"] = (config.head_width, config.width)
-        layers[f"{head}.out"] = (outputs, config.head_width or config.width)
-    return layers
+        yield from _mlp(head, config.width, config.head_width, outputs)
 
 
-def _overview(config: Config) -> Shapes:
-    planes = [config.channels, *(conv.channels for conv in config.overview_convs)]
-    layers: Shapes = {
-        f"overview.convs.{i}": (conv.channels, planes[i], conv.kernel, conv.kernel)
-        for i, conv in enumerate(config.overview_convs)
-    }
-    return layers | {"overview.out": (3, planes[-1], 1, 1)}
+def _overview(config: Config) -> Iterator[Layer]:
+    if config.has_overview:
+        planes = [config.channels, *(conv.channels for conv in config.overview_convs)]
+        for i, conv in enumerate(config.overview_convs):
+            yield _conv(f"overview.convs.{i}", planes[i], conv.channels, conv.kernel, conv.stride, conv.kernel // 2)
+        yield _conv("overview.out", planes[-1], 3, 1)  # A cell's shift in x and y, and its score.
+
+
+def _familiarity(config: Config) -> Iterator[Layer]:
+    if config.familiarity:
+        features = sum(conv.channels for conv in config.overview_convs) if config.has_overview else config.width
+        yield _linear("familiarity", features, features)
