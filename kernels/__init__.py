@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
     from torch import Tensor
 
-    # Checked images, (B, T, 2) contiguous float32 centres, size and scales.
-    Kernel = Callable[[Tensor, Tensor, int, int], Tensor]
+    # Checked images, (B, T, 2) contiguous float32 centres, size, scales, pool and padding mode.
+    Kernel = Callable[[Tensor, Tensor, int, int, int, str], Tensor]
 
 __all__ = ["crop"]
 
@@ -27,7 +27,9 @@ if find_spec(f"{__name__}._native") is None:
     )
 
 
-def crop(images: Tensor, centers: Tensor, size: int, scales: int = 1) -> Tensor:
+def crop(
+    images: Tensor, centers: Tensor, size: int, scales: int = 1, *, pool: int = 1, padding_mode: str = "zeros"
+) -> Tensor:
     """Cut square glimpses out of images, reading only the pixels under them.
 
     `images` is (B, C, H, W) with any strides: uint8, uint16 or floating point. `centers` is (B, 2) or
@@ -35,8 +37,9 @@ def crop(images: Tensor, centers: Tensor, size: int, scales: int = 1) -> Tensor:
     divided by their type's maximum. It carries no gradient.
 
     Pixel `i` covers `[i, i + 1)`, and a window of side `n` centred on `c` starts at `floor(c - n/2 + 0.5)`.
-    Scale `s` is a window of side `size * 2**s`, averaged in blocks of `2**s`. Pixels outside the image are 0,
-    so a centre that is far away, infinite or NaN gives zeros.
+    Scale `s` is a window of side `size * pool * 2**s`, averaged in blocks of `pool * 2**s`, which is at most 256.
+    A pixel outside the image is 0 or, with `padding_mode="edge"`, the nearest one inside. In both modes, a centre
+    that is infinite or NaN gives zeros.
 
     CPU tensors go to C++, CUDA tensors to Triton, and all others to the torch reference.
     """
@@ -52,10 +55,15 @@ def crop(images: Tensor, centers: Tensor, size: int, scales: int = 1) -> Tensor:
         raise UsageError(f"centers must be ({len(images)}, 2) or ({len(images)}, T, 2), not {tuple(centers.shape)}")
     whole_number("size", size, 1, 4096)
     whole_number("scales", scales, 1, 8)
+    whole_number("pool", pool, 1, 256 >> (scales - 1))
+    if padding_mode not in ("zeros", "edge"):
+        raise UsageError(f"padding_mode must be 'zeros' or 'edge', not {padding_mode!r}")
 
     points = centers.detach().to(images.device, torch.float32).contiguous()
     kernel = _kernel_for(images.device.type, str(images.dtype))
-    glimpses = kernel(images.detach(), points if centers.ndim == 3 else points[:, None], size, scales)
+    glimpses = kernel(
+        images.detach(), points if centers.ndim == 3 else points[:, None], size, scales, pool, padding_mode
+    )
     return glimpses if centers.ndim == 3 else glimpses[:, 0]
 
 

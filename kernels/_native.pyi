@@ -7,10 +7,18 @@ from numpy.typing import NDArray
 _Floats = NDArray[np.float32]
 _Integers = NDArray[np.int64]
 
-def crop(pixels: NDArray[Any], centers: _Floats, size: int, scales: int, instruction_set: str = "") -> _Floats:
+def crop(
+    pixels: NDArray[Any],
+    centers: _Floats,
+    size: int,
+    scales: int,
+    pool: int = 1,
+    padding_mode: str = "zeros",
+    instruction_set: str = "",
+) -> _Floats:
     """(N, H, W, C) pixels and (N, T, 2) centres to (N, T, scales, C, size, size)."""
 
-def pool(pixels: NDArray[Any], block: int, instruction_set: str = "") -> _Floats:
+def pool(pixels: NDArray[Any], block: int, padding_mode: str = "zeros", instruction_set: str = "") -> _Floats:
     """(N, H, W, C) pixels to the (N, ⌈H / block⌉, ⌈W / block⌉, C) means of their blocks."""
 
 def brightness(pixels: NDArray[Any]) -> float:

@@ -17,7 +17,8 @@ struct Point {
 };
 
 struct Retina {
-  Index size, scales;
+  Index size, scales, pool = 1;
+  bool edge = false;
 };
 
 constexpr Index blocks_in(Index pixels, Index block) { return (pixels + block - 1) / block; }
@@ -138,19 +139,46 @@ INLINE Window locate(const Images& images, Index image, Point center, Index side
   return {xs, ys, xs.end && ys.end ? images.data + offset : nullptr, images.row_stride, images.column_stride};
 }
 
+// A window that crosses the image's edge, which is repeated.
+template <typename Pixel>
+__attribute__((noinline)) void crop_over_edge(const Images& images, Index image, Point center, Index size, Index block,
+                                              float* out) {
+  const auto corner = [&](float at) {
+    return static_cast<Index>(std::clamp(std::floor(at - static_cast<float>(size * block - 1) / 2), -1e12f, 1e12f));
+  };
+  const Index left = corner(center.x), top = corner(center.y);
+  for (Index i = 0; i < images.channels * size * size; ++i) {
+    const char* plane = images.data + image * images.image_stride + i / (size * size) * images.channel_stride;
+    const Index x0 = left + i % size * block, y0 = top + i / size % size * block;
+    double sum = 0;
+    for (Index y = y0; y < y0 + block; ++y) {
+      const char* row = plane + std::clamp<Index>(y, 0, images.height - 1) * images.row_stride;
+      for (Index x = x0; x < x0 + block; ++x) {
+        sum += read<Pixel>(row + std::clamp<Index>(x, 0, images.width - 1) * images.column_stride);
+      }
+    }
+    out[i] = static_cast<float>(sum) / (kWhite<Pixel> * static_cast<float>(block * block));
+  }
+}
+
 template <typename Pixel>
 INLINE void crop(const Images& images, Index image, Point center, Retina retina, float* out) {
   const Index size = retina.size, area = size * size;
-  Window window = locate(images, image, center, size);
-  if (!window.corner) std::fill_n(out, images.channels * area, 0.0f);
-  for (Index channel = 0; window.corner && channel < images.channels; ++channel) {
-    Window plane = window;
-    plane.corner += channel * images.channel_stride;
-    copy<Pixel>(plane, size, kWhite<Pixel>, out + channel * area);
-  }
-  for (Index scale = 1; scale < retina.scales; ++scale) {
-    window = locate(images, image, center, size << scale);
-    average<Pixel>(images, window, Index{1} << scale, size, size, out + scale * images.channels * area, 1, area);
+  for (Index scale = 0; scale < retina.scales; ++scale, out += images.channels * area) {
+    const Index block = retina.pool << scale, side = size * block;
+    const Window window = locate(images, image, center, side);
+    const bool inside = window.xs.end - window.xs.begin == side && window.ys.end - window.ys.begin == side;
+    if (retina.edge && !inside && std::isfinite(center.x) && std::isfinite(center.y)) {
+      crop_over_edge<Pixel>(images, image, center, size, block, out);
+    } else if (block > 1 || !window.corner) {
+      average<Pixel>(images, window, block, size, size, out, 1, area);
+    } else {
+      for (Index channel = 0; channel < images.channels; ++channel) {
+        Window plane = window;
+        plane.corner += channel * images.channel_stride;
+        copy<Pixel>(plane, size, kWhite<Pixel>, out + channel * area);
+      }
+    }
   }
 }
 
@@ -248,7 +276,7 @@ INLINE void crop(const Images& all, Index first, Index count, const Point* cente
   const Index floats = retina.scales * images.channels * retina.size * retina.size;
   const bool dense = images.channels == 1 && images.column_stride == 1 && images.row_stride == images.width &&
                      (images.count == 1 || images.image_stride == images.height * images.width);
-  if (dense && images.type == PixelType::u8 && retina.scales == 1 && retina.size <= 16) {
+  if (dense && images.type == PixelType::u8 && retina.scales * retina.pool == 1 && !retina.edge && retina.size <= 16) {
     for (Index image = first; image < first + count; ++image) {
       for (Index i = 0; i < each; ++i, ++centers, out += floats) {
         if (detail::crop_small<Lanes>(images, image, *centers, retina.size, out)) continue;

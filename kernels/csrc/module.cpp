@@ -55,32 +55,48 @@ const Ops& ops_named(const std::string& name) {
   throw py::value_error("this processor has no instruction set " + name);
 }
 
-Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, const std::string& set) {
+bool is_edge(const std::string& padding_mode) {
+  expect(padding_mode == "zeros" || padding_mode == "edge", "padding_mode must be zeros or edge");
+  return padding_mode == "edge";
+}
+
+Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, Index pool,
+                  const std::string& padding_mode, const std::string& set) {
   const Ops& ops = ops_named(set);
   const Images images = view(pixels);
   expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
   expect(size >= 1 && size <= 4096 && scales >= 1 && scales <= 8, "size must be 1 to 4096, and scales 1 to 8");
+  expect(pool >= 1 && pool <= 256 >> (scales - 1), "the widest block must be 1 to 256");
+  const Retina retina{size, scales, pool, is_edge(padding_mode)};
   const Index each = centers.shape(1);
   Floats memory(images.count * each * scales * images.channels * size * size + kWidest);
   const auto* points = reinterpret_cast<const Point*>(centers.data());
   float* out = memory.mutable_data();
   {
     py::gil_scoped_release release;
-    ops.crop(images, 0, images.count, points, each, {size, scales}, out);
+    ops.crop(images, 0, images.count, points, each, retina, out);
   }
   return Floats(Shape{images.count, each, scales, images.channels, size, size}, out, memory);
 }
 
-Floats pool_batch(const py::array& pixels, Index block, const std::string& set) {
+Floats pool_batch(const py::array& pixels, Index block, const std::string& padding_mode, const std::string& set) {
   const Ops& ops = ops_named(set);
   const Images images = view(pixels);
   expect(block >= 1 && block <= 256, "block must be 1 to 256");
   const Index rows = blocks_in(images.height, block), columns = blocks_in(images.width, block);
+  const bool edge = is_edge(padding_mode);
   Floats means(Shape{images.count, rows, columns, images.channels});
   float* out = means.mutable_data();
   {
     py::gil_scoped_release release;
     for (Index i = 0; i < images.count; ++i) ops.pool(images, i, block, out + i * rows * columns * images.channels);
+    const auto gain = [&](Index i, Index extent) { return float(block) / float(std::min(block, extent - i * block)); };
+    for (Index row = 0; edge && row < images.count * rows; ++row) {
+      for (Index x = row % rows + 1 < rows ? columns - 1 : 0; x < columns; ++x) {
+        const float factor = gain(row % rows, images.height) * gain(x, images.width);
+        for (Index c = 0; c < images.channels; ++c) out[(row * columns + x) * images.channels + c] *= factor;
+      }
+    }
   }
   return means;
 }
@@ -178,8 +194,9 @@ class BoundStream {
 PYBIND11_MODULE(_native, module) {
   using namespace fixcore;
   module.doc() = "The C++ crop and engine. _native.pyi describes them.";
-  module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a, "instruction_set"_a = "");
-  module.def("pool", &pool_batch, "pixels"_a, "block"_a, "instruction_set"_a = "");
+  module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a, "pool"_a = 1,
+             "padding_mode"_a = "zeros", "instruction_set"_a = "");
+  module.def("pool", &pool_batch, "pixels"_a, "block"_a, "padding_mode"_a = "zeros", "instruction_set"_a = "");
   module.def("brightness", [](const py::array& pixels) { return brightness(view(pixels, false)); });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;

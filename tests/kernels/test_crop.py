@@ -15,11 +15,13 @@ from fixcore.kernels import _native, cpu_crop, reference
 from helpers import noise
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+HAS_TRITON = INTERPRETED or torch.cuda.is_available()
 DEVICE = {"reference": "cpu", "cpp": "cpu", "triton": "cpu" if INTERPRETED else "cuda"}
 WHITE = {np.uint8: 255, np.uint16: 65535, np.float32: 1, np.float64: 1}
+MODES = ["zeros", "edge"]
 
 
-@pytest.fixture(scope="module", params=["reference", "cpp"] + ["triton"] * (INTERPRETED or torch.cuda.is_available()))
+@pytest.fixture(scope="module", params=["reference", "cpp"] + ["triton"] * HAS_TRITON)
 def crop(request):
     if request.param == "triton":
         from fixcore.kernels import triton_crop as module
@@ -27,22 +29,24 @@ def crop(request):
         module = {"reference": reference, "cpp": cpu_crop}[request.param]
     device = DEVICE[request.param]
 
-    def run(images, centers, size, scales=1):
-        return module.crop(images.to(device), torch.tensor(centers, device=device).float(), size, scales).cpu()
+    def run(images, centers, size, scales=1, **options):
+        points = torch.tensor(centers, device=device).float()
+        return module.crop(images.to(device), points, size, scales, **options).cpu()
 
     return run
 
 
-def by_definition(image, center, size, scales):
+def by_definition(image, center, size, scales, pool=1, padding_mode="zeros"):
     """One glimpse, a pixel at a time."""
     channels, height, width = image.shape
     out = np.zeros((scales, channels, size, size))
     for scale in range(scales):
-        block, side = 2**scale, size * 2**scale
+        block, side = pool * 2**scale, size * pool * 2**scale
         left, top = (math.floor(c - side / 2 + 0.5) for c in center)
         for y, x in np.ndindex(side, side):
-            if 0 <= top + y < height and 0 <= left + x < width:
-                out[scale, :, y // block, x // block] += image[:, top + y, left + x] / block**2
+            row, column = min(max(top + y, 0), height - 1), min(max(left + x, 0), width - 1)
+            if padding_mode == "edge" or (row, column) == (top + y, left + x):
+                out[scale, :, y // block, x // block] += image[:, row, column] / block**2
     return out / WHITE[image.dtype.type]
 
 
@@ -66,9 +70,12 @@ def test_any_shape_type_and_layout(crop, data):
         images = images.contiguous(memory_format=torch.channels_last)
     images = images[:, :, ::2, 1:]
     centers = rng.integers(-24, 96, (batch, steps, 2)) / 4  # Quarters land on every rounding boundary.
+    options = {"pool": data.draw(st.integers(1, 4 - scales)), "padding_mode": data.draw(st.sampled_from(MODES))}
 
-    got = crop(images, centers, size, scales)
-    expected = [[by_definition(images[b].numpy(), c, size, scales) for c in centers[b]] for b in range(batch)]
+    got = crop(images, centers, size, scales, **options)
+    expected = [
+        [by_definition(images[b].numpy(), c, size, scales, **options) for c in centers[b]] for b in range(batch)
+    ]
     assert got.dtype == torch.float32
     np.testing.assert_allclose(got, expected, rtol=0, atol=1e-6)
 
@@ -83,6 +90,21 @@ def test_a_glimpse_larger_than_one_block_of_work(crop):
 def test_a_centre_that_is_nowhere_gives_zeros(crop, far):
     images = torch.full((1, 2, 6, 6), torch.nan)
     assert not crop(images, [[[far, 3.0], [3.0, far], [far, far]]], 3, 2).any()
+
+
+def test_the_edge_is_repeated_to_any_finite_centre(crop):
+    image = torch.arange(1.0, 7).view(1, 1, 2, 3)
+    centers = [[[0.0, 2.0], [3e38, -3e38], [-1e30, 1.0], [math.inf, 1.0], [1.0, -math.inf], [math.nan, 1.0]]]
+    glimpses = crop(image, centers, 2, padding_mode="edge")[0].flatten(1).tolist()
+    assert glimpses == [[4, 4, 4, 4], [3, 3, 3, 3], [1, 1, 4, 4]] + [[0, 0, 0, 0]] * 3
+
+
+@pytest.mark.parametrize("crop", ["reference"] + ["triton"] * HAS_TRITON, indirect=True)
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz])
+def test_float8_is_read_as_torch_reads_it(crop, dtype):
+    images = torch.linspace(-2, 2, 48).view(1, 2, 4, 6).to(dtype)
+    expected = by_definition(images[0].float().numpy(), (1, 2), 3, 2)
+    np.testing.assert_allclose(crop(images, [[[1.0, 2.0]]], 3, 2)[0, 0], expected, rtol=0, atol=1e-7)
 
 
 def test_offsets_past_two_to_the_31(crop):
@@ -127,6 +149,12 @@ def test_bad_arguments_are_named(images, centers, size, cause):
         kernels.crop(images, centers, size)
 
 
+@pytest.mark.parametrize("options", [{"pool": 0}, {"pool": 129}, {"pool": 1.5}, {"padding_mode": "reflect"}])
+def test_bad_options_are_named(options):
+    with pytest.raises(FixcoreError, match=next(iter(options))):
+        kernels.crop(torch.zeros(1, 1, 5, 5), torch.zeros(1, 2), 2, 2, **options)
+
+
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 @settings(max_examples=60)
 @given(st.integers(1, 4), st.integers(1, 40), st.integers(1, 40), st.integers(1, 18))
@@ -135,4 +163,4 @@ def test_small_windows_on_dense_bytes_are_exact(instruction_set, batch, height, 
     images = noise(batch, height, width, 1)
     centers = np.random.default_rng(0).uniform(-size, (width + size, height + size), (batch, 99, 2)).astype(np.float32)
     expected = reference.crop(torch.from_numpy(images).movedim(3, 1), torch.from_numpy(centers), size, 1)
-    np.testing.assert_array_equal(_native.crop(images, centers, size, 1, instruction_set), expected)
+    np.testing.assert_array_equal(_native.crop(images, centers, size, 1, instruction_set=instruction_set), expected)

@@ -15,6 +15,7 @@ from helpers import KINDS, noise, random_model
 
 TYPES = ["u1", "?", *(order + kind for order in "<>" for kind in ("u2", "f2", "f4", "f8"))]
 SETS = st.sampled_from(_native.instruction_sets())
+MODES = st.sampled_from(["zeros", "edge"])
 
 
 @st.composite
@@ -37,24 +38,25 @@ def arrays(draw):
 @settings(max_examples=300)
 @given(
     arrays(),
-    st.integers(1, 9),
-    st.integers(1, 5),
+    st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 3), MODES)
+    | st.tuples(st.integers(1, 50), st.just(1), st.integers(1, 4), MODES),
     st.tuples(*[st.floats(-60, 100, width=32) | st.floats(width=32)] * 2),
     SETS,
 )
-def test_the_crop_matches_the_reference(array, size, scales, center, instruction_set):
+def test_the_crop_matches_the_reference(array, retina, center, instruction_set):
     pixels, floats = array
     centers = np.tile(np.float32(center), (len(pixels), 1, 1))
-    expected = reference.crop(floats, torch.from_numpy(centers), size, scales)
-    np.testing.assert_allclose(_native.crop(pixels, centers, size, scales, instruction_set), expected, atol=1e-5)
+    expected = reference.crop(floats, torch.from_numpy(centers), *retina)
+    np.testing.assert_allclose(_native.crop(pixels, centers, *retina, instruction_set), expected, atol=1e-5)
 
 
 @settings(max_examples=200)
-@given(arrays(), st.sampled_from([1, 2, 3, 4, 8, 21, 256]), SETS)
-def test_pooling_matches_torch(array, block, instruction_set):
+@given(arrays(), st.sampled_from([1, 2, 3, 4, 8, 16, 21, 256]), MODES, SETS)
+def test_pooling_matches_torch(array, block, padding_mode, instruction_set):
     pixels, floats = array
-    expected = F.avg_pool2d(floats, block, ceil_mode=True, divisor_override=block**2).permute(0, 2, 3, 1)
-    np.testing.assert_allclose(_native.pool(pixels, block, instruction_set), expected, atol=1e-5)
+    divisor = None if padding_mode == "edge" else block**2
+    expected = F.avg_pool2d(floats, block, ceil_mode=True, divisor_override=divisor).permute(0, 2, 3, 1)
+    np.testing.assert_allclose(_native.pool(pixels, block, padding_mode, instruction_set), expected, atol=1e-5)
     down, across = (side // 12 + 1 for side in pixels.shape[1:3])
     assert _native.brightness(pixels[0]) == pytest.approx(
         floats[0, :, down // 2 :: down, across // 2 :: across].mean().item(), abs=1e-4
