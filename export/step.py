@@ -9,31 +9,31 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from fixcore.config import BUDGET
 from fixcore.export.fold import Folded
 from fixcore.export.graphs import OPSET
 from fixcore.nn import Model
+from fixcore.nn.step import State, decode_step, stop_limits
+from fixcore.stopping import StopRule
 
 
 class Step(nn.Module):
-    """`Model.step`, with flat outputs, the clamp and the stop."""
+    """`decode_step`, with flat outputs and the clamp."""
 
-    thresholds: Tensor
+    limits: Tensor
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = Folded(model)
-        self.register_buffer("thresholds", torch.from_numpy(model.config.stop_thresholds()))
+        self.register_buffer("limits", stop_limits(model, StopRule.of(model.config, None)))
 
     def forward(
         self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: list[Tensor]
     ) -> tuple[Tensor, ...]:
-        outputs, state = self.model.step(glimpse, center, step, image_size, state)
-        if self.model.config.core != "transformer":  # Its steps have no end, and the last threshold goes on.
-            step = step.clamp(max=len(self.thresholds) - 1)
-        stop = outputs.logits.softmax(dim=-1).amax(dim=-1) >= self.thresholds.index_select(0, step.view(1))
-        if self.model.config.stop_head:
-            stop = stop | (outputs.stops > 0)
-        return outputs.logits, self.model.land(outputs.aims, image_size), stop, *state
+        before = State(state[:-1], {"places": state[-1]}) if self.model.config.has_overview else State(state, {})
+        outputs, _, reason, _, after = decode_step(self.model, glimpse, center, step, image_size, before, self.limits)
+        following = self.model.clamp_centers(outputs.next_centers, image_size)
+        return outputs.logits, following, reason != BUDGET, *after.tensors()
 
 
 def step_graph(model: Model) -> ir.Graph:

@@ -16,8 +16,9 @@ from fixcore.errors import FixcoreError
 from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.nn.glimpse import survey
 from fixcore.nn.overview import best_place
-from fixcore.nn.rollout import begin
+from fixcore.nn.step import begin
 from fixcore.sessions import open_session
+from fixcore.stopping import StopRule
 
 TOLERANCE = 1e-4
 
@@ -30,7 +31,7 @@ def verify(model: Model, graphs: dict[str, bytes]) -> None:
     for feeds in _cases(model.config):
         outputs = dict(zip((output.name for output in episode.get_outputs()), episode.run(None, feeds), strict=True))
         path, aims = _follow(model, feeds, outputs["fixations"])
-        replay = model(path.glimpses, path.centers, path.image_size)._replace(aims=aims)
+        replay = model(path.glimpses, path.centers, path.image_size)._replace(next_centers=aims)
         _check_episodes(model, feeds, outputs, path, replay)
         state = [tensor.numpy() for tensor in model.decoder.initial_state(len(aims))]
         if model.config.has_overview:
@@ -74,12 +75,14 @@ def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> tuple
 
     def steer(step: Outputs) -> torch.Tensor:
         center = next(upcoming)
-        aims.append(step.aims)
-        return torch.where(center.isnan(), step.aims, center)
+        aims.append(step.next_centers)
+        return torch.where(center.isnan(), step.next_centers, center)
 
     first = begin(model, images, start)[0]
     _compare("model.onnx", "start", fixations[:, 0], first, max(images.shape))
-    return rollout(model, images, torch.from_numpy(fixations[:, 0]), budget, steer=steer), torch.stack(aims, dim=1)
+    return rollout(model, images, torch.from_numpy(fixations[:, 0]), StopRule(budget), steer=steer), torch.stack(
+        aims, dim=1
+    )
 
 
 def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory, replay: Outputs) -> None:
@@ -91,7 +94,7 @@ def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory
     last = ends.argmax(axis=1)
     unused = (np.arange(budget) > last[:, None])[..., None]
 
-    moves = model.land(replay.aims, path.image_size)
+    moves = model.clamp_centers(replay.next_centers, path.image_size)
     expected = {
         "beliefs": np.where(unused, np.nan, path.beliefs),
         "fixations": np.where(unused, np.nan, torch.cat([path.centers[:, :1], moves[:, :-1]], dim=1)),
@@ -111,7 +114,7 @@ def _check_steps(model: Model, session: Any, state: list[Any], path: Trajectory,
         inputs = [path.glimpses[:, t].numpy(), path.centers[:, t].numpy(), np.array(t), path.image_size.numpy()]
         got, next_center, stop, *state = session.run(None, dict(zip(names, inputs + state, strict=True)))
         _compare("step.onnx", "logits", got, logits[:, t])
-        expected_center = model.land(aims[:, t], path.image_size)
+        expected_center = model.clamp_centers(aims[:, t], path.image_size)
         _compare("step.onnx", "next_center", next_center, expected_center, float(path.image_size.max()))
         margin = np.maximum(path.beliefs[:, t].amax(dim=1).numpy() - thresholds[t], stops[:, t].numpy())
         _compare("step.onnx", "stop", stop, np.where(abs(margin) > TOLERANCE, margin > 0, stop))

@@ -1,11 +1,15 @@
-"""Choosing a torch device, and borrowing torch's thread count."""
+"""Choosing a torch device, and borrowing the settings that torch keeps for the whole process."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
 from fixcore.errors import FixcoreError, UsageError, require
+
+_precision = threading.RLock()
 
 
 def torch_device(name: str) -> torch.device:
@@ -28,3 +32,19 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn off TF32, which keeps only three decimal digits, and leave no trace in the caller's settings.
+
+    Reading a setting that is inherited and writing it back would pin it. So these are taken from the top down: once
+    its parents say "ieee", a setting that says otherwise has a value of its own.
+    """
+    backends: Any = torch.backends
+    with _precision, ExitStack() as restore:
+        for level in (backends, backends.cudnn, backends.cudnn.conv, backends.cuda.matmul):
+            if (before := level.fp32_precision) != "ieee":
+                restore.callback(setattr, level, "fp32_precision", before)
+                level.fp32_precision = "ieee"
+        yield

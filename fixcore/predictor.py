@@ -1,6 +1,5 @@
 """The predictor: checks what it is given, runs a backend, and wraps the answer."""
 
-import math
 import os
 from numbers import Real
 from pathlib import Path
@@ -19,6 +18,7 @@ from fixcore.inputs import InputValidator, check_seen, is_float, points
 from fixcore.io.decode import load_batch, on_device, view_image
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction
+from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
 _OWN_START = np.full((1, 2), np.nan, np.float32)
@@ -124,7 +124,7 @@ class Predictor:
             starts = placement.inward(starts)
         for one in pixels[:: len(pixels) // 8 + 1]:
             self._gate.admit(one, depth=1)
-        probs, steps, fixations, beliefs, reasons = self._backend.run(pixels, starts, *limits)
+        probs, steps, fixations, beliefs, reasons, _ = self._backend.run(pixels, starts, limits)
         if is_float(pixels) and len(pixels):
             check_seen(self.config, pixels, fixations)
         names, fixations = np.array(STOP_REASONS)[reasons], placement.outward(fixations) if placement else fixations
@@ -138,7 +138,7 @@ class Predictor:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
 
     def _predict(
-        self, source: Any, start: NDArray[np.float32], limits: tuple[int, float], resize: bool, invert: bool
+        self, source: Any, start: NDArray[np.float32], limits: StopRule, resize: bool, invert: bool
     ) -> Prediction:
         placement = None
         if resize or invert:
@@ -149,19 +149,19 @@ class Predictor:
             if not isinstance(source, (np.ndarray, bytes)):
                 source = Path(source).absolute() if isinstance(source, str | os.PathLike) else pixels
         self._gate.admit(pixels, depth=2)
-        beliefs, fixations, reason = self._backend.run_one(pixels, start, *limits)
+        beliefs, fixations, reason, _ = self._backend.run_one(pixels, start, limits)
         if is_float(pixels):
             check_seen(self.config, pixels[None], fixations[None])
         fixations = placement.outward(fixations) if placement else fixations
         return Prediction(beliefs, fixations, STOP_REASONS[reason], self.config, source, placement)
 
-    def _limits(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> tuple[int, float]:
+    def _limits(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> StopRule:
         """The budget and the threshold, as backends take them."""
         budget = self.config.fixations
         if max_fixations is not None:
             budget = whole_number("max_fixations", max_fixations, 1, self.config.cache_length)
-        if threshold is None:
-            threshold = math.nan
-        elif not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        if not (threshold is None or (isinstance(threshold, Real) and 0 <= threshold <= 1)):
             raise UsageError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
-        return budget, float(threshold) if early_stop else math.inf
+        if not early_stop:
+            return StopRule(budget)
+        return StopRule.of(self.config, budget) if threshold is None else StopRule(budget, (float(threshold),))

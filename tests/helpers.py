@@ -68,6 +68,24 @@ KINDS = {
     ),
 }
 
+# With every key that a photo model adds.
+PHOTO = Config(
+    **_FEW,
+    background="c",
+    multilabel=True,
+    channels=3,
+    glimpse_pool=2,
+    padding_mode="edge",
+    convs=(Conv(5, 3, 2, padding=1), Conv(7, 3, 2, padding=1)),
+    layers=1,
+    familiarity=True,
+    position_code="none",
+    action="overview",
+    overview_pool=4,
+    overview_convs=(Conv(4, 3, 2), Conv(5, 3)),
+    thresholds=(2.0, 0.53, 0.53, 0.53, 0.53),
+)
+
 
 def random_model(config, seed=0):
     """Weights large enough that beliefs and moves vary, and no norm left as the identity."""

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 
 from fixcore.config import Config
 from fixcore.nn import Outputs
-from fixcore.nn.actions import cell_center, choice_logits, in_pixels
+from fixcore.nn.policies import cell_center, choice_logits, in_pixels
 from fixcore.training.recipe import Policy
 
 
@@ -23,7 +23,7 @@ class Explorer:
     image_size: Tensor
 
     def draw(self, outputs: Outputs, generator: Generator) -> Tensor:
-        return outputs.aims
+        return outputs.next_centers
 
     def center(self, outputs: Outputs, sample: Tensor) -> Tensor:
         return sample
@@ -39,7 +39,7 @@ class Gaussian(Explorer):
     deviation: Tensor  # (..., 2)
 
     def mean(self, outputs: Outputs) -> Tensor:
-        return outputs.aims
+        return outputs.next_centers
 
     def error(self, outputs: Outputs, sample: Tensor) -> Tensor:
         return sample.detach() - self.mean(outputs)

@@ -12,12 +12,13 @@ from torch import Generator, Tensor
 from fixcore.evaluation import balance
 from fixcore.nn import Model, Trajectory, rollout
 from fixcore.nn.glimpse import look
+from fixcore.stopping import StopRule
 from fixcore.training.data.batch import Scenes, SceneSet, chunks
 
 
 def beliefs_of(model: Model, scenes: SceneSet, fixations: int, count: int | None = None) -> NDArray[np.float32]:
     """(N, fixations, classes), from episodes that never stop."""
-    return torch.cat([path.beliefs for _, path in _episodes(model, scenes, fixations, math.inf, count)]).cpu().numpy()
+    return torch.cat([path.beliefs for _, path in _episodes(model, scenes, StopRule(fixations), count)]).cpu().numpy()
 
 
 def play(model: Model, scenes: SceneSet, fixations: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
@@ -29,7 +30,7 @@ def play(model: Model, scenes: SceneSet, fixations: int) -> tuple[NDArray[np.flo
 def summary(model: Model, scenes: SceneSet) -> dict[str, float]:
     """The accuracy after the model's usual number of fixations, and under its own stop."""
     budget, labels = model.config.fixations, scenes.labels.numpy()
-    stopped = [path.outputs()[:2] for _, path in _episodes(model, scenes, budget, math.nan)]
+    stopped = [(path.probs, path.steps) for _, path in _episodes(model, scenes, StopRule.of(model.config, budget))]
     probs, steps = (torch.cat(parts).cpu().numpy() for parts in zip(*stopped, strict=True))
     return {
         "accuracy_at_budget": float(play(model, scenes, budget)[1][:, -1].mean()),
@@ -43,7 +44,7 @@ def summary(model: Model, scenes: SceneSet) -> dict[str, float]:
 def diagnose(model: Model, scenes: SceneSet, count: int) -> tuple[dict[str, Any], str]:
     """How the policy compares with random fixations, and what is wrong with it, or ""."""
     budget, generator, rows = model.config.fixations, Generator().manual_seed(0), []
-    for part, path in _episodes(model, scenes, budget, math.inf, count):
+    for part, path in _episodes(model, scenes, StopRule(budget), count):
         size = path.image_size[..., None, :]
         anywhere = torch.rand(path.centers.shape, generator=generator).to(size.device) * size
         blind = model(look(model, part.images, anywhere), anywhere, path.image_size).logits
@@ -67,13 +68,13 @@ def diagnose(model: Model, scenes: SceneSet, count: int) -> tuple[dict[str, Any]
 def predicted_start(model: Model, image_size: Tensor) -> Tensor:
     """(2,) or (B, 2), as `image_size` is: where the start token puts the first fixation."""
     count = len(image_size.view(-1, 2))
-    return model.land(model.opening(count, image_size).aims, image_size).view_as(image_size)
+    return model.clamp_centers(model.opening(count, image_size).next_centers, image_size).view_as(image_size)
 
 
 def _episodes(
-    model: Model, scenes: SceneSet, fixations: int, threshold: float, count: int | None = None
+    model: Model, scenes: SceneSet, rule: StopRule, count: int | None = None
 ) -> Iterator[tuple[Scenes, Trajectory]]:
     for part in chunks(scenes, count):
         part = part.to(next(model.parameters()).device)
         starts = predicted_start(model, part.image_size) if model.config.start_token else part.starts
-        yield part, rollout(model, part.images, starts.expand_as(part.starts), fixations, threshold)
+        yield part, rollout(model, part.images, starts.expand_as(part.starts), rule)

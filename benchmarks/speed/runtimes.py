@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from examples.step_loop import StepLoop
 from fixcore import Predictor, modelfile
 from fixcore.backends.onnx import exported
-from fixcore.export.fold import Folded
 from fixcore.kernels import crop, reference
 from fixcore.nn import Model
+from fixcore.nn.step import State, decode_step, stop_limits
 from fixcore.sessions import open_session
+from fixcore.stopping import StopRule
 
 WEIGHTS = modelfile.resolve(modelfile.DEFAULT_MODEL)
 NATIVE = "fixcore, native"
@@ -30,18 +31,21 @@ class Episode(nn.Module):
     def __init__(self, kernel: Callable[[Tensor, Tensor, int, int], Tensor], device: str = "cpu") -> None:
         super().__init__()
         metadata, weights = modelfile.load(WEIGHTS)
-        self.kernel, self.model = kernel, Folded(Model.from_weights(metadata.config, weights)).to(device)
+        self.kernel, self.model = kernel, Model.from_weights(metadata.config, weights).to(device)
         self.steps = torch.arange(metadata.config.fixations, device=device).unbind()
         self.image_size = torch.tensor([50.0, 50.0], device=device)
+        self.limits = stop_limits(self.model, StopRule(metadata.config.fixations))
 
     def forward(self, image: Tensor) -> Tensor:
-        config, state = self.model.config, self.model.decoder.initial_state(1)
+        config, state = self.model.config, State(self.model.decoder.initial_state(1), {})
         center = self.image_size[None] / 2
         for step in self.steps:
             glimpse = self.kernel(image, center[:, None], config.size, config.scales)[:, 0]
-            outputs, state = self.model.step(glimpse, center, step, self.image_size, state)
-            center = self.model.land(outputs.aims, self.image_size)
-        return outputs.logits.softmax(dim=1)
+            outputs, belief, *_, state = decode_step(
+                self.model, glimpse, center, step, self.image_size, state, self.limits
+            )
+            center = self.model.clamp_centers(outputs.next_centers, self.image_size)
+        return belief
 
 
 def same_model(image: NDArray[np.uint8]) -> dict[str, Callable[[], Any]]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError, require
-from fixcore.io.decode import Pixels
 from fixcore.modelfile import Metadata, is_onnx, read_metadata
+from fixcore.stopping import StopRule
 
 BACKENDS = ("native", "onnx", "torch")
 DEVICES = ("cpu", "cuda")
@@ -26,23 +26,37 @@ NATIVE = {
 }
 
 
+Floats = NDArray[np.float32]
+
+
 class Episodes(NamedTuple):
     """The outputs of `model.onnx`, for N images and a budget of T fixations. Rows after a stop are NaN."""
 
-    probs: NDArray[np.float32]  # (N, classes)
+    probs: Floats  # (N, classes)
     steps: NDArray[np.int64]  # (N,)
-    fixations: NDArray[np.float32]  # (N, T, 2)
-    beliefs: NDArray[np.float32]  # (N, T, classes)
+    fixations: Floats  # (N, T, 2)
+    beliefs: Floats  # (N, T, classes)
     stop_reason: NDArray[np.int64]  # (N,) indices into STOP_REASONS
+    familiar: NDArray[np.bool_]  # (N,): true unless the model has a familiarity layer, and that says no
 
 
-# The (n, classes) beliefs, the (n, 2) fixations and the stop reason of one image.
-Episode = tuple[NDArray[np.float32], NDArray[np.float32], int]
+# Of one image: the (n, classes) beliefs, the (n, 2) fixations, the stop reason, and whether it is familiar.
+Episode = tuple[Floats, Floats, int, bool]
 
-# One step of a stream: the (classes,) belief, the (2,) centre where it looked, and the centre where it will look next.
-Glance = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]
-# Makes one fixation on (H, W, C) pixels at a (2,) centre. In the first call, NaN means the model's own start.
-Stepper = Callable[[Pixels, NDArray[np.float32]], Glance]
+# The (classes,) belief, the (2,) next centre, the stop reason (BUDGET to go on), and whether the image is familiar.
+StepResult = tuple[Floats, Floats, int, bool]
+# Takes a (scales, C, size, size) glimpse from 0 to 1 in the image's own colours, its (2,) centre and the image's size.
+Step = Callable[[Any, Floats, Floats], StepResult]
+# Until every backend has `begin`.
+Glance = tuple[Floats, Floats, Floats]
+Stepper = Callable[[Any, Floats], Glance]
+
+
+def threshold_of(rule: StopRule, config: Config) -> float:
+    """As `model.onnx` takes a rule: NaN is the model's own."""
+    if rule == StopRule.of(config, rule.budget):
+        return np.nan
+    return np.inf if (threshold := rule.threshold(0)) is None else threshold
 
 
 class Backend(Protocol):
@@ -51,21 +65,24 @@ class Backend(Protocol):
     name: str
     metadata: Metadata
 
-    def run(self, pixels: Any, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+    def run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
         """Play (N, H, W, C) pixels from (N, 2) centres, where NaN means the model's own start.
 
         The pixels are an array or, for a backend on a GPU, a tensor that is already there.
-        A NaN `threshold` means the model's own stop, learned or calibrated, and infinity means no early stop.
         """
         ...
 
-    def run_one(self, pixels: Any, start: NDArray[np.float32], fixations: int, threshold: float) -> Episode:
+    def run_one(self, pixels: Any, start: Floats, rule: StopRule) -> Episode:
         """The same for (H, W, C) pixels and a (1, 2) start."""
-        _, steps, centers, beliefs, reasons = self.run(pixels[None], start, fixations, threshold)
-        return beliefs[0, : steps[0]], centers[0, : steps[0]], reasons[0]
+        _, steps, centers, beliefs, reasons, familiar = self.run(pixels[None], start, rule)
+        return beliefs[0, : steps[0]], centers[0, : steps[0]], reasons[0], bool(familiar[0])
 
-    def stream(self) -> Stepper:
-        """A new episode, to be played a step at a time."""
+    def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+        """An episode whose glimpses the caller cuts: the model's own first centre, and the function that steps it.
+
+        `image_size` is (width, height). `pooled` is the (h, w, C) image that an overview takes, or else None.
+        The caller keeps to the rule's budget, and to the length of a transformer's cache.
+        """
         ...
 
 

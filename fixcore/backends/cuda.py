@@ -1,122 +1,142 @@
-"""The torch backend on a GPU: a step is one Triton crop and one replay of a CUDA graph.
+"""The torch backend on a GPU: a step is one Triton crop and one replay of a CUDA graph of `decode_step`.
 
-A graph holds fixed addresses and shapes. So the crop stays outside it, and one graph serves images of every size.
-Finished episodes keep their rows and are masked, where the rollout would drop them.
+A graph holds fixed addresses and shapes. So the crop and the overview stay outside it, and one graph serves images of
+many sizes. Finished episodes keep their rows and are masked, where the rollout would drop them.
 """
 
 import math
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fixcore.config import BUDGET, CONFIDENT, POLICY
+from fixcore.config import BUDGET
+from fixcore.devices import full_precision
 from fixcore.nn import Model
-from fixcore.nn.glimpse import look
-from fixcore.nn.rollout import begin
+from fixcore.nn.glimpse import Thumbnail, image_sizes, look
+from fixcore.nn.step import State, begin, decode_step, stop_limits
+from fixcore.stopping import StopRule
 
 LARGEST_BUCKET = 4096
 
+_capturing = threading.Lock()  # torch allows one capture at a time in a process.
 
-class Bucket:
-    """The buffers of up to `size` episodes, and a step over them that never waits for the host."""
 
-    def __init__(self, model: Model, size: int) -> None:
-        config, zeros = model.config, model.encoder.mean.new_zeros
-        self.model, self.state = model, model.decoder.initial_state(size)
-        self.image_size, self.center = zeros(2) + 1, zeros(size, 2)
-        self.glimpse = zeros(size, config.scales, config.channels, config.size, config.size)
-        self.limits = zeros(config.cache_length, 2)  # At each step, the confidence and the stop odds that end it.
-        self.history = zeros(size, config.cache_length, 2 + len(config.classes))  # Centres and beliefs.
-        self.running, self.step = zeros(size, dtype=torch.bool), zeros((), dtype=torch.int64)
-        self.reasons = zeros(size, dtype=torch.int64)
-        self.replay: Callable[[], None] = self._capture() if self.step.is_cuda else self.advance
-
-    def play(self, images: Tensor, start: Tensor, fixations: int, threshold: float) -> tuple[Tensor, Tensor]:
-        """The history and the stop reasons, on the host."""
-        config, count = self.model.config, len(images)
-        limits = torch.full((config.cache_length, 2), math.inf)
-        limits[:, 0] = torch.from_numpy(config.stop_thresholds(threshold))
-        if math.isnan(threshold):
-            limits[: fixations - 1, 1] = 0
-        image_size = torch.tensor(images.shape[:1:-1], dtype=torch.float32)
-        self.limits.copy_(limits)
-        self.image_size.copy_(image_size)
-        self.center[:count] = begin(self.model, images, start.to(images.device))[0]
-        self.running[:count], self.running[count:] = True, False
-        self.history.fill_(math.nan)
-        self.reasons.fill_(BUDGET)
-        for tensor in (self.step, *self.state):  # A NaN left in the cache would get through the mask.
-            tensor.zero_()
-
-        for t in range(fixations):
-            if t and threshold != math.inf and not self.running.any():  # The one wait, and it is between steps.
-                break
-            self.glimpse[:count] = look(self.model, images, self.center[:count])
-            self.replay()
-        return self.history[:count, :fixations].to("cpu", copy=True), self.reasons[:count].to("cpu", copy=True)
-
-    def advance(self) -> None:
-        outputs, state = self.model.step(self.glimpse, self.center, self.step, self.image_size, self.state)
-        belief, limits = outputs.logits.softmax(dim=1), F.embedding(self.step, self.limits)
-        record = torch.cat([self.center, belief], dim=1).masked_fill(~self.running[:, None], math.nan)
-        self.history.index_copy_(1, self.step.view(1), record[:, None])
-        confident = self.running & (belief.amax(dim=1) >= limits[0])
-        done = confident | (self.running & (outputs.stops > limits[1]))
-        self.reasons.masked_fill_(done, POLICY).masked_fill_(confident, CONFIDENT)
-        self.running &= ~done
-        self.center.copy_(self.model.land(outputs.aims, self.image_size))
-        for cache, new in zip(self.state, state, strict=True):
-            cache.copy_(new)
-        self.step += 1
-
-    def _capture(self) -> Callable[[], None]:
+def capture(work: Callable[[], None]) -> Callable[[], None]:
+    """Record `work` on the current device, and return the replay."""
+    with _capturing, full_precision():  # A graph keeps the kernels that were chosen at its capture.
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with _full_precision():
-            with torch.cuda.stream(stream):
-                for _ in range(3):  # The libraries set themselves up on first use, which a capture does not allow.
-                    self.advance()
-                    self.step.zero_()
-            torch.cuda.current_stream().wait_stream(stream)
+        with torch.cuda.stream(stream):
+            for _ in range(3):  # The libraries set themselves up on first use, which a capture does not allow.
+                work()
+        torch.cuda.current_stream().wait_stream(stream)
+        # Anyone may free the cuBLAS workspace of the warm-up. As torch.compile does, drop it, so that the capture
+        # takes one from the graph's own pool, and then drop that too, so that nothing else is handed it.
+        torch._C._cuda_clearCublasWorkspaces()
+        try:
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                self.advance()
-        return graph.replay
+                work()
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
+    return graph.replay
 
 
-class Buckets:
-    """A batch takes the bucket of the next power of two, which is captured on first use."""
+class Bucket:
+    """The buffers of up to `size` episodes with a state like `state`, and a step that never waits for the host."""
+
+    def __init__(self, model: Model, size: int, state: State) -> None:
+        config, zeros = model.config, partial(torch.zeros, device=model.device, dtype=torch.float32)
+        self.model, self.state = model, state.map(lambda x: x.new_zeros(size, *x.shape[1:]))
+        self.image_size, self.center = zeros(2) + 1, zeros(size, 2)
+        self.glimpse = zeros(size, config.scales, config.channels, config.size, config.size)
+        self.limits, self.step = stop_limits(model, StopRule(None)), zeros((), dtype=torch.int64)
+        self.history = zeros(size, config.cache_length, 2 + len(config.classes))  # Centres and beliefs.
+        self.running = zeros(size, dtype=torch.bool)
+        self.outcome = zeros(3, size, dtype=torch.int64)  # The steps made, the stop reason, and whether familiar.
+        self.replay = capture(self.advance) if self.step.is_cuda else self.advance
+
+    def load(self, center: Tensor, step: int, image_size: Tensor, state: State, limits: Tensor) -> None:
+        """Put episodes in the first rows, as they stand before `step`."""
+        count = len(center)
+        self.center[:count], self.running[:count], self.running[count:] = center, True, False
+        for buffer, tensor in zip(self.state.tensors(), state.tensors(), strict=True):
+            buffer[:count] = tensor
+        self.image_size.copy_(image_size)
+        self.limits.copy_(limits)
+        self.step.fill_(step)
+        self.history.fill_(math.nan)
+        self.outcome.zero_()
+
+    def advance(self) -> None:
+        model, (steps, reasons, familiar) = self.model, self.outcome.unbind()
+        # Only a recurrent core goes beyond the cache, and it takes no notice of the step.
+        step = self.step.clamp(max=model.config.cache_length - 1)
+        result = decode_step(model, self.glimpse, self.center, step, self.image_size, self.state, self.limits)
+        record = torch.cat([self.center, result.belief], dim=1).masked_fill(~self.running[:, None], math.nan)
+        self.history.index_copy_(1, step.view(1), record[:, None])
+        familiar.copy_(torch.where(steps == 0, model.is_familiar(result.features), familiar))
+        reasons.copy_(torch.where(self.running, result.reason, reasons))
+        steps += self.running
+        self.running &= result.reason == BUDGET
+        self.center.copy_(model.clamp_centers(result.outputs.next_centers, self.image_size))
+        for buffer, tensor in zip(self.state.tensors(), result.state.tensors(), strict=True):
+            buffer.copy_(tensor)
+        self.step += 1
+
+
+class GraphRunner:
+    """As `EagerRunner`. A batch takes the bucket of the next power of two, which is captured on first use."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._lock = model, threading.Lock()
-        self._buckets: dict[int, Bucket] = {}
+        self._model, self._limits = model, lru_cache(16)(partial(stop_limits, model))
+        self._buckets: dict[tuple[object, ...], Bucket] = {}
+        self._lock = threading.Lock()  # Callers share the buffers.
 
-    def play(self, images: Tensor, start: Tensor, fixations: int, threshold: float) -> tuple[Tensor, ...]:
-        """As `rollout(...).outputs()`, but `start` and the results are on the host."""
-        parts = []
-        with self._lock:  # Callers share the buffers.
-            for some, first in zip(images.split(LARGEST_BUCKET), start.split(LARGEST_BUCKET), strict=True):
-                size = 1 << max(len(some) - 1, 0).bit_length()
-                if size not in self._buckets:
-                    self._buckets[size] = Bucket(self._model, size)
-                parts.append(self._buckets[size].play(some, first, fixations, threshold))
-        history, reasons = (torch.cat(column) for column in zip(*parts, strict=True))
+    def play(self, images: Tensor, start: Tensor, rule: StopRule) -> tuple[Tensor, ...]:
+        parts = zip(images.split(LARGEST_BUCKET), start.split(LARGEST_BUCKET), strict=True)
+        histories, outcomes = zip(*(self._play(*part, rule) for part in parts), strict=True)
+        history, (steps, reasons, familiar) = torch.cat(histories), torch.cat(outcomes, dim=1)
         centers, beliefs = history[..., :2].contiguous(), history[..., 2:].contiguous()
-        steps = (~centers[..., 0].isnan()).sum(dim=1)
-        return beliefs[torch.arange(len(steps)), steps - 1], steps, centers, beliefs, reasons
+        return beliefs[torch.arange(len(steps)), steps - 1], steps, centers, beliefs, reasons, familiar.bool()
 
+    def begin(self, images: Tensor | Thumbnail, start: Tensor) -> tuple[Tensor, State]:
+        with full_precision():
+            center, state = begin(self._model, images, start)
+        return center, state._replace(policy=self._model.policy.pad(state.policy))
 
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """TF32 keeps only three decimal digits. A graph keeps the kernels that were chosen at its capture."""
-    backends: Any = torch.backends
-    before = backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision
-    backends.cudnn.conv.fp32_precision = backends.cuda.matmul.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision = before
+    def step(
+        self, glimpse: Tensor, center: Tensor, step: int, image_size: Tensor, state: State, rule: StopRule
+    ) -> tuple[Tensor, Tensor, int, bool, State]:
+        """A stream keeps its own state, and borrows the bucket for one step."""
+        with self._lock:
+            bucket = self._bucket(1, state)
+            bucket.load(center, step, image_size, state, self._limits(rule))
+            bucket.glimpse.copy_(glimpse)
+            bucket.replay()
+            belief = bucket.history[0, min(step, bucket.history.shape[1] - 1), 2:]
+            state, answer = bucket.state.map(torch.clone), torch.cat([bucket.center[0], belief]).cpu()
+            _, reason, familiar = bucket.outcome[:, 0].tolist()
+        return answer[2:], answer[:2], reason, bool(familiar), state
+
+    def _play(self, images: Tensor, start: Tensor, rule: StopRule) -> tuple[Tensor, Tensor]:
+        assert rule.budget
+        count, (center, state) = len(images), self.begin(images, start)
+        with self._lock:
+            bucket = self._bucket(count, state)
+            bucket.load(center, 0, image_sizes(images), state, self._limits(rule))
+            for t in range(rule.budget):
+                if t and rule.stops_early and not bucket.running.any():  # The one wait, and it is between steps.
+                    break
+                bucket.glimpse[:count] = look(self._model, images, bucket.center[:count])
+                bucket.replay()
+            history, outcome = bucket.history[:count, : rule.budget], bucket.outcome[:, :count]
+            return history.to("cpu", copy=True), outcome.to("cpu", copy=True)
+
+    def _bucket(self, count: int, state: State) -> Bucket:
+        size = 1 << max(count - 1, 0).bit_length()
+        if (key := (size, *(tensor.shape[1:] for tensor in state.tensors()))) not in self._buckets:
+            self._buckets[key] = Bucket(self._model, size, state)
+        return self._buckets[key]

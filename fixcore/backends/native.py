@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import modelfile
-from fixcore.backends import NATIVE, Backend, Episode, Episodes, Stepper, beyond_native
+from fixcore.backends import NATIVE, Backend, Episode, Episodes, Stepper, beyond_native, threshold_of
 from fixcore.config import VISIT_COST, Config
 from fixcore.errors import FixcoreError
 from fixcore.io.decode import Pixels
 from fixcore.kernels import _native
+from fixcore.stopping import StopRule
 
 
 class NativeBackend(Backend):
@@ -31,12 +32,13 @@ class NativeBackend(Backend):
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeBackend, self._arguments
 
-    def run(self, pixels: Pixels, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
-        return Episodes(*self._engine.run(pixels, starts, fixations, threshold, self._threads))
+    def run(self, pixels: Pixels, starts: NDArray[np.float32], rule: StopRule) -> Episodes:
+        outputs = self._engine.run(pixels, starts, rule.budget, threshold_of(rule, self.metadata.config), self._threads)
+        return Episodes(*outputs, np.ones(len(pixels), bool))
 
-    def run_one(self, pixels: Pixels, start: NDArray[np.float32], fixations: int, threshold: float) -> Episode:
+    def run_one(self, pixels: Pixels, start: NDArray[np.float32], rule: StopRule) -> Episode:
         """Making and trimming the arrays of a batch would cost as much as half a fixation."""
-        return self._engine.run_one(pixels, start, fixations, threshold)
+        return *self._engine.run_one(pixels, start, rule.budget, threshold_of(rule, self.metadata.config)), True
 
     def stream(self) -> Stepper:
         return _native.Stream(self._engine).step

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from fixcore import modelfile
 from fixcore._utils.files import cache_dir
-from fixcore.backends import Backend, Episodes, Glance, Stepper
+from fixcore.backends import Backend, Episodes, Glance, Stepper, threshold_of
 from fixcore.errors import FixcoreError
 from fixcore.io.decode import Pixels, check_pixel_count, to_uint8
 from fixcore.kernels import _native
 from fixcore.sessions import open_session, runtime
+from fixcore.stopping import StopRule
 
 
 class OnnxBackend(Backend):
@@ -31,7 +32,7 @@ class OnnxBackend(Backend):
         session = self._open(path.name)
         with modelfile.loading(path):
             self.metadata = _metadata(session)
-            if tuple(output.name for output in session.get_outputs()) != Episodes._fields:
+            if tuple(output.name for output in session.get_outputs()) != Episodes._fields[:5]:
                 raise FixcoreError("it is not the graph of whole episodes: use the model.onnx of the same export")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,12 +45,13 @@ class OnnxBackend(Backend):
     def _session(self) -> Any:
         return self._open(self._path.name)
 
-    def run(self, pixels: Any, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
+    def run(self, pixels: Any, starts: NDArray[np.float32], rule: StopRule) -> Episodes:
         image = _bytes(pixels) if isinstance(pixels, np.ndarray) else _bytes_on_device(pixels)
-        inputs = {"image": image, "start": starts, "max_fixations": np.array(fixations, np.int64)}
-        if not math.isnan(threshold):
+        inputs = {"image": image, "start": starts, "max_fixations": np.array(rule.budget, np.int64)}
+        if not math.isnan(threshold := threshold_of(rule, self.metadata.config)):
             inputs["threshold"] = np.array(threshold, np.float32)
-        return Episodes(*(self._run_bound(inputs) if self._bind else self._session.run(Episodes._fields, inputs)))
+        outputs = self._run_bound(inputs) if self._bind else self._session.run(Episodes._fields[:5], inputs)
+        return Episodes(*outputs, np.ones(len(pixels), bool))
 
     def stream(self) -> Stepper:
         """`step.onnx`, with the crop of the native kernel."""
@@ -106,7 +108,7 @@ class OnnxBackend(Backend):
                 binding.bind_ortvalue_input(name, runtime().OrtValue.ortvalue_from_numpy(x))
             else:
                 binding.bind_input(name, x.device.type, x.device.index or 0, np.uint8, tuple(x.shape), x.data_ptr())
-        for name in Episodes._fields:
+        for name in Episodes._fields[:5]:
             binding.bind_output(name)
         self._session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()

@@ -2,23 +2,49 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from fixcore import modelfile
-from fixcore.backends import Backend, Episodes, Glance, Stepper
-from fixcore.backends.cuda import Buckets
+from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
+from fixcore.backends.cuda import GraphRunner
 from fixcore.devices import torch_device, torch_threads
-from fixcore.io.decode import Pixels, usual_type
+from fixcore.io.decode import usual_type
 from fixcore.nn import Model, rollout
-from fixcore.nn.decoders import State
-from fixcore.nn.glimpse import Images, image_sizes, look
-from fixcore.nn.rollout import begin
+from fixcore.nn.glimpse import Images, Thumbnail, recolour
+from fixcore.nn.step import State, begin, decode_step, stop_limits
+from fixcore.stopping import StopRule
+
+
+class EagerRunner:
+    """Takes tensors on the model's device, and gives its answers on the host."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def play(self, images: Images, start: Tensor, rule: StopRule) -> tuple[Tensor, ...]:
+        """The fields of `Episodes`."""
+        path = rollout(self._model, images, start, rule)
+        assert path.features is not None
+        return path.probs, path.steps, path.centers, path.beliefs, path.reasons, self._model.is_familiar(path.features)
+
+    def begin(self, images: Thumbnail, start: Tensor) -> tuple[Tensor, State]:
+        return begin(self._model, images, start)
+
+    def step(
+        self, glimpse: Tensor, center: Tensor, step: int, image_size: Tensor, state: State, rule: StopRule
+    ) -> tuple[Tensor, Tensor, int, bool, State]:
+        """Of one episode: the fields of a `StepResult`, and the next state."""
+        model = self._model
+        result = decode_step(model, glimpse, center, torch.tensor(step), image_size, state, stop_limits(model, rule))
+        following = model.clamp_centers(result.outputs.next_centers, image_size)
+        familiar = model.is_familiar(result.features)
+        return result.belief[0], following[0], int(result.reason), bool(familiar), result.state
 
 
 class TorchBackend(Backend):
@@ -27,53 +53,69 @@ class TorchBackend(Backend):
     def __init__(
         self, metadata: modelfile.Metadata, weights: modelfile.Weights, device: str = "cpu", threads: int = 1
     ) -> None:
-        self.metadata, self._device, self._threads, self._process = metadata, torch_device(device), threads, os.getpid()
-        self._model = Model.from_weights(metadata.config, weights).to(self._device)
-        # An overview's state has as many places as the image has cells, which a graph's fixed shapes do not allow.
-        self._buckets = Buckets(self._model) if device == "cuda" and not metadata.config.has_overview else None
+        self.metadata, self._threads, self._process = metadata, threads, os.getpid()
+        self._model = Model.from_weights(metadata.config, weights).to(torch_device(device), torch.float32)
+        self._device = self._model.device  # With its index: "cuda" alone means whichever is current in each thread.
+        self._runner: Any = GraphRunner(self._model) if device == "cuda" else EagerRunner(self._model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchBackend, (self.metadata, self._model.weights(), self._device.type, self._threads)
 
-    def run(self, pixels: Any, starts: NDArray[np.float32], fixations: int, threshold: float) -> Episodes:
-        images, start = self._images(pixels), torch.tensor(starts)
+    def run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
         with self._inferring():
-            if self._buckets and torch.is_tensor(images):
-                outputs = self._buckets.play(images, start, fixations, threshold)
+            if isinstance(pixels, np.ndarray) and isinstance(self._runner, EagerRunner):
+                images: Images = pixels.transpose(0, 3, 1, 2)  # torch has neither all its types nor all its strides.
             else:
-                outputs = rollout(self._model, images, start.to(self._device), fixations, threshold).outputs()
-        return Episodes(*(tensor.cpu().numpy() for tensor in outputs))
+                images = self._tensor(pixels).permute(0, 3, 1, 2)
+            return Episodes(*(tensor.numpy() for tensor in self._runner.play(images, self._tensor(starts), rule)))
 
-    def stream(self) -> Stepper:
-        model, steps = self._model, 0
-        state: State = []
+    def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+        with self._inferring():
+            size = self._tensor(image_size)
+            thumbnail = Thumbnail(size, None if pooled is None else self._tensor(pooled).permute(2, 0, 1)[None])
+            start, state = self._runner.begin(thumbnail, size.new_full((1, 2), torch.nan))
+        steps, familiar = 0, True
 
-        def step(pixels: Pixels, at: NDArray[np.float32]) -> Glance:
-            nonlocal state, steps
-            image, center = self._images(pixels[None]), torch.tensor(at[None], device=self._device)
+        def step(glimpse: Any, center: Floats, image_size: Floats) -> StepResult:
+            nonlocal state, steps, familiar
             with self._inferring():
-                if not steps:
-                    center, state = begin(model, image, center)
-                size, index = image_sizes(image), torch.tensor(steps, device=self._device)
-                outputs, state = model.step(look(model, image, center), center, index, size, state)
-                steps += 1
-                belief, following = outputs.logits.softmax(dim=1), model.land(outputs.aims, size)
-            return belief[0].cpu().numpy(), center[0].cpu().numpy(), following[0].cpu().numpy()
+                seen, at = recolour(self._model, self._tensor(glimpse)[None]), self._tensor(center)[None]
+                belief, following, reason, known, state = self._runner.step(
+                    seen, at, steps, self._tensor(image_size), state, rule
+                )
+            steps, familiar = steps + 1, familiar if steps else known
+            return belief.numpy(), following.numpy(), reason, familiar
+
+        return start[0].cpu().numpy(), step
+
+    def stream(self) -> Any:
+        from fixcore import stepping
+
+        config, advance = self.metadata.config, None
+
+        def step(pixels: Any, at: Floats) -> Any:
+            nonlocal advance
+            if not advance:
+                at, advance = stepping.begin(self, pixels, stepping.pool_frame(pixels, config), at, StopRule(None))
+            belief, following, *_ = advance(
+                stepping.cut_glimpse(pixels, at, config), at, np.float32(pixels.shape[1::-1])
+            )
+            return belief, at, following
 
         return step
 
-    def _images(self, pixels: Any) -> Images:
-        """NHWC to NCHW. On a CPU an array stays one, since torch has neither all its types nor all its strides."""
-        if isinstance(pixels, np.ndarray):
-            if self._device.type == "cpu":
-                return pixels.transpose(0, 3, 1, 2)
-            pixels = torch.from_numpy(np.require(usual_type(pixels), requirements=["C", "A", "W"]))
-        return pixels.to(self._device).permute(0, 3, 1, 2)
+    def _tensor(self, values: Any) -> Tensor:
+        if isinstance(values, np.ndarray):
+            values = torch.from_numpy(np.require(usual_type(values), requirements=["C", "A", "W"]))
+        return values.to(self._device)
 
     @contextmanager
     def _inferring(self) -> Iterator[None]:
+        """Whatever the calling thread has set, the model runs on its own device and in float32."""
         # A forked process lacks the threads of OpenMP's pool, and would wait for them for ever.
-        with torch_threads(self._threads if os.getpid() == self._process else 1), torch.inference_mode():
+        threads = torch_threads(self._threads if os.getpid() == self._process else 1)
+        device = torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
+        with threads, device, torch.inference_mode(), torch.autocast(self._device.type, enabled=False):
             yield
 
 

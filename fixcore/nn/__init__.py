@@ -1,4 +1,4 @@
-"""The model in torch, and the one loop that runs it over an image."""
+"""The model in torch, its one step, and the loop that runs it over an image."""
 
 from fixcore.nn.model import Model, Outputs
 from fixcore.nn.rollout import Trajectory, rollout

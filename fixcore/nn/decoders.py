@@ -1,7 +1,4 @@
-"""A causal pre-norm transformer that takes whole episodes, or one step and a fixed-size cache.
-
-Tokens travel as the rows of one (B * T, width) matrix, so each linear layer is a single matrix product.
-"""
+"""The cores, which turn an episode's tokens into what the heads read: whole episodes at once, or step by step."""
 
 from typing import cast
 
@@ -10,33 +7,24 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fixcore.config import Config
+from fixcore.nn.modules import MLP, Layers, linear, norm, under
 
 # What a core carries from step to step. A transformer has a cache for each layer,
 # (B, 2 * heads, cache_length, width / heads): the heads' keys, then their values.
-State = list[Tensor]
-
-
-class MLP(nn.Module):
-    """One hidden layer, or none if its width is 0."""
-
-    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
-        super().__init__()
-        self.hidden = nn.Linear(inputs, hidden) if hidden else None
-        self.out = nn.Linear(hidden or inputs, outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.out(self.hidden(x).relu() if self.hidden else x)
+CoreState = list[Tensor]
 
 
 class Block(nn.Module):
-    def __init__(self, config: Config) -> None:
+    """Tokens travel as the rows of one (B * T, width) matrix, so each linear layer is a single matrix product."""
+
+    def __init__(self, config: Config, layers: Layers) -> None:
         super().__init__()
         self.heads, self.head_size = config.heads, config.width // config.heads
-        self.attention_norm = nn.LayerNorm(config.width)
-        self.qkv = nn.Linear(config.width, 3 * config.width)
-        self.attention_out = nn.Linear(config.width, config.width)
-        self.feedforward_norm = nn.LayerNorm(config.width)
-        self.feedforward = MLP(config.width, config.feedforward, config.width)
+        self.attention_norm = norm(layers["attention_norm"])
+        self.qkv = linear(layers["qkv"])
+        self.attention_out = linear(layers["attention_out"])
+        self.feedforward_norm = norm(layers["feedforward_norm"])
+        self.feedforward = MLP(under(layers, "feedforward"))
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """Whole episodes, under a (T, T) mask."""
@@ -60,20 +48,22 @@ class Block(nn.Module):
         return x + self.feedforward(self.feedforward_norm(x))
 
 
-class Decoder(nn.Module):
+class Transformer(nn.Module):
+    """Causal and pre-norm, with a cache of a fixed size."""
+
     step_codes: Tensor
     mask: Tensor
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, layers: Layers) -> None:
         super().__init__()
         self.cache_shape = (2 * config.heads, config.cache_length, config.width // config.heads)
-        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
-        self.norm = nn.LayerNorm(config.width)
+        self.blocks = nn.ModuleList(Block(config, under(layers, f"blocks.{i}")) for i in range(config.layers))
+        self.norm = norm(layers["norm"])
         future = torch.full((config.cache_length, config.cache_length), -torch.inf).triu(1)
         self.register_buffer("mask", future, persistent=False)
         self.register_buffer("step_codes", torch.from_numpy(config.step_codes()), persistent=False)
 
-    def initial_state(self, batch: int) -> State:
+    def initial_state(self, batch: int) -> CoreState:
         return [self.mask.new_zeros(batch, *self.cache_shape) for _ in self.blocks]
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -84,13 +74,49 @@ class Decoder(nn.Module):
             x = block(x, self.mask[:steps, :steps])
         return self.norm(x).view_as(tokens)
 
-    def step(self, token: Tensor, step: Tensor, state: State) -> tuple[Tensor, State]:
+    def step(self, token: Tensor, step: Tensor, state: CoreState) -> tuple[Tensor, CoreState]:
         """One step, counted from 0 by an int64 scalar: (B, width) to (B, width) and the next state."""
         rows, _, head_size = self.cache_shape
         x, mask = token + F.embedding(step, self.step_codes), F.embedding(step, self.mask)  # Indexing would sync a GPU.
         slot = step.expand(token.shape[0], rows, 1, head_size)
-        next_state: State = []
+        next_state: CoreState = []
         for block, cache in zip(self.blocks, state, strict=True):
             x, cache = cast(Block, block).step(x, mask, cache, slot)
             next_state.append(cache)
         return self.norm(x), next_state
+
+
+class Recurrent(nn.Module):
+    """RAM's cores: rectified recurrent units, or LSTM cells. They know no step number, so a stream has no end.
+
+    The state is the (B, width) output, and for an LSTM the cells as well.
+    """
+
+    def __init__(self, config: Config, layers: Layers) -> None:
+        super().__init__()
+        self.lstm, self.width = config.core == "lstm", config.width
+        self.from_token = linear(layers["from_token"])
+        self.from_state = linear(layers["from_state"])
+
+    def initial_state(self, batch: int) -> CoreState:
+        return [self.from_state.weight.new_zeros(batch, self.width) for _ in range(1 + self.lstm)]
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Whole episodes: (B, T, width) to (B, T, width)."""
+        state, outputs = self.initial_state(len(tokens)), []
+        for drive in self.from_token(tokens).unbind(dim=1):
+            state = self._advance(drive, state)
+            outputs.append(state[0])
+        return torch.stack(outputs, dim=1)
+
+    def step(self, token: Tensor, step: Tensor, state: CoreState) -> tuple[Tensor, CoreState]:
+        state = self._advance(self.from_token(token), state)
+        return state[0], state
+
+    def _advance(self, drive: Tensor, state: CoreState) -> CoreState:
+        x = drive + self.from_state(state[0])
+        if not self.lstm:
+            return [x.relu()]
+        admit, keep, candidate, emit = x.chunk(4, dim=1)  # In torch.nn.LSTM's order.
+        cells = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+        return [emit.sigmoid() * cells.tanh(), cells]

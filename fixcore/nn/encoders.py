@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fixcore.config import Config
+from fixcore.nn.modules import Layers, conv, linear, norm, under
 from fixcore.nn.resnet import ResNet
 
 
@@ -16,7 +17,7 @@ class Encoder(nn.Module):
     other_colours: Tensor  # From RGB for a grey model, or from grey for an RGB one.
     standardise = True  # Export folds it into the first layer.
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, layers: Layers) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor(config.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(config.std).view(-1, 1, 1), persistent=False)
@@ -39,24 +40,22 @@ class ConvEncoder(Encoder):
 
     frequencies: Tensor
 
-    def __init__(self, config: Config, features: int = 0) -> None:
-        super().__init__(config)
-        planes = config.feature_channels()
+    def __init__(self, config: Config, layers: Layers) -> None:
+        super().__init__(config, layers)
         self.relative, self.position_code = config.position_unit == "image", config.position_code
-        self.convs = nn.ModuleList(
-            nn.Conv2d(planes[i], conv.channels, conv.kernel, conv.stride) for i, conv in enumerate(config.encoder_convs)
-        )
-        self.project = nn.Linear(features or planes[-1] * config.feature_sides()[-1] ** 2, config.width)
-        self.norm = nn.LayerNorm(config.width)
+        self.convs = nn.ModuleList(map(conv, under(layers, "convs").values()))
+        self.project = linear(layers["project"])
+        self.norm = norm(layers["norm"])
         self.register_buffer("frequencies", torch.from_numpy(config.position_frequencies()), persistent=False)
 
     def first_layer(self) -> nn.Module | None:
-        return [*self.convs, self.project][0]
+        return None if self.convs and any(self.convs[0].padding) else [*self.convs, self.project][0]
 
     def features(self, glimpses: Tensor) -> Tensor:
+        """The last map, of standardised glimpses."""
         x = glimpses.flatten(1, 2)
-        for conv in self.convs:
-            x = conv(x).relu()
+        for layer in self.convs:
+            x = layer(x).relu()
         return x
 
     def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
@@ -81,9 +80,9 @@ class ConvEncoder(Encoder):
 class ResNetEncoder(ConvEncoder):
     """In the small CNN's place, the mean features of a frozen ResNet, for each scale."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config, features=config.scales * config.resnet_layout()[-1][1])
-        self.resnet = ResNet(config).requires_grad_(False)
+    def __init__(self, config: Config, layers: Layers) -> None:
+        super().__init__(config, layers)
+        self.resnet = ResNet(under(layers, "resnet"), len(config.resnet_layout())).requires_grad_(False)
 
     def first_layer(self) -> None:
         return None
@@ -95,11 +94,9 @@ class ResNetEncoder(ConvEncoder):
 class GlimpseNetwork(Encoder):
     """RAM's: the patches and the location each go through rectified units, and a third layer joins them."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.what = nn.Linear(config.scales * config.channels * config.size**2, config.glimpse_width)
-        self.where = nn.Linear(2, config.glimpse_width)
-        self.join = nn.Linear(2 * config.glimpse_width, config.width)
+    def __init__(self, config: Config, layers: Layers) -> None:
+        super().__init__(config, layers)
+        self.what, self.where, self.join = (linear(layers[name]) for name in ("what", "where", "join"))
 
     def first_layer(self) -> nn.Module:
         return self.what

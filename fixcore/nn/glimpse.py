@@ -1,20 +1,41 @@
 """What a model takes from images: glimpses, and a pooled copy for its overview."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.io.decode import Pixels
-from fixcore.kernels import _native, crop
-from fixcore.kernels.pooling import pool
-from fixcore.nn.model import Model
+from fixcore.kernels import _native, crop, pooling
+from fixcore.nn.overview import OverviewMap, pad_places
+
+if TYPE_CHECKING:
+    from fixcore.nn.model import Model
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """All that is needed to begin an episode on one image, when the caller cuts the glimpses."""
+
+    image_size: Tensor  # (2,)
+    pooled: Tensor | None  # (1, C, h, w), for a model with an overview
+
+    def __len__(self) -> int:
+        return 1
+
 
 # A (B, C, H, W) tensor or array, or (C, H, W) tensors that differ in size or in colours.
 Images = Tensor | Pixels | list[Tensor]
 
 
-def image_sizes(images: Images) -> Tensor:
+def image_sizes(images: Images | Thumbnail) -> Tensor:
     """Width and height: (2,) for a batch, and (B, 2) for a list."""
+    if isinstance(images, Thumbnail):
+        return images.image_size
     if isinstance(images, list):
         return torch.tensor([image.shape[:0:-1] for image in images], dtype=torch.float32, device=images[0].device)
     return torch.tensor(images.shape[:1:-1], dtype=torch.float32, device=getattr(images, "device", "cpu"))
@@ -24,19 +45,20 @@ def look(model: Model, images: Images, centers: Tensor) -> Tensor:
     """The glimpses at (B, 2) or (B, T, 2) centres, in the model's colours."""
     if isinstance(images, list):
         return torch.cat([look(model, image[None], at) for image, at in zip(images, centers.split(1), strict=True)])
-    size, scales = model.config.size, model.config.scales
+    config = model.config
+    size, scales, pool, mode = config.size, config.scales, config.glimpse_pool, config.padding_mode
     if isinstance(images, Tensor):
-        return _recolour(model, crop(images, centers, size, scales))
-    points = centers.numpy()
-    glimpses = _native.crop(images.transpose(0, 2, 3, 1), points if points.ndim == 3 else points[:, None], size, scales)
-    return _recolour(model, torch.from_numpy(glimpses if points.ndim == 3 else glimpses[:, 0]))
+        return recolour(model, crop(images, centers, size, scales, pool=pool, padding_mode=mode))
+    points = (centers if centers.ndim == 3 else centers[:, None]).numpy()
+    glimpses = torch.from_numpy(_native.crop(images.transpose(0, 2, 3, 1), points, size, scales, pool, mode))
+    return recolour(model, glimpses if centers.ndim == 3 else glimpses[:, 0])
 
 
 def shrink(model: Model, images: Images, block: int) -> tuple[Tensor, Tensor | None]:
     """(B, C, h, w) means of blocks, in the model's colours. A list is padded, and a mask marks each one's own."""
     if not isinstance(images, list):
-        return _recolour(model, pool(images, block)), None
-    each = [_recolour(model, pool(image[None], block)) for image in images]
+        return recolour(model, pooling.pool(images, block, model.config.padding_mode)), None
+    each = [shrink(model, image[None], block)[0] for image in images]
     height, width = (max(one.shape[axis] for one in each) for axis in (2, 3))
 
     def padded(one: Tensor) -> Tensor:
@@ -53,25 +75,34 @@ def alike(images: Images) -> list[Images]:
     return [images]
 
 
+def overview_map(model: Model, images: Images | Thumbnail) -> OverviewMap:
+    """What the model's overview makes of the images. A place that only pads scores -inf."""
+    if isinstance(images, Thumbnail):
+        assert images.pooled is not None
+        return model.overview.map(recolour(model, images.pooled), images.image_size)
+    maps = []
+    for group in alike(images):
+        pooled, inside = shrink(model, group, model.config.overview_pool)
+        maps.append(model.overview.map(pooled, image_sizes(group), inside))
+    cells = max(one.places.shape[1] for one in maps)
+    return OverviewMap(
+        torch.cat([pad_places(one.places, cells) for one in maps]),
+        torch.cat([F.pad(one.anchors, (0, 0, 0, cells - one.anchors.shape[1])) for one in maps]),
+        torch.cat([one.features for one in maps]),
+    )
+
+
 def survey(model: Model, images: Images) -> Tensor:
-    """The places of the model's overview."""
-    return survey_with_anchors(model, images)[0]
+    return overview_map(model, images).places
 
 
 def survey_with_anchors(model: Model, images: Images) -> tuple[Tensor, Tensor]:
-    """Also the (B, cells, 2) points from which the places are shifted. A place that only pads scores -inf."""
-    config, maps = model.config, []
-    stride = config.cell_side // config.overview_pool
-    for group in alike(images):
-        pooled, inside = shrink(model, group, config.overview_pool)
-        anchors = model.overview.anchors(pooled[..., ::stride, ::stride]).flatten(0, 1).expand(len(pooled), -1, 2)
-        maps.append(torch.cat([anchors, model.overview(pooled, image_sizes(group), inside)], dim=2))
-    most, padding = max(one.shape[1] for one in maps), maps[0].new_tensor([0, 0, 0, 0, -torch.inf])
-    whole = torch.cat([torch.cat([one, padding.expand(len(one), most - one.shape[1], 5)], dim=1) for one in maps])
-    return whole[..., 2:], whole[..., :2].detach()
+    return overview_map(model, images)[:2]
 
 
-def _recolour(model: Model, pixels: Tensor) -> Tensor:
+def recolour(model: Model, pixels: Tensor) -> Tensor:
+    """(..., C, h, w) in the model's colours."""
     if pixels.shape[-3] == model.config.channels:
         return pixels
-    return torch.einsum("...iyx,io->...oyx", pixels, model.encoder.other_colours).float()
+    # Not a matrix product, which autocast or TF32 would round.
+    return (pixels[..., None, :, :] * model.encoder.other_colours[..., None, None]).sum(dim=-4)

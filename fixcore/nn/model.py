@@ -1,4 +1,4 @@
-"""The model: an encoder, a causal core and its heads (the thesis, section 5.1), and perhaps an overview."""
+"""The model: an encoder, a causal core and its heads (the thesis, section 5.1), and a location policy."""
 
 from typing import NamedTuple, Self
 
@@ -6,21 +6,22 @@ import torch
 from torch import Tensor, nn
 
 from fixcore.config import Config
+from fixcore.layers import layers
 from fixcore.modelfile import Weights
-from fixcore.nn.actions import ACTIONS
-from fixcore.nn.decoders import MLP, Decoder, State
+from fixcore.nn.decoders import Recurrent, Transformer
 from fixcore.nn.encoders import ENCODERS
-from fixcore.nn.overview import Overview, best_place, visit
-from fixcore.nn.recurrent import Recurrent
+from fixcore.nn.modules import MLP, linear, under
+from fixcore.nn.overview import Overview
+from fixcore.nn.policies import POLICIES, LocationPolicy
 
 
 class Outputs(NamedTuple):
     """What the model makes of one step, (B, ...), or of whole episodes, (B, T, ...)."""
 
     logits: Tensor  # (..., classes)
-    aims: Tensor  # (..., 2): where the policy would look next, before noise and clamping
+    next_centers: Tensor  # (..., 2): where the policy would look next, before noise and clamping
     stops: Tensor  # (...): the log-odds of stopping here, which are -inf without a stop head
-    moves: Tensor  # (..., any): the move head's own numbers, from which `aims` come
+    moves: Tensor  # (..., any): the move head's own numbers, from which `next_centers` come
     centers: Tensor  # (..., 2): where it looked
     hidden: Tensor  # (..., width): what the heads read
 
@@ -35,15 +36,17 @@ class Model(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config = config
-        self.encoder = ENCODERS[config.encoder](config)
-        self.decoder = Decoder(config) if config.core == "transformer" else Recurrent(config)
-        for name, outputs in config.head_outputs().items():
-            self.add_module(name, MLP(config.width, config.head_width, outputs))
+        self.config, table = config, layers(config)
+        self.encoder = ENCODERS[config.encoder](config, under(table, "encoder"))
+        self.decoder = (Transformer if config.core == "transformer" else Recurrent)(config, under(table, "decoder"))
+        for name in config.head_outputs():
+            self.add_module(name, MLP(under(table, name)))
         if config.start_token:
             self.start_token = nn.Parameter(torch.randn(config.width))
-        if config.has_overview:
-            self.overview = Overview(config)
+        if overview := under(table, "overview"):
+            self.overview = Overview(config, overview)
+        if config.familiarity:  # It is fitted after training, rather than learned.
+            self.familiarity = linear(table["familiarity"]).requires_grad_(False)
 
     @classmethod
     def from_weights(cls, config: Config, weights: Weights) -> Self:
@@ -55,46 +58,49 @@ class Model(nn.Module):
     def weights(self) -> Weights:
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
 
+    @property
+    def device(self) -> torch.device:
+        return self.encoder.mean.device
+
+    @property
+    def policy(self) -> LocationPolicy:
+        return POLICIES[self.config.action]
+
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
         """Every step of recorded episodes at once: (B, T, scales, C, size, size) and (B, T, 2)."""
         image_size = image_size[..., None, :].expand_as(centers)
         tokens = self.encoder(glimpses.flatten(0, 1), centers.flatten(0, 1), image_size.flatten(0, 1))
-        return self._read(self.decoder(tokens.unflatten(0, centers.shape[:2])), centers, image_size)
-
-    def step(
-        self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: State
-    ) -> tuple[Outputs, State]:
-        """One fixation, (B, scales, C, size, size) at (B, 2), to its outputs and the next state.
-
-        The state is the core's, followed by the places of an overview.
-        """
-        token = self.encoder(glimpse, center, image_size)
-        if not self.config.has_overview:
-            hidden, state = self.decoder.step(token, step, state)
-            return self._read(hidden, center, image_size), state
-        places = visit(state[-1], center, self.config.size)
-        hidden, state = self.decoder.step(token, step, state[:-1])
-        return self._read(hidden, center, image_size)._replace(aims=best_place(places)), [*state, places]
+        return self.read_heads(self.decoder(tokens.unflatten(0, centers.shape[:2])), centers, image_size)
 
     def opening(self, batch: int, image_size: Tensor) -> Outputs:
-        """The start token's step, which stands at the middle and aims the first fixation.
+        """The start token's step, which stands at the middle and chooses the first fixation.
 
         The token is the same for every image, so it could tell later steps nothing, and they do not attend to it.
         """
         hidden = self.decoder(self.start_token.view(1, 1, -1))[0]
-        return self._read(hidden.expand(batch, -1), (image_size / 2).expand(batch, 2), image_size)
+        return self.read_heads(hidden.expand(batch, -1), (image_size / 2).expand(batch, 2), image_size)
 
-    def land(self, aim: Tensor, image_size: Tensor) -> Tensor:
-        """Where a fixation that was aimed at `aim` falls."""
-        return torch.minimum(aim.relu(), image_size) if self.config.clamp else aim
-
-    def run_heads(self, hidden: Tensor) -> dict[str, Tensor]:
-        """The output of each head but the critic, which only training asks for."""
-        return {name: getattr(self, name)(hidden) for name in self.config.head_outputs() if name != "value_head"}
-
-    def _read(self, hidden: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
-        heads = {name: output.float() for name, output in self.run_heads(hidden).items()}  # Under autocast too.
+    def read_heads(self, hidden: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
+        """The critic is left out: only training asks for it."""
+        names = (name for name in self.config.head_outputs() if name != "value_head")
+        heads = {name: getattr(self, name)(hidden).float() for name in names}  # Under autocast too.
         moves = heads.get("move_head", hidden[..., :0])
         stops = heads["stop_head"][..., 0] if "stop_head" in heads else torch.full_like(centers[..., 0], -torch.inf)
-        aims = ACTIONS[self.config.action](self.config, moves, centers, image_size)
-        return Outputs(heads["class_head"], aims, stops, moves, centers, hidden)
+        next_centers = self.policy.action(self.config, moves, centers, image_size)
+        return Outputs(heads["class_head"], next_centers, stops, moves, centers, hidden)
+
+    def clamp_centers(self, centers: Tensor, image_size: Tensor) -> Tensor:
+        return torch.minimum(centers.relu(), image_size) if self.config.clamp else centers
+
+    def beliefs(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.config.multilabel else logits.softmax(dim=-1)
+
+    def confidence(self, beliefs: Tensor) -> Tensor:
+        """What a stop rule's thresholds are compared with. With several labels, no class may be in doubt."""
+        return torch.maximum(beliefs, 1 - beliefs).amin(dim=-1) if self.config.multilabel else beliefs.amax(dim=-1)
+
+    def is_familiar(self, features: Tensor) -> Tensor:
+        """(B,): whether the (B, any) features of a first step lie in the unit ball, once they are whitened."""
+        if not self.config.familiarity:
+            return features.new_ones(len(features), dtype=torch.bool)
+        return self.familiarity(features).square().sum(dim=1) <= 1

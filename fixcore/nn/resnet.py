@@ -3,25 +3,24 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fixcore.config import Config
+from fixcore.nn.modules import Layers, conv, under
 
 
 class BasicBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, layers: Layers) -> None:
         super().__init__()
-        self.first = nn.Conv2d(inputs, outputs, 3, stride=outputs // inputs, padding=1)
-        self.second = nn.Conv2d(outputs, outputs, 3, padding=1)
-        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride=2) if inputs != outputs else nn.Identity()
+        self.first, self.second = conv(layers["first"]), conv(layers["second"])
+        self.shortcut = conv(layers["shortcut"]) if "shortcut" in layers else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.shortcut(x) + self.second(self.first(x).relu())).relu()
 
 
 class ResNet(nn.Module):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, layers: Layers, blocks: int) -> None:
         super().__init__()
-        self.stem = nn.Conv2d(3, 64, 7, stride=2, padding=3)
-        self.blocks = nn.Sequential(*(BasicBlock(*channels) for channels in config.resnet_layout()))
+        self.stem = conv(layers["stem"])
+        self.blocks = nn.Sequential(*(BasicBlock(under(layers, f"blocks.{i}")) for i in range(blocks)))
 
     def forward(self, images: Tensor) -> Tensor:
         """Standardised (N, 3, H, W) images to a map of features."""

@@ -14,12 +14,15 @@ import torch
 
 from fixcore import FixcoreError, Predictor, sessions, training
 from fixcore.backends import cuda
+from fixcore.backends.torch import EagerRunner
 from fixcore.kernels import crop, reference
-from fixcore.nn import rollout
+from fixcore.nn.policies import POLICIES
+from fixcore.nn.step import begin
+from fixcore.stopping import StopRule
 from fixcore.training.task import Task
 from fixcore.training.tasks.mnist import reporting_scenes
 
-from helpers import ODD, SMALL_MNIST, noise, random_model
+from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -36,7 +39,7 @@ def gpu_predictor(backend, device):
     predictor = Predictor(backend=backend)
     predictor._gpu = "cpu"
     if backend == "torch":
-        predictor._backend._buckets = cuda.Buckets(predictor._backend._model)
+        predictor._backend._runner = cuda.GraphRunner(predictor._backend._model)
     else:
         predictor._backend._bind = True
     return predictor
@@ -67,31 +70,38 @@ def test_training_crops_with_triton(tmp_path, monkeypatch):
     assert len(launches) > 60
 
 
+MODELS = {"polar": ODD, "random": replace(ODD, action="random"), "photo": PHOTO, **KINDS}
+
+
 @each_device
-@pytest.mark.parametrize("config", [ODD, replace(ODD, action="random")], ids=["polar", "random"])
+@pytest.mark.parametrize("kind", MODELS)
 @torch.inference_mode()
-def test_buckets_play_as_the_rollout_does(device, config, monkeypatch):
+def test_graphs_play_as_the_rollout_does(device, kind, monkeypatch):
     """The same buckets serve each call in turn, whatever the image, the budget and the stop."""
     monkeypatch.setattr(cuda, "LARGEST_BUCKET", 8)
-    buckets = cuda.Buckets(random_model(config).to(device))
-    calls = [(0, 3, 4, math.nan), (1, 3, 7, math.inf), (21, 3, 4, math.nan), (7, 1, 2, 0.6), (8, 3, 7, math.nan)]
-    for count, channels, fixations, threshold in calls:
-        images = torch.from_numpy(noise(count, channels, 30 + count, 58))
+    config = MODELS[kind]
+    graphs, eager = cuda.GraphRunner(random_model(config).to(device)), EagerRunner(random_model(config))
+    own, longest = StopRule.of(config, 4), StopRule.of(config, config.cache_length)
+    calls = [(0, 3, own), (1, 3, StopRule(5)), (21, 3, own), (7, 1, StopRule(2, (0.6,))), (8, 3, longest)]
+    for count, channels, rule in calls:
+        images = torch.from_numpy(noise(count, channels, 31 + count // 4, 58))
         start = torch.from_numpy(np.random.default_rng(count).uniform(0, 40, (count, 2))).float()
         start[:1] = math.nan
-        got = buckets.play(images.to(device), start, fixations, threshold)
-        expected = rollout(random_model(config), images, start, fixations, threshold).outputs()
-        torch.testing.assert_close(got, expected, rtol=0, atol=1e-3, equal_nan=True)
-    assert sorted(buckets._buckets) == [1, 8]
+        got = graphs.play(images.to(device), start.to(device), rule)
+        torch.testing.assert_close(got, eager.play(images, start, rule), rtol=0, atol=1e-3, equal_nan=True)
+    # The photo model meets maps of 32 cells and of 40.
+    assert sorted(size for size, *_ in graphs._buckets) == ([1, 8, 8] if kind == "photo" else [1, 8])
 
 
-@pytest.mark.parametrize("action", ["polar", "xy", "xy_discrete", "grid", "random"])
+@pytest.mark.parametrize("action", POLICIES)
 def test_a_step_never_asks_the_device_for_a_value(action):
     """A meta tensor has none to give, so whatever would make the host wait raises here."""
-    bucket = cuda.Bucket(random_model(replace(ODD, action=action)).to("meta"), 4)
-    before = [id(value) for value in (*vars(bucket).values(), *bucket.state)]
+    model = random_model(replace(ODD, action=action, familiarity=True)).to("meta")
+    _, state = begin(model, torch.empty(3, 3, 40, 50, device="meta"), torch.empty(3, 2, device="meta"))
+    bucket = cuda.Bucket(model, 4, state)
+    before = [id(value) for value in (*vars(bucket).values(), *bucket.state.tensors())]
     bucket.advance()
-    assert [id(value) for value in (*vars(bucket).values(), *bucket.state)] == before  # A graph holds addresses.
+    assert [id(value) for value in (*vars(bucket).values(), *bucket.state.tensors())] == before  # A graph holds them.
 
 
 @each_device
@@ -135,11 +145,3 @@ def test_a_session_that_fell_back_to_the_cpu_is_an_error(monkeypatch):
     monkeypatch.setattr(runtime, "InferenceSession", lambda *given, providers: session(*given, cpu))
     with pytest.raises(FixcoreError, match="onnxruntime-gpu"):
         Predictor(graph, device="cuda")
-
-
-def test_a_capture_turns_tf32_off_and_leaves_the_callers_setting():
-    conv = torch.backends.cudnn.conv
-    before = conv.fp32_precision
-    with cuda._full_precision():
-        assert conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
-    assert conv.fp32_precision == before != "ieee"

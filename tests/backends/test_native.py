@@ -1,4 +1,3 @@
-import math
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
 from fixcore.nn.glimpse import survey
 from fixcore.nn.overview import visit
+from fixcore.stopping import StopRule
 
 from helpers import ODD, noise, random_model
 
@@ -68,7 +68,7 @@ def check_against_torch(config, instruction_set, count, channels):
     engine = NativeBackend(Metadata(config), model.weights(), instruction_set=instruction_set)
     pixels, size = noise(count, 23, 41, channels), torch.tensor([41.0, 23.0])
     starts = np.random.default_rng(1).uniform(-5, 45, (count, 2)).astype(np.float32)
-    episodes = engine.run(pixels, starts, config.cache_length, math.inf)
+    episodes = engine.run(pixels, starts, StopRule(config.cache_length))
 
     centers = torch.from_numpy(episodes.fixations)
     glimpses = crop(torch.from_numpy(pixels).permute(0, 3, 1, 2), centers, config.size, config.scales)
@@ -83,7 +83,7 @@ def check_against_torch(config, instruction_set, count, channels):
         aims = centers.roll(-1, dims=1)
     np.testing.assert_array_equal(episodes.fixations[:, 0], starts)
     np.testing.assert_allclose(np.log(episodes.beliefs), logits.log_softmax(-1), rtol=0, atol=1e-4)
-    np.testing.assert_allclose(episodes.fixations[:, 1:], model.land(aims, size)[:, :-1], rtol=0, atol=1e-2)
+    np.testing.assert_allclose(episodes.fixations[:, 1:], model.clamp_centers(aims, size)[:, :-1], rtol=0, atol=1e-2)
 
 
 @every_instruction_set
@@ -120,7 +120,7 @@ def test_the_gil_is_released(native):
 
     def classify():
         entered.set()
-        return native._backend.run(images, starts, 10, math.inf)
+        return native._backend.run(images, starts, StopRule(10))
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1000)  # Threads now change only when one of them gives up the GIL.
@@ -147,4 +147,4 @@ def test_the_extension_refuses_what_would_take_it_out_of_bounds():
         (noise(1, 9, 9, 3).astype(np.int8), starts, 1),
     ]:
         with pytest.raises(ValueError, match="must"):
-            engine.run(*arguments, math.inf)
+            engine.run(*arguments[:2], StopRule(arguments[2]))

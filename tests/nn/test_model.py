@@ -8,7 +8,8 @@ import torch
 from fixcore.config import Config
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
-from fixcore.nn.actions import polar
+from fixcore.nn.policies import polar
+from fixcore.stopping import StopRule
 
 from helpers import ODD, noise, random_model
 
@@ -16,10 +17,10 @@ PLAIN = Config(classes=("a", "b"))
 SIZE = torch.tensor([60.0, 40.0])
 
 
-def play(model, count=5, **options):
+def play(model, count=5, rule=None, **options):
     images = torch.from_numpy(noise(count, model.config.channels, 40, 60))
     start = torch.rand(count, 2, generator=torch.Generator().manual_seed(0)) * SIZE
-    return rollout(model, images, start, model.config.cache_length, **options)
+    return rollout(model, images, start, rule or StopRule(model.config.cache_length), **options)
 
 
 @pytest.mark.parametrize("config", [PLAIN, ODD, replace(PLAIN, convs=())])
@@ -73,11 +74,11 @@ def test_a_move_is_a_direction_and_a_distance(changes, aim, landed):
     moves = torch.tensor([[-300.0, 400.0, 0.0]])  # Half the longest move, toward (-0.6, 0.8).
     got = polar(model.config, moves, torch.tensor([[10.0, 30.0]]), SIZE)
     np.testing.assert_allclose(got[0], aim, atol=1e-3)
-    np.testing.assert_allclose(model.land(got, SIZE)[0], landed, atol=1e-3)
+    np.testing.assert_allclose(model.clamp_centers(got, SIZE)[0], landed, atol=1e-3)
 
 
 def test_actions_are_recorded_before_the_clamp():
-    path = play(random_model(PLAIN), steer=lambda step: torch.full_like(step.aims, 99))
+    path = play(random_model(PLAIN), steer=lambda step: torch.full_like(step.next_centers, 99))
     assert (path.actions == 99).all() and (path.centers[:, 1:] == SIZE).all()
 
 
@@ -85,6 +86,6 @@ def test_stopped_episodes_leave_the_batch():
     model = random_model(ODD)
     batch_sizes = []
     model.encoder.register_forward_hook(lambda module, inputs, output: batch_sizes.append(len(output)))
-    path = play(model, 40, threshold=math.nan)
+    path = play(model, 40, StopRule.of(ODD, ODD.cache_length))
     assert len(path.steps.unique()) > 1
     assert batch_sizes == [int((path.steps > t).sum()) for t in range(int(path.steps.max()))]

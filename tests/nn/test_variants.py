@@ -12,7 +12,8 @@ from fixcore.backends import BACKENDS
 from fixcore.config import Config
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
-from fixcore.nn.actions import ACTIONS
+from fixcore.nn.policies import POLICIES
+from fixcore.stopping import StopRule
 
 from helpers import ODD, noise, random_model, save_model
 
@@ -35,13 +36,17 @@ VARIANTS = [
     ],
 )
 def test_an_absolute_action_ignores_where_it_is(action, moves, aim):
-    got = ACTIONS[action](replace(SMALL, action=action), torch.tensor([moves]), torch.tensor([[7.0, 9.0]]), SIZE)
+    got = POLICIES[action].action(
+        replace(SMALL, action=action), torch.tensor([moves]), torch.tensor([[7.0, 9.0]]), SIZE
+    )
     np.testing.assert_allclose(got, [aim], atol=1e-4)
 
 
 def test_random_fixations_are_uniform_and_blind():
     model, starts = random_model(VARIANTS[-1]), torch.rand(4000, 2) * SIZE
-    one, other = (rollout(model, torch.from_numpy(noise(4000, 1, 40, 60, seed=s)), starts, 3).centers for s in (0, 1))
+    one, other = (
+        rollout(model, torch.from_numpy(noise(4000, 1, 40, 60, seed=s)), starts, StopRule(3)).centers for s in (0, 1)
+    )
     assert torch.equal(one, other)
     shares = (one / SIZE).flatten(1).numpy()
     np.testing.assert_allclose([shares.mean(axis=0), shares.std(axis=0)], [[0.5] * 6, [12**-0.5] * 6], atol=0.02)
@@ -82,7 +87,9 @@ def test_a_variant_runs_on_onnx_and_torch_but_not_on_native(tmp_path, config):
 def test_the_learned_stop_works_beside_the_thresholds(open_predictor, odd_file, backend):
     predictor, images = open_predictor(backend, odd_file), noise(300, 33, 58, 3)
     starts = np.random.default_rng(0).uniform(0, 58, (300, 2)).astype(np.float32)
-    path = rollout(model := random_model(ODD), torch.from_numpy(images).movedim(3, 1), torch.from_numpy(starts), 4)
+    path = rollout(
+        model := random_model(ODD), torch.from_numpy(images).movedim(3, 1), torch.from_numpy(starts), StopRule(4)
+    )
     wants = model(path.glimpses, path.centers, path.image_size).stops.numpy() > 0
     sure = path.beliefs.amax(dim=2).numpy() >= ODD.thresholds[:4]
     last = (wants | sure | (np.arange(4) == 3)).argmax(axis=1)

@@ -10,6 +10,7 @@ from fixcore import modelfile, training
 from fixcore.config import Config
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
+from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.data import mnist
 from fixcore.training.data.batch import add_clutter, make_scenes
@@ -41,9 +42,11 @@ def test_each_kind_has_the_formats_tensors_and_one_answer_on_every_backend(kind,
 def test_a_list_of_mixed_images_plays_as_each_does_alone_and_replays_alike(kind, last):
     model = random_model(KINDS[kind])
     images = [torch.from_numpy(noise(*shape)) for shape in [(1, 33, 58), (3, 47, 20), last]]
-    path = rollout(model, images, torch.full((3, 2), torch.nan), 4)
+    path = rollout(model, images, torch.full((3, 2), torch.nan), StopRule(4))
     for image, beliefs in zip(images, path.beliefs, strict=True):
-        torch.testing.assert_close(rollout(model, image[None], torch.full((1, 2), torch.nan), 4).beliefs[0], beliefs)
+        torch.testing.assert_close(
+            rollout(model, image[None], torch.full((1, 2), torch.nan), StopRule(4)).beliefs[0], beliefs
+        )
     torch.testing.assert_close(model(path.glimpses, path.centers, path.image_size).logits.softmax(dim=2), path.beliefs)
 
 

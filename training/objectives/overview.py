@@ -36,7 +36,9 @@ def map_warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput
     helped = torch.rand(len(places), 1, generator=generator, device=generator.device) >= 2 * turn.progress
     given = torch.cat([wanted, torch.full_like(wanted[..., :1], 100)], dim=2)
     points, _ = _draw(torch.where((marked & helped)[..., None], given, places.detach()), config.size, turn)
-    centers = model.land(points + recipe.warmup.scatter * _normal(points, generator), scenes.image_size[..., None, :])
+    centers = model.clamp_centers(
+        points + recipe.warmup.scatter * _normal(points, generator), scenes.image_size[..., None, :]
+    )
     logits = model(look(model, scenes.images, centers), centers, scenes.image_size).logits
 
     counted = None
@@ -63,7 +65,7 @@ def map_policy(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput
     noise = policy.noise[0] + turn.progress * (policy.noise[1] - policy.noise[0])
     samples = points.detach() + noise * _normal(points, turn.generator)
     log_probs = log_probs - ((samples - points) / noise).square().sum(dim=2) / 2
-    centers = model.land(samples, scenes.image_size[..., None, :])
+    centers = model.clamp_centers(samples, scenes.image_size[..., None, :])
     glimpses = look(model, scenes.images, centers)
     logits = model(glimpses, centers, scenes.image_size).logits
 

@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 
 from fixcore.kernels import crop
 from fixcore.nn import Model, Outputs, rollout
+from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.data.batch import Scenes
 from fixcore.training.distributions import Explorer, explorer_at
@@ -73,15 +74,15 @@ def warmup(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutput]:
         targets = torch.where(targets.isfinite(), targets, contrast_peaks(model, scenes.images, 1)[:, 0])
 
     def steer(step: Outputs) -> Tensor:
-        placed = torch.rand(len(step.aims), 1, generator=generator, device=generator.device) >= turn.progress
-        scatter = torch.randn(step.aims.shape, generator=generator, device=generator.device)
-        return torch.where(placed, targets, step.aims) + recipe.warmup.scatter * scatter
+        placed = torch.rand(len(step.next_centers), 1, generator=generator, device=generator.device) >= turn.progress
+        scatter = torch.randn(step.next_centers.shape, generator=generator, device=generator.device)
+        return torch.where(placed, targets, step.next_centers) + recipe.warmup.scatter * scatter
 
-    path = rollout(model, scenes.images, scenes.starts, turn.fixations, steer=steer)
+    path = rollout(model, scenes.images, scenes.starts, StopRule(turn.fixations), steer=steer)
     outputs = model(path.glimpses, path.centers, path.image_size)
     terms = {
         "classification": losses.classification(outputs.logits, scenes.labels),
-        "guidance": losses.guidance(outputs.aims, targets, unit=model.config.size),
+        "guidance": losses.guidance(outputs.next_centers, targets, unit=model.config.size),
     }
     yield StepOutput(
         terms, _metrics(Play(model.config, scenes, path, torch.zeros_like(outputs.stops, dtype=torch.bool)))
@@ -121,7 +122,7 @@ def actor_critic(model: Model, recipe: Recipe, turn: Round) -> Iterator[StepOutp
             "critic": F.mse_loss(values[decided], targets[decided]),
         }
         if policy.fence:
-            terms["fence"] = policy.fence * losses.out_of_bounds_loss(outputs.aims, scenes.image_size)
+            terms["fence"] = policy.fence * losses.out_of_bounds_loss(outputs.next_centers, scenes.image_size)
         yield StepOutput(terms, metrics)
 
 
@@ -150,8 +151,8 @@ def explore(model: Model, explorer: Explorer, turn: Round) -> tuple[Play, Tensor
 
     starts = scenes.starts
     if model.config.start_token:
-        starts = model.land(steer(model.opening(len(starts), scenes.image_size)), scenes.image_size)
-    path = rollout(model, scenes.images, starts, turn.fixations, steer=steer)
+        starts = model.clamp_centers(steer(model.opening(len(starts), scenes.image_size)), scenes.image_size)
+    path = rollout(model, scenes.images, starts, StopRule(turn.fixations), steer=steer)
     # A stop changes nothing before it, so stops can be drawn afterwards.
     stops = (
         torch.stack(odds[-turn.fixations :], dim=1).sigmoid().nan_to_num().bernoulli(generator=turn.generator).bool()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fixcore.catch import Catch
 from fixcore.nn import Model, Outputs, Trajectory, rollout
+from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.distributions import explorer_at
 from fixcore.training.objectives.policy_gradient import StepOutput, actor_loss, baselines
@@ -71,13 +72,13 @@ class Catching(Course):
             "actor": policy.weight * actor_loss(policy, log_probs, (returns - values).detach(), count),
             "critic": F.mse_loss(values, returns),
             "entropy": -policy.entropy * losses.entropy(outputs.logits),
-            "fence": policy.fence * losses.out_of_bounds_loss(outputs.aims, size),
+            "fence": policy.fence * losses.out_of_bounds_loss(outputs.next_centers, size),
         }
         yield StepOutput(terms, {"accuracy": caught.mean()})
 
     def _caught(self, model: Model, games: int, seed: int) -> float:
         game = Catch(games, seed, self.side)
-        play(model, game, lambda step: (step.logits.argmax(dim=1), step.aims))
+        play(model, game, lambda step: (step.logits.argmax(dim=1), step.next_centers))
         return float(game.caught.mean())
 
 
@@ -92,4 +93,4 @@ def play(model: Model, game: Catch, choose: Callable[[Outputs], tuple[Tensor, Te
         return gaze
 
     start = torch.full((len(frames), 2), torch.nan, device=frames.device)
-    return rollout(model, frames, start, game.side - 1 - game.row, steer=steer)
+    return rollout(model, frames, start, StopRule(game.side - 1 - game.row), steer=steer)

@@ -1,6 +1,10 @@
-"""Ways to name the next fixation (the thesis, section 6.1). Each turns the move head's output into a centre."""
+"""Location policies: where to look first, and next. Most only read the move head (the thesis, section 6.1)."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -8,6 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.config import Config
+from fixcore.nn.glimpse import Images, Thumbnail, image_sizes, overview_map
+from fixcore.nn.overview import best_place, pad_places, visit
+
+if TYPE_CHECKING:
+    from fixcore.nn.model import Model, Outputs
+
+# What a policy carries from step to step, by name: tensors with a row for each episode, which keep their shapes.
+PolicyState = dict[str, Tensor]
 
 # (..., config.head_outputs()["move_head"]) outputs, (..., 2) centres and the image's size, to (..., 2) centres.
 Action = Callable[[Config, Tensor, Tensor, Tensor], Tensor]
@@ -15,6 +27,41 @@ Action = Callable[[Config, Tensor, Tensor, Tensor], Tensor]
 _HOST = torch.device("cpu")
 # Unlike NumPy's newer generators, RandomState promises the same numbers for ever.
 _PLACES = {_HOST: torch.from_numpy(np.random.RandomState(0).random_sample((4093, 2)).astype(np.float32))}
+
+
+@dataclass(frozen=True)
+class LocationPolicy:
+    """A policy without state: it begins at the config's `start`, and goes where its action says."""
+
+    action: Action
+
+    def init(self, model: Model, images: Images | Thumbnail) -> tuple[Tensor, PolicyState]:
+        """The first centres, (2,) or (B, 2), and the first state."""
+        sizes = image_sizes(images)
+        return sizes * sizes.new_tensor(model.config.start), {}
+
+    def next(self, config: Config, outputs: Outputs, state: PolicyState) -> tuple[Tensor, PolicyState]:
+        """The (B, 2) centres after the step that gave these outputs, and the next state."""
+        return outputs.next_centers, state
+
+    def pad(self, state: PolicyState) -> PolicyState:
+        """An equivalent state in one of a few shapes, since each shape needs a CUDA graph of its own."""
+        return state
+
+
+class OverviewPolicy(LocationPolicy):
+    """Goes to the best of the overview's `places` among those visited least. `features` describe the whole image."""
+
+    def init(self, model: Model, images: Images | Thumbnail) -> tuple[Tensor, PolicyState]:
+        places, _, features = overview_map(model, images)
+        return best_place(places), {"places": places, "features": features}
+
+    def next(self, config: Config, outputs: Outputs, state: PolicyState) -> tuple[Tensor, PolicyState]:
+        places = visit(state["places"], outputs.centers, config.window)
+        return best_place(places), state | {"places": places}
+
+    def pad(self, state: PolicyState) -> PolicyState:
+        return state | {"places": pad_places(state["places"], 1 << (state["places"].shape[1] - 1).bit_length())}
 
 
 def polar(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
@@ -35,7 +82,7 @@ def xy_linear(config: Config, moves: Tensor, center: Tensor, image_size: Tensor)
 
 
 def stay(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) -> Tensor:
-    """For a model with an overview. Its moves are in its state, which only `Model.step` has."""
+    """For a policy that takes its moves from its state, which a replay of whole episodes does not have."""
     return center
 
 
@@ -53,14 +100,14 @@ def random(config: Config, moves: Tensor, center: Tensor, image_size: Tensor) ->
     return F.embedding((x + 1571 * y) % len(places), places) * image_size
 
 
-ACTIONS: dict[str, Action] = {
-    "polar": polar,
-    "xy": xy,
-    "xy_linear": xy_linear,
-    "xy_discrete": discrete,
-    "grid": discrete,
-    "overview": stay,
-    "random": random,
+POLICIES: dict[str, LocationPolicy] = {
+    "polar": LocationPolicy(polar),
+    "xy": LocationPolicy(xy),
+    "xy_linear": LocationPolicy(xy_linear),
+    "xy_discrete": LocationPolicy(discrete),
+    "grid": LocationPolicy(discrete),
+    "overview": OverviewPolicy(stay),
+    "random": LocationPolicy(random),
 }
 
 
