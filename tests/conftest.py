@@ -11,7 +11,7 @@ from fixcore import Predictor
 from fixcore.backends import BACKENDS
 from fixcore.backends.onnx import exported
 from fixcore.modelfile import DEFAULT_MODEL, resolve
-from fixcore.training.task import Task
+from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import KINDS, ODD, SMALL_MNIST, random_model, save_model
@@ -43,7 +43,7 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def scenes():
-    return reporting_scenes(Task(), SMALL_MNIST)
+    return reporting_scenes(TaskConfig(), SMALL_MNIST)
 
 
 @pytest.fixture(scope="session")

@@ -41,10 +41,13 @@ def outcome(
     weights: Weights = None,
 ) -> tuple[float, float]:
     """The accuracy and the mean number of fixations, had these episodes stopped at `thresholds`."""
-    stops = confidence >= thresholds
-    stops[:, -1] = True
-    last = stops.argmax(axis=1)
+    last = first_stop(confidence >= thresholds)
     return float(np.average(correct[np.arange(len(last)), last], weights=weights)), float(last.mean() + 1)
+
+
+def first_stop(stops: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The step at which each of (N, T) episodes ends."""
+    return np.where(stops.any(axis=1), stops.argmax(axis=1), stops.shape[1] - 1)
 
 
 def _best_at_price(

@@ -3,17 +3,20 @@
 import io
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.optim import Optimizer
 
 from fixcore._utils.files import write_files, writing
 from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError, describe
-from fixcore.nn import Model
 from fixcore.training.recipe import Recipe
+from fixcore.training.tasks.base import Task
 
 
 @dataclass
@@ -26,58 +29,71 @@ class Progress:
     minutes: float | None = None  # The limit.
     best_score: float = 0.0
     best_step: int = 0
-
-
-class Learner(Protocol):
-    recipe: Recipe
-    model: Model
-    optimizers: list[torch.optim.Optimizer]
-    best: dict[str, torch.Tensor]
+    best: dict[str, Tensor] = field(default_factory=dict)  # The task's state at that step.
 
 
 class RunFolder:
     def __init__(self, path: Path, resume: bool) -> None:
         """Nothing is overwritten: a folder that holds a run can only be resumed."""
+        self.path = path
         self.model_file = path / "model.safetensors"
         self.checkpoint_file = path / "checkpoint.pt"
         self.log_file = path / "metrics.jsonl"
-        self._log_bytes = 0
-        self.resumed = resume and self.checkpoint_file.exists()
+        self.progress = Progress()
+        self.recipe: Recipe | None = None  # That of the run to resume, if there is one.
+        if resume and self.checkpoint_file.exists():
+            with self._resuming():
+                self._saved = _upgrade(torch.load(self.checkpoint_file, map_location="cpu", weights_only=True))
+                self.recipe, self.progress = parse(Recipe, self._saved["recipe"]), Progress(**self._saved["progress"])
+            return
         for file in (self.checkpoint_file, self.model_file, self.log_file):
-            if file.exists() and not self.resumed:
+            if file.exists():
                 fix = "pass --resume to continue it, or choose" if file is self.checkpoint_file else "choose"
                 raise FixcoreError(f"{path} already holds a run ({file.name}): {fix} another folder")
 
-    def save(self, learner: Learner, progress: Progress) -> None:
+    def check_recipe(self, recipe: Recipe) -> None:
+        before, now = (dict(_flatten(asdict(one))) for one in (self.recipe or recipe, recipe))
+        if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
+            with self._resuming():
+                raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
+
+    def save(self, task: Task, optimizers: list[Optimizer]) -> None:
         buffer = io.BytesIO()
-        state = {"model": learner.model.state_dict(), "optimizers": [each.state_dict() for each in learner.optimizers]}
-        state |= {"recipe": asdict(learner.recipe), "progress": asdict(progress), "best": learner.best}
+        state = {"task": task.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
+        state |= {"recipe": asdict(task.recipe), "progress": vars(self.progress)}
         torch.save(state | {"log_bytes": self.log_file.stat().st_size if self.log_file.exists() else 0}, buffer)
         write_files({self.checkpoint_file: buffer.getvalue()})
+
+    def restore(self, task: Task, optimizers: list[Optimizer]) -> None:
+        with self._resuming():
+            task.load_state_dict(self._saved["task"])
+            for optimizer, saved in zip(optimizers, self._saved["optimizers"], strict=True):
+                optimizer.load_state_dict(saved)
 
     def log(self, record: dict[str, Any]) -> None:
         with writing(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
 
-    def restore(self, learner: Learner) -> Progress:
-        try:
-            state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
-            # Parsing gives its defaults to a recipe that was saved before some key existed.
-            before, now = (dict(_flatten(asdict(one))) for one in (parse(Recipe, state["recipe"]), learner.recipe))
-            if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
-                raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
-            learner.model.load_state_dict(state["model"])
-            for optimizer, saved in zip(learner.optimizers, state["optimizers"], strict=True):
-                optimizer.load_state_dict(saved)
-            learner.best, self._log_bytes = state.get("best", {}), state["log_bytes"]
-            return Progress(**state["progress"])
-        except Exception as error:  # A damaged file can make the unpickler raise almost anything.
-            raise FixcoreError(f"cannot resume from {self.checkpoint_file}: {describe(error)[:200]}") from error
-
     def rewind_log(self) -> None:
         """Drop the steps after the checkpoint, which are about to be logged again."""
         if self.log_file.exists():
-            write_files({self.log_file: self.log_file.read_bytes()[: self._log_bytes]})
+            write_files({self.log_file: self.log_file.read_bytes()[: self._saved["log_bytes"]]})
+
+    @contextmanager
+    def _resuming(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # A damaged file can make the unpickler raise almost anything.
+            raise FixcoreError(f"cannot resume from {self.checkpoint_file}: {describe(error)[:200]}") from error
+
+
+def _upgrade(state: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release saved the model's tensors rather than the task's."""
+    if "model" in state:
+        state["task"], state["progress"]["best"] = (
+            {f"model.{name}": tensor for name, tensor in state.get(key, {}).items()} for key in ("model", "best")
+        )
+    return state
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -93,8 +93,7 @@ def explorer_at(config: Config, policy: Policy, image_size: Tensor, progress: fl
     if config.action in ("xy_discrete", "grid"):
         return Categorical(config, image_size)
     if policy.sampling == "pixel":
-        noise = policy.noise[0] + progress * (policy.noise[1] - policy.noise[0])
-        return Gaussian(config, image_size, torch.full_like(image_size, noise))
+        return Gaussian(config, image_size, torch.full_like(image_size, policy.noise_at(progress)))
     if config.action in ("xy", "xy_linear"):
         return Gaussian(config, image_size, policy.distance.at(epoch) * image_size)
     return Polar(config, image_size, image_size.new_tensor([policy.angle.at(epoch), policy.distance.at(epoch)]))

@@ -1,67 +1,93 @@
-"""Scoring a torch model on fixed scenes, with the mean action."""
+"""Measuring a torch model on a fixed set, with no exploration."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Generator, Tensor
 
+from fixcore.config import Config
 from fixcore.evaluation import balance
-from fixcore.nn import Model, Trajectory, rollout
+from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.nn.glimpse import look
 from fixcore.stopping import StopRule
-from fixcore.training.data.batch import Scenes, SceneSet, chunks
+from fixcore.training import calibration, losses
+from fixcore.training.data.batch import Batch, FixedSet, chunks
 
 
-def beliefs_of(model: Model, scenes: SceneSet, fixations: int, count: int | None = None) -> NDArray[np.float32]:
-    """(N, fixations, classes), from episodes that never stop."""
-    return torch.cat([path.beliefs for _, path in _episodes(model, scenes, StopRule(fixations), count)]).cpu().numpy()
+@dataclass(frozen=True)
+class Episodes:
+    """Episodes that never stopped, from which the result of any stop follows."""
+
+    labels: Tensor
+    logits: Tensor  # (N, T, classes)
+    stops: Tensor  # (N, T): the stop head's log-odds
+
+    @property
+    def beliefs(self) -> Tensor:
+        return self.logits.softmax(dim=2)
+
+    @property
+    def confidence(self) -> Tensor:
+        return self.beliefs.amax(dim=2)
+
+    @property
+    def correct(self) -> Tensor:
+        return losses.is_correct(self.beliefs, self.labels)
+
+    @property
+    def true_probability(self) -> Tensor:
+        return losses.true_probability(self.beliefs, self.labels)
+
+    def mean(self, values: Tensor, balanced: bool = False) -> float:
+        return float(np.average(values.numpy(), weights=balance(self.labels.numpy()) if balanced else None))
+
+    def thresholds(self, fixations: int, tolerance: float, balanced: bool) -> tuple[float, ...]:
+        weights = balance(self.labels.numpy()) if balanced else None
+        return calibration.calibrate(self.confidence.numpy(), self.correct.numpy(), fixations, tolerance, weights)
+
+    def summary(self, config: Config) -> dict[str, float]:
+        """The accuracy after the model's usual number of fixations, and under its own stop."""
+        budget = config.fixations
+        confident = self.confidence[:, :budget] >= torch.tensor(config.thresholds[:budget] or math.inf)
+        last = torch.from_numpy(calibration.first_stop((confident | (self.stops[:, :budget] > 0)).numpy()))
+        correct = self.correct[torch.arange(len(last)), last]
+        return {
+            "accuracy_at_budget": self.mean(self.correct[:, budget - 1]),
+            "accuracy": self.mean(correct),
+            "balanced_accuracy": round(self.mean(correct, balanced=True), 6),
+            "mean_fixations": round(self.mean(last + 1), 4),
+        }
 
 
-def play(model: Model, scenes: SceneSet, fixations: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """The confidence after each fixation of episodes that never stop, and whether the answer was right."""
-    beliefs = beliefs_of(model, scenes, fixations)
-    return beliefs.max(axis=2), beliefs.argmax(axis=2) == scenes.labels.numpy()[:, None]
-
-
-def summary(model: Model, scenes: SceneSet) -> dict[str, float]:
-    """The accuracy after the model's usual number of fixations, and under its own stop."""
-    budget, labels = model.config.fixations, scenes.labels.numpy()
-    stopped = [(path.probs, path.steps) for _, path in _episodes(model, scenes, StopRule.of(model.config, budget))]
-    probs, steps = (torch.cat(parts).cpu().numpy() for parts in zip(*stopped, strict=True))
-    return {
-        "accuracy_at_budget": float(play(model, scenes, budget)[1][:, -1].mean()),
-        "accuracy": float((probs.argmax(axis=1) == labels).mean()),
-        "balanced_accuracy": round(float(np.average(probs.argmax(axis=1) == labels, weights=balance(labels))), 6),
-        "mean_fixations": round(float(steps.mean()), 4),
-    }
+def play(model: Model, examples: FixedSet, fixations: int, count: int | None = None) -> Episodes:
+    """On all the examples, or on the first `count`."""
+    parts = [_play(model, batch.to(model.device), fixations)[0] for batch in chunks(examples, count)]
+    return _join(parts)
 
 
 @torch.no_grad()
-def diagnose(model: Model, scenes: SceneSet, count: int) -> tuple[dict[str, Any], str]:
-    """How the policy compares with random fixations, and what is wrong with it, or ""."""
-    budget, generator, rows = model.config.fixations, Generator().manual_seed(0), []
-    for part, path in _episodes(model, scenes, StopRule(budget), count):
+def against_random_fixations(model: Model, examples: FixedSet, count: int) -> dict[str, float]:
+    generator, played, guessed, ends = Generator().manual_seed(0), [], [], []
+    for batch in chunks(examples, count):
+        batch = batch.to(model.device)
+        episodes, path = _play(model, batch, model.config.fixations)
         size = path.image_size[..., None, :]
         anywhere = torch.rand(path.centers.shape, generator=generator).to(size.device) * size
-        blind = model(look(model, part.images, anywhere), anywhere, path.image_size).logits
-        hits = [answers[:, -1].argmax(dim=1) == part.labels for answers in (path.beliefs, blind)]
-        rows.append(torch.column_stack([*hits, (path.centers / size)[:, -1]]).cpu())
-    table = torch.cat(rows).double().numpy()
-    weights, ends = balance(scenes.labels[: len(table)].numpy()), table[:, 2:]
-    own, random = np.average(table[:, :2], axis=0, weights=weights).tolist()
-    on_border = float(((ends <= 0) | (ends >= 1)).any(axis=1).mean())
-    figures = {"balanced_accuracy": own, "with_random_fixations": random, "ending_on_border": on_border}
-
-    trouble, fix = "", "train for longer, give boxes, or raise warmup.share"
-    if on_border > 0.5:
-        trouble = f"the policy has collapsed: {on_border:.0%} of its paths end on the border or off the image; {fix}"
-    elif own <= random + math.sqrt(own * (1 - own) * (weights**2).sum()) / weights.sum():  # One standard error.
-        trouble = f"the policy does no better than random fixations ({own:.1%} against {random:.1%} held out); {fix}"
-    return {name: round(value, 4) for name, value in figures.items()}, trouble
+        blind = model(look(model, batch.images, anywhere), anywhere, path.image_size)
+        played.append(episodes)
+        guessed.append(Episodes(batch.labels, blind.logits, blind.stops))
+        ends.append((path.centers / size)[:, -1])
+    own, random = (each.mean(each.correct[:, -1], balanced=True) for each in map(_join, (played, guessed)))
+    weights, end = balance(_join(played).labels.numpy()), torch.cat(ends)
+    figures = {
+        "balanced_accuracy": own,
+        "standard_error": math.sqrt(max(own * (1 - own), 0) * (weights**2).sum()) / float(weights.sum()),
+        "with_random_fixations": random,
+        "ending_on_border": float(((end <= 0) | (end >= 1)).any(dim=1).float().mean()),
+    }
+    return {name: round(value, 4) for name, value in figures.items()}
 
 
 @torch.no_grad()
@@ -71,10 +97,17 @@ def predicted_start(model: Model, image_size: Tensor) -> Tensor:
     return model.clamp_centers(model.opening(count, image_size).next_centers, image_size).view_as(image_size)
 
 
-def _episodes(
-    model: Model, scenes: SceneSet, rule: StopRule, count: int | None = None
-) -> Iterator[tuple[Scenes, Trajectory]]:
-    for part in chunks(scenes, count):
-        part = part.to(next(model.parameters()).device)
-        starts = predicted_start(model, part.image_size) if model.config.start_token else part.starts
-        yield part, rollout(model, part.images, starts.expand_as(part.starts), rule)
+def _play(model: Model, batch: Batch, fixations: int) -> tuple[Episodes, Trajectory]:
+    steps: list[tuple[Tensor, Tensor]] = []
+
+    def record(step: Outputs) -> Tensor:
+        steps.append((step.logits, step.stops))
+        return step.next_centers
+
+    starts = predicted_start(model, batch.image_size) if model.config.start_token else batch.starts
+    path = rollout(model, batch.images, starts.expand_as(batch.starts), StopRule(fixations), steer=record)
+    return Episodes(batch.labels, *(torch.stack(each, dim=1) for each in zip(*steps, strict=True))), path
+
+
+def _join(parts: list[Episodes]) -> Episodes:
+    return Episodes(*(torch.cat(each).cpu() for each in zip(*(vars(part).values() for part in parts), strict=True)))

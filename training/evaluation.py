@@ -7,9 +7,10 @@ from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError
 from fixcore.evaluation import Evaluation, Examples
 from fixcore.predictor import Predictor
-from fixcore.training.data.batch import chunks
-from fixcore.training.task import Task
-from fixcore.training.tasks.mnist import scenes_to_report
+from fixcore.training.data.batch import FixedSet, chunks
+from fixcore.training.recipe import TaskConfig
+from fixcore.training.tasks import TASKS
+from fixcore.training.tasks.mnist import DigitTask
 
 
 def evaluate(predictor: Predictor, data: StrPath | None = None, **options: Any) -> dict[str, Any]:
@@ -20,10 +21,16 @@ def evaluate(predictor: Predictor, data: StrPath | None = None, **options: Any) 
 def on_digits(predictor: Predictor, data: StrPath | None, **options: Any) -> Evaluation:
     if "task" not in predictor._metadata.recipe:
         raise FixcoreError("this model does not record the task that it was trained on")
-    scenes = scenes_to_report(parse(Task, predictor._metadata.recipe["task"], "task"), data)
+    scenes = scenes_to_report(parse(TaskConfig, predictor._metadata.recipe["task"], "task"), data)
     evaluation = Evaluation(predictor, len(scenes.labels), **options)
     for part in chunks(scenes):
         names = [f"test scene {len(evaluation.labels) + i}" for i in range(len(part.labels))]
         starts = None if predictor.config.start_token else part.starts.numpy()
         evaluation.add(Examples(names, part.images.movedim(1, 3).numpy(), part.labels.numpy(), starts))
     return evaluation
+
+
+def scenes_to_report(task: TaskConfig, data: StrPath | None) -> FixedSet:
+    if not issubclass(kind := TASKS[task.kind], DigitTask):
+        raise FixcoreError("this model was not trained on digits")
+    return kind.test_set(task, data)

@@ -13,13 +13,23 @@ def classification(logits: Tensor, labels: Tensor, counted: Tensor | None = None
     return (each * counted.flatten()).sum() / counted.sum()
 
 
+def is_correct(beliefs: Tensor, labels: Tensor) -> Tensor:
+    """(B, T): whether (B, T, classes) beliefs give the right answer."""
+    return beliefs.argmax(dim=2) == labels[:, None]
+
+
+def true_probability(beliefs: Tensor, labels: Tensor) -> Tensor:
+    """(B, T): what (B, T, classes) beliefs give the true class."""
+    return beliefs.take_along_dim(labels[:, None, None], dim=2).squeeze(2)
+
+
 def entropy(logits: Tensor) -> Tensor:
     """Equation 2."""
     return -(logits.softmax(dim=-1) * logits.log_softmax(dim=-1)).sum(dim=-1).mean()
 
 
 def guidance(aims: Tensor, targets: Tensor, unit: float) -> Tensor:
-    """Pull every aim, (B, T, 2), toward its scene's target, (B, 2). Distances count in `unit` pixels."""
+    """Pull every aim, (B, T, 2), toward its image's target, (B, 2). Distances count in `unit` pixels."""
     return F.smooth_l1_loss(aims / unit, (targets / unit)[:, None].expand_as(aims))
 
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fixcore.nn import Model
 from fixcore.training.recipe import Optimizer
 
 
@@ -43,21 +42,19 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     return x
 
 
-def make_optimizers(model: Model, settings: Optimizer) -> list[torch.optim.Optimizer]:
+def make_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.Optimizer]:
     """First convolutions and output layers are always left to AdamW. Biases and norms do not decay."""
     matrices = {name: p for name, p in model.named_parameters() if p.ndim > 1}
     outer = ("convs.0.weight", "encoder.where.weight", "_head.out.weight", "overview.out.weight")
     inner = [name for name in matrices if not name.endswith(outer)]
     muon = [Muon([matrices.pop(name) for name in inner], settings.weight_decay)] if settings.kind == "muon" else []
-    slower = [name for name in matrices if name.startswith(("move_head.out", "value_head.out"))]
-    own = (
-        [{"params": [matrices.pop(name) for name in slower], "factor": settings.policy_rate}]
-        if settings.policy_rate != 1
-        else []
-    )
+    slower = [name for name in matrices if name.endswith(("move_head.out.weight", "value_head.out.weight"))]
+    own = []
+    if settings.policy_rate != 1:
+        own = [{"params": [matrices.pop(name) for name in slower], "factor": settings.policy_rate}]
     groups: list[dict[str, Any]] = [
         {"params": list(matrices.values())},
-        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
         *own,
     ]
     return [torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True), *muon]

@@ -13,7 +13,7 @@ from fixcore.training.autoconfig import describe_plan, plan
 from fixcore.training.data.annotations import read_boxes
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.recipe import Recipe, lineage, load_recipe, parse_recipe
-from fixcore.training.tasks.images import PictureSource
+from fixcore.training.tasks import TASKS
 
 
 def prepare(
@@ -22,9 +22,9 @@ def prepare(
     own: recipes.Table = {}
     if _is_path(recipe) and not _is_image_folder(recipe, data):
         own = recipes.read_tables(recipe)
-        if not (isinstance(task := own.get("task"), dict) and task.get("kind") == "pictures"):
+        if not (isinstance(task := own.get("task"), dict) and _takes_images(task.get("kind"))):
             if boxes or not (data is None or _is_path(data)):
-                raise UsageError(f"recipe {recipe} makes its own scenes: for your images, give them in its place")
+                raise UsageError(f"recipe {recipe} makes its own images: for your images, give them in its place")
             return lineage(load_recipe(recipe, overrides)), data
         if data is None:
             raise UsageError(f"recipe {recipe} is for your own images: give their folder as the data")
@@ -34,13 +34,13 @@ def prepare(
         data = recipe
 
     report = (lambda text: None) if quiet else say
-    album = open_dataset(Path(data) if _is_path(data) else data, report)
+    dataset = open_dataset(Path(data) if _is_path(data) else data, report)
     if boxes:
-        read_boxes(Path(boxes), album)
+        read_boxes(Path(boxes), dataset)
     variant = "pretrained" if overrides.get("pretrained", own.get("pretrained")) else ""
     if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
         own, variant = {}, variant or os.fspath(recipe).partition("/")[2]
-    tables = recipes.merge(plan(album, variant), own)
+    tables = recipes.merge(plan(dataset, variant), own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
     if isinstance(model := tables["model"], dict):  # More fixations bring a longer cache with them.
@@ -48,13 +48,17 @@ def prepare(
         if isinstance(fixations, int) and isinstance(model["cache_length"], int):
             model["cache_length"] = max(model["cache_length"], fixations)
     chosen = parse_recipe(tables, overrides, "the recipe for these images")
-    if chosen.model.classes != album.classes or chosen.task.kind != "pictures":
+    if chosen.model.classes != dataset.classes or not _takes_images(chosen.task.kind):
         raise UsageError("model.classes and task.kind come from the images, and cannot be set")
     if chosen.init and not chosen.init_is_file:
         raise UsageError("for your own images, init must be a .safetensors file")
-    for line in describe_plan(album, chosen):
+    for line in describe_plan(dataset, chosen):
         report(line)
-    return [chosen], PictureSource(album, chosen.task)
+    return [chosen], dataset
+
+
+def _takes_images(kind: object) -> bool:
+    return any(name == kind and task.own_images for name, task in TASKS.items())
 
 
 def _is_path(value: object) -> bool:

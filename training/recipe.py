@@ -9,12 +9,39 @@ from fixcore._utils.schema import check_range, parse
 from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.layers import check_size
-from fixcore.training import recipes as cookbook
+from fixcore.training import recipes
 from fixcore.training.data import mnist
 from fixcore.training.rewards import Terms, check_rewards
-from fixcore.training.task import Task
 
 DEFAULT_REWARDS: Terms = {"true_class_gain": 1.0}
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    """The data. Each task checks the keys that it reads."""
+
+    canvas: int = 50
+    cue: bool = True
+    # The bounds of the distortion, in training only.
+    rotate: float = 0.0  # Degrees.
+    zoom: float = 0.0
+    shear: float = 0.0
+    shift: float = 0.0  # A share of an image's side, or of a digit's.
+    bend: float = 0.0  # Pixels: the deviation of a smooth field that moves the parts of a digit.
+    tint: float = 0.0  # Of an image's brightness, contrast and colours.
+    paste: float = 0.0  # The share of boxed subjects that are moved onto an image of a class without boxes.
+    mirror: bool = False
+
+    kind: Literal["digit", "megapixel", "catch", "pictures"] = "digit"
+    clutter: int = 0
+    start: Literal["uniform", "model"] = "uniform"
+    training_canvas: int = 0  # A smaller canvas for training on megapixel scenes, with as much less noise.
+
+    def __post_init__(self) -> None:
+        check_range("task.clutter", self.clutter, 0, 1000)
+        check_range("task.rotate", self.rotate, 0, 180)
+        for key, most in {"zoom": 0.9, "shear": 1, "shift": 0.4, "bend": 10, "paste": 1, "tint": 0.9}.items():
+            check_range(f"task.{key}", getattr(self, key), 0, most)
 
 
 @dataclass(frozen=True)
@@ -108,6 +135,9 @@ class Policy:
             check_range(f"policy.{key}.floor", deviation.floor, 1e-4, deviation.start)
             check_range(f"policy.{key}.factor", deviation.factor, 0, 1)
 
+    def noise_at(self, progress: float) -> float:
+        return self.noise[0] + progress * (self.noise[1] - self.noise[0])
+
 
 @dataclass(frozen=True)
 class Stop:
@@ -134,7 +164,7 @@ class Recipe:
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # "auto" is bfloat16 on CUDA only.
     episode: int = 0  # The fixations of a training episode, if not model.fixations.
     long_episodes: float = 0.1  # The share of batches that fill the whole cache, so that every step is trained.
-    task: Task = field(default_factory=Task)
+    task: TaskConfig = field(default_factory=TaskConfig)
     optimizer: Optimizer = field(default_factory=Optimizer)
     pretraining: Pretraining = field(default_factory=Pretraining)
     warmup: Warmup = field(default_factory=Warmup)
@@ -164,25 +194,15 @@ class Recipe:
             raise UsageError("policy.learn 'stop' needs model.stop_head and init, and no pretraining or warm-up")
         if model.has_overview and (model.stop_head or self.policy.algorithm == "ppo"):
             raise UsageError("a model with an overview trains with neither a stop head nor PPO")
-        self._check_task()
 
-    def _check_task(self) -> None:
-        model, task = self.model, self.task
-        if task.kind == "catch":
-            if len(model.classes) != 3 or model.channels != 1 or model.cache_length < task.canvas - 1:
-                raise UsageError("Catch needs 3 model.classes, 1 channel, and a cache_length that holds a game")
-            if model.has_overview or model.stop_head or model.start_token or self.policy.algorithm == "ppo":
-                raise UsageError("Catch trains with no overview, stop head, start token or PPO")
-        elif task.kind != "pictures" and (len(model.classes) != len(mnist.CLASSES) or model.channels != 1):
-            raise UsageError("model.classes must name the ten digits, and model.channels must be 1")
-        if "surface" in self.rewards and not (task.cue and task.kind == "digit"):
-            raise UsageError("rewards.surface needs task.cue")
-        if task.kind == "digit" and (self.stop.scenes + 10_000) * task.canvas**2 > 2**32:
-            raise UsageError("the held-out and test scenes would take over 4 GB: lower task.canvas or stop.scenes")
-        if self.pretraining.share and (
-            task.kind != "digit" or task.canvas < mnist.SIDE + (model.size << model.scales) or model.cache_length < 4
-        ):
-            raise UsageError("pretraining needs 4 fixations, and a canvas with room for one on each side of a digit")
+    def stage_at(self, share: float) -> tuple[str, float]:
+        """The stage at this share of the run, and the share of that stage that is done."""
+        begin = 0.0
+        for stage, length in (("pretraining", self.pretraining.share), ("warmup", self.warmup.share)):
+            if share < begin + length:
+                return stage, (share - begin) / length
+            begin += length
+        return "actor_critic", (share - begin) / (1 - begin)
 
     @property
     def init_is_file(self) -> bool:
@@ -191,13 +211,13 @@ class Recipe:
 
 def load_recipe(recipe: StrPath, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a bundled recipe or a TOML file. `overrides` has dotted keys, such as `optimizer.rate`."""
-    return parse_recipe(cookbook.read_tables(recipe), overrides, f"recipe {recipe}")
+    return parse_recipe(recipes.read_tables(recipe), overrides, f"recipe {recipe}")
 
 
-def parse_recipe(tables: cookbook.Table, overrides: Mapping[str, Any] | None, name: str) -> Recipe:
+def parse_recipe(tables: recipes.Table, overrides: Mapping[str, Any] | None, name: str) -> Recipe:
     try:
         tables.setdefault("rewards", dict(DEFAULT_REWARDS))  # So that an override adds to them.
-        cookbook.override(tables, overrides or {})
+        recipes.override(tables, overrides or {})
         if isinstance(model := tables.setdefault("model", {}), dict):
             model.setdefault("classes", mnist.CLASSES)
         return parse(Recipe, tables)
@@ -207,11 +227,11 @@ def parse_recipe(tables: cookbook.Table, overrides: Mapping[str, Any] | None, na
 
 def lineage(recipe: Recipe) -> list[Recipe]:
     """The recipes to train in turn, ending with this one. Its network, task and seed hold for all of them."""
-    recipes = [recipe]
-    while (later := recipes[0]).init and not later.init_is_file:
-        if any(later.init == other.init for other in recipes[1:]):
+    chain = [recipe]
+    while (later := chain[0]).init and not later.init_is_file:
+        if any(later.init == other.init for other in chain[1:]):
             raise UsageError(f"recipe {later.init} starts from itself, through init")
         own = load_recipe(later.init)
         model = replace(later.model, fixations=own.model.fixations, stop_head=own.model.stop_head)
-        recipes.insert(0, replace(own, model=model, task=later.task, seed=later.seed))
-    return recipes
+        chain.insert(0, replace(own, model=model, task=later.task, seed=later.seed))
+    return chain

@@ -18,7 +18,8 @@ from fixcore.errors import UsageError
 from fixcore.kernels import crop
 from fixcore.nn import Trajectory
 from fixcore.nn.policies import in_pixels
-from fixcore.training.data.batch import Scenes, cue_surface
+from fixcore.training.data.batch import Batch, cue_surface
+from fixcore.training.losses import is_correct, true_probability
 
 R = TypeVar("R", bound=Callable[..., Tensor])
 
@@ -33,9 +34,13 @@ class Play:
     """Episodes as they were played in training. The path goes on past a stop, so it holds no NaN."""
 
     config: Config
-    scenes: Scenes
+    scenes: Batch
     path: Trajectory
     stops: Tensor  # (B, T): whether the model chose to stop at each step
+
+    @classmethod
+    def to_the_end(cls, config: Config, batch: Batch, path: Trajectory) -> "Play":
+        return cls(config, batch, path, torch.zeros_like(path.centers[..., 0], dtype=torch.bool))
 
     @property
     def seen(self) -> Tensor:
@@ -52,6 +57,15 @@ class Play:
         """(B, T): the one fixation of each episode at which it classifies."""
         return self.seen & ~self.moved
 
+    def metrics(self) -> dict[str, Tensor]:
+        path = self.path
+        off_image = ((path.actions < 0) | (path.actions > path.image_size[..., None, :])).any(dim=2)
+        return {
+            "accuracy": is_correct(path.beliefs, self.scenes.labels)[self.answered].float().mean(),
+            "fixations": self.seen.sum(dim=1).float().mean(),
+            "off_image": (off_image & self.moved).sum() / self.moved.sum().clamp(min=1),
+        }
+
 
 def reward(function: R) -> R:
     """Let recipes weigh this function under its name."""
@@ -62,21 +76,22 @@ def reward(function: R) -> R:
 @reward
 def classification(play: Play, mistake_penalty: float = 0.0) -> Tensor:
     """Equation 12: the confidence of a right answer, or a penalty for a wrong one."""
-    confidence, answers = play.path.beliefs.max(dim=2)
-    return torch.where(answers == play.scenes.labels[:, None], confidence, -mistake_penalty) * play.answered
+    beliefs = play.path.beliefs
+    return torch.where(is_correct(beliefs, play.scenes.labels), beliefs.amax(dim=2), -mistake_penalty) * play.answered
 
 
 @reward
 def correct(play: Play) -> Tensor:
     """RAM's: 1 at the end for a right answer, and otherwise 0."""
-    return ((play.path.beliefs.argmax(dim=2) == play.scenes.labels[:, None]) & play.answered).float()
+    return (is_correct(play.path.beliefs, play.scenes.labels) & play.answered).float()
 
 
 @reward
 def surface(play: Play, distance_scale: float = 0.3) -> Tensor:
     """Equation 13: the climb up the cue. A descent is offset by its length, as a share of the longest move."""
-    path, config = play.path, play.config
-    climb = crop(cue_surface(play.scenes)[:, None], path.centers, config.size).flatten(2).mean(dim=2).diff(dim=1)
+    path, config, batch = play.path, play.config, play.scenes
+    cue = cue_surface(batch.images.shape[-1], batch.targets, batch.cues[:, :2], batch.cues[:, 2])
+    climb = crop(cue[:, None], path.centers, config.size).flatten(2).mean(dim=2).diff(dim=1)
     longest = in_pixels(config, path.image_size.new_tensor(config.max_move), path.image_size)
     length = ((path.actions - path.centers)[:, :-1] / longest).norm(dim=2)
     return torch.where(climb >= 0, climb, climb + distance_scale * length)
@@ -122,7 +137,7 @@ def budget(play: Play) -> Tensor:
 @reward
 def true_class_gain(play: Play) -> Tensor:
     """How much a move raised the probability of the true class. A misleading one is paid less than nothing."""
-    return play.path.beliefs.take_along_dim(play.scenes.labels[:, None, None], dim=2).squeeze(2).diff(dim=1)
+    return true_probability(play.path.beliefs, play.scenes.labels).diff(dim=1)
 
 
 def compute_rewards(terms: Terms, play: Play) -> Tensor:

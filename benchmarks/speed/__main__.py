@@ -15,7 +15,7 @@ from fixcore.errors import require
 from fixcore.kernels import _native
 from fixcore.kernels.profiler import profile
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.training.task import Task
+from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
 
@@ -29,7 +29,7 @@ def main(out: Path, data: Path | None, seconds: float, docs: bool) -> None:
     torch.set_num_threads(1)
     try:
         require("the speed benchmark", openvino="bench")
-        scenes = reporting_scenes(Task(), data)
+        scenes = reporting_scenes(TaskConfig(), data)
         images = scenes.images[:, 0].numpy()
         results = {
             "machine": machine() | {"instruction_set": _native.instruction_sets()[0]},

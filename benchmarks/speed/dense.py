@@ -14,7 +14,7 @@ from benchmarks.dense import CHANNELS, Dense, export, fit
 from fixcore.cli import common
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.mnist import DigitSource
+from fixcore.training.tasks.mnist import DigitTask
 
 FOLDER = Path(__file__).parent / "graphs"
 STEPS, BATCH = 4000, 128
@@ -25,8 +25,8 @@ STEPS, BATCH = 4000, 128
 def main(data: Path | None) -> None:
     """Train the dense rivals on one thread, with the default model's distortions."""
     torch.set_num_threads(1)
-    recipe = load_recipe(DEFAULT_MODEL)
-    source = DigitSource(recipe.task, data, 1, torch.device("cpu"))
+    recipe = load_recipe(DEFAULT_MODEL, {"stop.scenes": 1})
+    source = DigitTask(recipe, data, torch.device("cpu"))
 
     def draw() -> tuple[Tensor, Tensor]:
         return source.draw(BATCH, torch.default_generator)[:2]

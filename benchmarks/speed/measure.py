@@ -19,9 +19,9 @@ from fixcore.kernels import crop
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.sessions import open_session
 from fixcore.training.checkpoint import Progress
-from fixcore.training.data.batch import Scenes
+from fixcore.training.data.batch import Batch
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.mnist import DigitSource
+from fixcore.training.tasks.mnist import DigitTask
 from fixcore.training.trainer import Trainer
 
 SIDES = (50, 128, 256, 512, 1024, 2048, 4096)
@@ -45,7 +45,7 @@ def against_runtimes(images: Images, seconds: float) -> dict[str, Any]:
     }
 
 
-def against_dense(scenes: Scenes, seconds: float) -> dict[str, dict[str, float]]:
+def against_dense(scenes: Batch, seconds: float) -> dict[str, dict[str, float]]:
     """The accuracy on all test scenes, and the mean time for one, as a user would call it: from the middle."""
     images, labels, predictor = scenes.images.numpy(), scenes.labels.numpy(), Predictor()
     settings: dict[str, dict[str, Any]] = {"early stop": {}}
@@ -93,14 +93,17 @@ def two_threads(images: Images, seconds: float) -> dict[str, float]:
 def training_step(data: Path | None, seconds: float) -> dict[str, float]:
     """An actor-critic step of the default recipe, and the part of it that makes scenes and crops them."""
     recipe = load_recipe(DEFAULT_MODEL, {"long_episodes": 0, "stop.scenes": 1})
-    trainer, source = Trainer(recipe, data, torch.device("cpu")), DigitSource(recipe.task, data, 1, torch.device("cpu"))
+    task = DigitTask(recipe, data, torch.device("cpu"))
+    task.setup(Path())
+    trainer = Trainer(task)
+    batches = trainer.batches(Progress(share=0.5))
 
     def scenes_and_crops() -> None:
-        scenes = source.draw(recipe.batch_size, trainer.generator)
+        scenes = task.draw(recipe.batch_size, torch.default_generator)
         for _ in range(recipe.model.fixations):
             crop(scenes.images, scenes.starts, recipe.model.size)
 
-    return _microseconds({"step": lambda: trainer._step(Progress(share=0.5)), "data": scenes_and_crops}, seconds)
+    return _microseconds({"step": lambda: trainer.step(*next(batches), 0), "data": scenes_and_crops}, seconds)
 
 
 def _dense(name: str) -> Callable[[Images], Any]:

@@ -16,10 +16,10 @@ from fixcore import Predictor, modelfile
 from fixcore.evaluation import play_catch
 from fixcore.kernels.pooling import pool
 from fixcore.training.data import mnist
-from fixcore.training.data.batch import add_clutter, chunks
-from fixcore.training.evaluation import evaluate
+from fixcore.training.data.batch import chunks
+from fixcore.training.evaluation import evaluate, scenes_to_report
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.mnist import DigitSource, scenes_to_report
+from fixcore.training.tasks.mnist import DigitTask, add_clutter
 from fixcore.training.trainer import uses_bfloat16
 
 CLUTTERED, MEGAPIXEL = "mnist-cluttered-60", "mnist-megapixel"
@@ -54,7 +54,7 @@ def dense_graph(
     """A CNN that is trained on the scenes of the bundled model `name`, shrunk by `block`."""
     if not (path := study.out / f"{name}-dense-{block}.onnx").exists():
         recipe = load_recipe(name)
-        source, generator = DigitSource(recipe.task, study.mnist, 1, CPU), torch.manual_seed(0)
+        source, generator = DigitTask(recipe, study.mnist, CPU), torch.manual_seed(0)
 
         def draw() -> tuple[Tensor, Tensor]:
             scenes = source.draw(batch, generator)

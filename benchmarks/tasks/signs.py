@@ -19,8 +19,8 @@ from fixcore.io.decode import Pixels
 from fixcore.nn import Model
 from fixcore.training.autoconfig import IMAGENET
 from fixcore.training.data.image_folder import ImageDataset, Sample, open_dataset
+from fixcore.training.data.sampling import hold_out
 from fixcore.training.pretrained import start_from_resnet
-from fixcore.training.tasks.images import hold_out
 
 RESNET = "timm/resnet18.a1_in1k"
 SEEDS = (0, 1, 2)
@@ -65,7 +65,7 @@ def dense_graphs(study: Study, album: ImageDataset, size: tuple[int, int]) -> li
     learn = [picture for pictures in by_class for picture in pictures]
 
     def features(pictures: list[Sample]) -> tuple[Tensor, Tensor, Tensor]:
-        labels = np.array([album.classes.index(picture.label) for picture in pictures])
+        labels = np.array([album.classes.index(picture.labels[0]) for picture in pictures])
         cells = [model.cells(torch.from_numpy(_resized(one, size)).permute(2, 0, 1)[None]) for one in pictures]
         return torch.cat(cells), torch.from_numpy(labels), torch.from_numpy(balance(labels))
 
@@ -93,7 +93,7 @@ def road_signs(study: Study) -> dict[str, Any]:
     folder = study.data / "road-signs"
     album, files = open_dataset(folder), {name: run(study, name) for name in RUNS}
     results: dict[str, Any] = {name: on_folder(file, folder) for name, file in files.items()}
-    full, labels = album.val[0].size, np.array([album.classes.index(picture.label) for picture in album.val])
+    full, labels = album.val[0].size, np.array([album.classes.index(picture.labels[0]) for picture in album.val])
     sample = album.val[:: len(album.val) // 16]
     images = [picture.pixels() for picture in sample]
     timed = {name: (Predictor(file), images) for name, file in files.items()}

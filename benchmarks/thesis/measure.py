@@ -11,13 +11,12 @@ from benchmarks.thesis.runs import Run
 from fixcore import Predictor, modelfile
 from fixcore.backends import beyond_native
 from fixcore.nn import Model
-from fixcore.training.calibration import calibrate, outcome
+from fixcore.training.calibration import outcome
 from fixcore.training.data import mnist
-from fixcore.training.data.batch import fixed_scenes
 from fixcore.training.evaluate import play
 from fixcore.training.evaluation import evaluate
-from fixcore.training.task import Task
-from fixcore.training.tasks.mnist import reporting_scenes
+from fixcore.training.recipe import TaskConfig
+from fixcore.training.tasks.mnist import fixed_scenes, reporting_scenes
 
 TOLERANCES = (0.001, 0.003, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3)
 
@@ -55,13 +54,13 @@ def _row(run: Run, data: Path | None) -> dict[str, Any]:
 def _by_canvas(file: Path, data: Path | None) -> dict[str, list[float]]:
     """The accuracies with the position code in pixels, and in shares of the image. At 50×50 the two are one model."""
     metadata, weights = modelfile.load(file)
-    short, long = (period / Task().canvas for period in metadata.config.position_periods)
+    short, long = (period / TaskConfig().canvas for period in metadata.config.position_periods)
     stretched = replace(metadata.config, position_unit="image", position_periods=(short, long))
     accuracies: dict[str, list[float]] = {"pixel": [], "image": []}
     for canvas in CANVASES:
-        scenes = reporting_scenes(Task(canvas), data)
+        scenes = reporting_scenes(TaskConfig(canvas), data)
         for config in (metadata.config, stretched):
-            correct = play(Model.from_weights(config, weights), scenes, config.fixations)[1]
+            correct = play(Model.from_weights(config, weights), scenes, config.fixations).correct.numpy()
             accuracies[config.position_unit].append(round(float(correct[:, -1].mean()), 4))
     return accuracies
 
@@ -70,7 +69,8 @@ def _threshold_curve(file: Path, data: Path | None) -> list[dict[str, float]]:
     """Thresholds calibrated on held-out digits at each tolerance, and what they give on the test digits."""
     metadata, weights = modelfile.load(file)
     model, held_out = Model.from_weights(metadata.config, weights), mnist.training_digits(data)[1]
-    tuning = play(model, fixed_scenes(Task(), held_out, 4 * len(held_out.labels)), STOP_BUDGET)
-    test = play(model, reporting_scenes(Task(), data), STOP_BUDGET)
-    points = (outcome(*test, np.array(calibrate(*tuning, STOP_BUDGET, tolerance))) for tolerance in TOLERANCES)
+    tuning = play(model, fixed_scenes(TaskConfig(), held_out, 4 * len(held_out.labels)), STOP_BUDGET)
+    test = play(model, reporting_scenes(TaskConfig(), data), STOP_BUDGET)
+    thresholds = (np.array(tuning.thresholds(STOP_BUDGET, tolerance, balanced=False)) for tolerance in TOLERANCES)
+    points = (outcome(test.confidence.numpy(), test.correct.numpy(), each) for each in thresholds)
     return [{"accuracy": round(accuracy, 4), "mean_fixations": round(steps, 4)} for accuracy, steps in points]

@@ -1,7 +1,6 @@
 """Training every row, with each stage that rows have in common trained once."""
 
 import hashlib
-import time
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -11,8 +10,10 @@ from pathlib import Path
 
 from fixcore.devices import torch_device, torch_threads
 from fixcore.training.checkpoint import RunFolder
+from fixcore.training.clock import Clock
 from fixcore.training.recipe import Recipe, lineage, load_recipe
-from fixcore.training.trainer import Trainer
+from fixcore.training.tasks.mnist import DigitTask
+from fixcore.training.trainer import fit
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,5 @@ def train_all(runs: dict[Path, Run], data: Path | None, device: str, jobs: int) 
 def _train(run: Run, data: Path | None, device: str) -> None:
     if not run.model_file.exists():
         with torch_threads(1):
-            trainer = Trainer(run.recipe, data, torch_device(device))
-            init = str(run.init.model_file) if run.init else ""
-            trainer.run(RunFolder(run.folder, resume=True), init, None, time.monotonic())
+            task = DigitTask(run.recipe, data, torch_device(device))
+            fit(task, RunFolder(run.folder, resume=True), Clock(), str(run.init.model_file) if run.init else "")

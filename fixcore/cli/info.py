@@ -50,7 +50,7 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
         if policy := metrics.get("policy"):
             against = "{with_random_fixations:.2%} balanced, against the policy's {balanced_accuracy:.2%}"
             rows.append(("held-out, random fixations", against.format(**policy)))
-        return rows
+        return [*rows, *metrics.get("report", {}).items()]
     except (AttributeError, KeyError, TypeError, ValueError):
         return [(key, json.dumps(value)) for key, value in metrics.items()]
 

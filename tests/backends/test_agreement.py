@@ -5,7 +5,7 @@ import pytest
 
 from fixcore import Predictor
 from fixcore.training.evaluation import evaluate
-from fixcore.training.task import Task
+from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import SMALL_MNIST, noise
@@ -33,7 +33,7 @@ def test_a_model_unlike_the_default(open_predictor, odd_file, backend, channels)
 @others
 @pytest.mark.parametrize("early_stop", [True, False])
 def test_the_default_model_on_all_test_digits(open_predictor, shared_data, backend, early_stop):
-    scenes = reporting_scenes(Task(), shared_data / "mnist")
+    scenes = reporting_scenes(TaskConfig(), shared_data / "mnist")
     options = {"start": scenes.starts, "early_stop": early_stop}
     assert_agree(*(open_predictor(name).batch(scenes.images, **options) for name in (backend, "torch")))
 

@@ -19,7 +19,7 @@ from fixcore.kernels import crop, reference
 from fixcore.nn.policies import POLICIES
 from fixcore.nn.step import begin
 from fixcore.stopping import StopRule
-from fixcore.training.task import Task
+from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model
@@ -27,7 +27,7 @@ from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 each_backend = pytest.mark.parametrize("backend", ["torch", "onnx"])
-SCENES = reporting_scenes(Task(), SMALL_MNIST)
+SCENES = reporting_scenes(TaskConfig(), SMALL_MNIST)
 
 
 @cache

@@ -15,12 +15,12 @@ from fixcore.nn import Model
 from fixcore.sessions import open_session
 from fixcore.training.data import mnist
 from fixcore.training.pretrained import start_from_resnet
-from fixcore.training.task import Task
+from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks import megapixel
 
 from helpers import KINDS, SMALL_MNIST, noise, random_model, resnet_weights, save_model
 
-TASK = Task(1500, kind="megapixel")
+TASK = TaskConfig(1500, kind="megapixel")
 RESNET = replace(KINDS["lstm"], encoder="resnet", resnet_blocks=(1, 1), channels=3, size=16, scales=2)
 
 

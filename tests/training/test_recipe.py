@@ -2,6 +2,7 @@ import pytest
 
 from fixcore import FixcoreError, modelfile
 from fixcore._utils.schema import parse
+from fixcore.training import train
 from fixcore.training.recipe import Recipe, lineage, load_recipe
 from fixcore.training.recipes import RECIPES, bundled_recipes
 
@@ -63,10 +64,7 @@ def test_a_recipe_needs_only_its_steps(tmp_path):
         ({"model.convs": [{"channels": 4}]}, r"missing key 'model.convs\[0\].kernel'"),
         ({"rewards.luck": 1}, "luck"),
         ({"rewards.overlap.treshold": 1}, "rewards.overlap.*'treshold'"),
-        ({"rewards.surface": 1, "task.cue": False}, "needs task.cue"),
         ({"pretraining.share": 0.95}, "pretraining.share plus warmup.share"),
-        ({"pretraining.share": 0.5, "task.canvas": 28}, "pretraining needs"),
-        ({"task.canvas": 1000}, "over 4 GB"),
         ({"model.action": "grid"}, "set warmup.share to 0"),
         ({"policy.learn": "stop"}, "needs model.stop_head and init"),
     ],
@@ -74,6 +72,23 @@ def test_a_recipe_needs_only_its_steps(tmp_path):
 def test_a_wrong_key_is_named(overrides, cause):
     with pytest.raises(FixcoreError, match=cause):
         load_recipe("mnist-cued-50", overrides)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "cause"),
+    [
+        ("mnist-cued-50", {"rewards.surface": 1, "task.cue": False}, "needs task.cue"),
+        ("mnist-cued-50", {"pretraining.share": 0.5, "task.canvas": 28}, "pretraining needs"),
+        ("mnist-cued-50", {"task.canvas": 1000}, "over 4 GB"),
+        ("mnist-cued-50", {"model.classes": ["a", "b"]}, "the ten digits"),
+        ("mnist-megapixel", {"task.canvas": 100}, "task.canvas must be from 200"),
+        ("mnist-megapixel", {"rewards.surface": 1}, "need task.kind 'digit'"),
+        ("catch", {"model.stop_head": True}, "Catch trains with no"),
+    ],
+)
+def test_a_task_refuses_what_it_cannot_train(recipe, overrides, cause, tmp_path):
+    with pytest.raises(FixcoreError, match=cause):
+        train(recipe, out=tmp_path, overrides=overrides)
 
 
 def test_an_unreadable_recipe_is_named(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fixcore.errors import FixcoreError, describe
 from fixcore.io.folders import SPLITS
-from fixcore.training.data.image_folder import ImageDataset, Sample
+from fixcore.training.data.image_folder import Box, ImageDataset, Sample
 
 COLUMNS = ("path", "x0", "y0", "x1", "y1")
 _SYNONYMS = {
@@ -26,7 +26,7 @@ _SYNONYMS = {
 
 def read_boxes(file: Path, album: ImageDataset) -> None:
     """Give the album's training pictures their boxes. Those of other pictures are checked, and not used."""
-    pictures = {picture.name: picture for picture in album.train + album.val}
+    pictures = {picture.id: picture for picture in album.train + album.val}
     by_name: dict[str, list[str]] = {}
     for name in [*pictures, *album.unreadable]:
         by_name.setdefault(_parts(name)[-1].casefold(), []).append(name)
@@ -113,7 +113,7 @@ def _match(path: str, by_name: dict[str, list[str]]) -> str:
     return ranked[0][1]
 
 
-def _box(cells: list[str], picture: Sample) -> tuple[float, ...]:
+def _box(cells: list[str], picture: Sample) -> Box:
     numbers = []
     for name, cell in zip(COLUMNS[1:], cells, strict=True):
         try:
@@ -129,4 +129,4 @@ def _box(cells: list[str], picture: Sample) -> tuple[float, ...]:
         raise FixcoreError("the box is under a pixel: give pixels, and not shares of the image")
     if not (0 <= (x0 + x1) / 2 <= width and 0 <= (y0 + y1) / 2 <= height):
         raise FixcoreError(f"the middle of the box is outside the {width}×{height} image")
-    return x0, y0, x1, y1
+    return Box(x0, y0, x1, y1, picture.labels[0])

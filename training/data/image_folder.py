@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +18,25 @@ from fixcore.kernels._native import brightness
 CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are drawn.
 
 
+class Box(NamedTuple):
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+    label: str
+
+
 @dataclass
 class Sample:
-    name: str  # A path, or a number in a dataset.
-    label: str
+    id: str  # A path, or a number in a dataset.
+    labels: tuple[str, ...]
     size: tuple[int, int]  # Width and height.
     coloured: bool
     brightness: float
-    sample: NDArray[np.float64]  # (n, C): a few of its pixels, from 0 to 1.
+    dots: NDArray[np.float64]  # (n, C): a few of its pixels, from 0 to 1.
     read: Callable[[], Any]
     cached: Pixels | None
-    boxes: list[tuple[float, ...]] = field(default_factory=list)  # x0, y0, x1, y1
+    boxes: list[Box] = field(default_factory=list)
 
     def pixels(self) -> Pixels:
         """uint8, or uint16 if that is what it was."""
@@ -41,6 +49,7 @@ class ImageDataset:
     val: list[Sample]
     classes: tuple[str, ...]
     unreadable: list[str]
+    folder: Path | None
 
 
 class _Inspector:
@@ -53,42 +62,42 @@ class _Inspector:
             folder, lambda bare: self.report(f"Left out: {bare} has no file with an image's suffix")
         )
         files = [(label, path) for label, paths in found.items() for path in paths]
-        pictures = []
+        samples = []
         for label, path in tqdm(files, "Checking", unit=" images", leave=False, delay=2):
             try:
-                pictures.append(self.picture(str(path), label, path, path.absolute))
+                samples.append(self.sample(str(path), label, path, path.absolute))
             except FixcoreError as error:
                 self.unreadable.append(str(path))
                 self.report(f"Left out: {error}")
-        return pictures
+        return samples
 
     def dataset(self, items: Any) -> list[Sample]:
-        pictures, names = [], getattr(items, "classes", None)
+        samples, names = [], getattr(items, "classes", None)
         for i in tqdm(range(len(items)), "Checking", unit=" images", leave=False, delay=2):
             try:
                 item = items[i]
                 if not (isinstance(item, tuple | list) and len(item) == 2):
                     raise FixcoreError("it must be an image and a label")
-                pictures.append(self.picture(str(i), _class_name(item[1], names), item[0], _reader(items, i)))
+                samples.append(self.sample(str(i), _class_name(item[1], names), item[0], _reader(items, i)))
             except Exception as error:  # A dataset runs code of its own.
                 raise FixcoreError(f"item {i} of the data: {describe(error)}") from error
-        return pictures
+        return samples
 
-    def picture(self, name: str, label: str, source: Any, read: Callable[[], Any]) -> Sample:
+    def sample(self, name: str, label: str, source: Any, read: Callable[[], Any]) -> Sample:
         pixels = _decode(source)
         height, width, channels = pixels.shape
-        sample = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels)
+        dots = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels)
         coloured = channels == 3 and abs(np.diff(pixels[::2, ::2].astype(np.int32))).max() > white_level(pixels) / 64
         # Only files are cached: arrays are in memory or mapped already, and a dataset may augment on each read.
         keep = isinstance(source, Path) and pixels.nbytes <= self.room
         self.room -= pixels.nbytes * keep
         return Sample(
             name,
-            label,
+            (label,),
             size=(width, height),
             coloured=bool(coloured),
             brightness=brightness(pixels),
-            sample=sample / white_level(pixels),
+            dots=dots / white_level(pixels),
             read=read,
             cached=pixels if keep else None,
         )
@@ -122,7 +131,7 @@ def open_dataset(data: Any, report: Callable[[str], None] = say) -> ImageDataset
             raise UsageError(f"the images to train on must be {kinds}, not {type(data).__name__}")
         train, place = inspector.dataset(data), "the data"
 
-    names, counts = np.unique([picture.label for picture in train], return_counts=True)
+    names, counts = np.unique([sample.labels[0] for sample in train], return_counts=True)
     classes = names.tolist()
     if all(name.isascii() and name.isdigit() for name in classes):
         classes.sort(key=int)
@@ -135,9 +144,9 @@ def open_dataset(data: Any, report: Callable[[str], None] = say) -> ImageDataset
         raise FixcoreError(f"{place} has {found}: training needs two or more classes, as in cats/1.jpg and dogs/2.jpg")
     if counts.min() < 2:
         raise FixcoreError(f"class {str(names[counts.argmin()])!r} in {place} has one image, and one must be held out")
-    if strangers := sorted({picture.label for picture in val} - set(classes)):
+    if strangers := sorted({sample.labels[0] for sample in val} - set(classes)):
         raise FixcoreError(f"{val_folder} has classes that {place} lacks: {', '.join(map(repr, strangers))}")
-    return ImageDataset(train, val, tuple(classes), inspector.unreadable)
+    return ImageDataset(train, val, tuple(classes), inspector.unreadable, data if isinstance(data, Path) else None)
 
 
 def _decode(source: Any) -> Pixels:

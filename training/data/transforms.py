@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore.io.decode import Pixels, white_level
-from fixcore.training.task import Task
+from fixcore.training.recipe import TaskConfig
 
 RESAMPLED_UP_TO = 2**20  # Pixels. Larger pictures, and those of 16 bits, are only trimmed and mirrored.
 SMALLEST_PATCH = 14  # Pasting shrinks nothing below this side.
@@ -15,7 +15,7 @@ SMALLEST_PATCH = 14  # Pasting shrinks nothing below this side.
 Points = NDArray[np.float64]
 
 
-def augment(task: Task, pixels: Pixels, points: Points, rng: np.random.Generator) -> tuple[Pixels, Points]:
+def augment(task: TaskConfig, pixels: Pixels, points: Points, rng: np.random.Generator) -> tuple[Pixels, Points]:
     """(H, W, C) pixels and (K, 2) points. The size changes, and no point is cut off."""
     size = np.array(pixels.shape[1::-1])
     room = [points.min(axis=0, initial=np.inf), size - points.max(axis=0, initial=-np.inf)]
@@ -38,7 +38,9 @@ def augment(task: Task, pixels: Pixels, points: Points, rng: np.random.Generator
     return np.atleast_3d(np.array(picture)), points
 
 
-def _warp(task: Task, picture: Image.Image, points: Points, rng: np.random.Generator) -> tuple[Image.Image, Points]:
+def _warp(
+    task: TaskConfig, picture: Image.Image, points: Points, rng: np.random.Generator
+) -> tuple[Image.Image, Points]:
     turn, zoom, stretch, shear = rng.uniform(-1, 1, 4)
     scale = (1 + task.zoom) ** (zoom + np.array([stretch, -stretch]) / 4)
     if not (task.rotate or task.shear):  # Several times faster.

@@ -1,10 +1,17 @@
-"""The given fixations of pretraining (the thesis, section 5.3.1): four that cross the digit, or four that miss it."""
+"""The supervised stages: the thesis's pretraining on given fixations, and a warm-up that leads to the subject."""
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from fixcore.training.data.batch import Scenes
+from fixcore.nn import Model, Outputs, rollout
+from fixcore.nn.glimpse import look
+from fixcore.stopping import StopRule
+from fixcore.training import losses
+from fixcore.training.data.batch import Batch
 from fixcore.training.data.mnist import SIDE
+from fixcore.training.objectives import StepContext, StepOutput
+from fixcore.training.rewards import Play
+from fixcore.training.saliency import contrast_peaks
 
 LENGTH = 4
 
@@ -17,18 +24,63 @@ SHAPES = torch.tensor(
 )
 
 
-def crossing(scenes: Scenes, size: int, generator: Generator) -> Tensor:
-    """(B, 4, 2) centres on a line, a diagonal or a square over each digit, in a shuffled order."""
-    count, device = len(scenes.labels), generator.device
-    shapes = SHAPES.to(device)[torch.randint(len(SHAPES), (count,), generator=generator, device=device)]
-    order = torch.rand(count, LENGTH, 1, generator=generator, device=device).argsort(dim=1)
-    return scenes.targets[:, None] + size * shapes.take_along_dim(order, dim=1)
+def pretraining(model: Model, batch: Batch, context: StepContext) -> StepOutput:
+    """Equation 3: read the digit from four fixations that cross it, and know nothing after four that miss it."""
+    config = model.config
+
+    def last_logits(centers: Tensor) -> Tensor:
+        return model(look(model, batch.images, centers), centers, batch.image_size).logits[:, -1]
+
+    good = last_logits(crossing(batch, config.size, context))
+    bad = last_logits(missing(batch, config.size << config.scales - 1, context))
+    terms = {
+        "classification": losses.classification(good[:, None], batch.labels),
+        "entropy": -context.recipe.pretraining.entropy * losses.entropy(bad),
+    }
+    accuracy, confidence = (good.argmax(dim=1) == batch.labels).float().mean(), bad.softmax(dim=1).amax(dim=1).mean()
+    return StepOutput("pretraining", terms, {"accuracy": accuracy, "confidence_on_misses": confidence})
 
 
-def missing(scenes: Scenes, size: int, generator: Generator) -> Tensor:
+def warmup(model: Model, batch: Batch, context: StepContext) -> StepOutput:
+    """Learn to aim at the subject, and to read it. A falling share of the fixations is placed on it."""
+    targets = guide_points(model, batch, context, 1)[:, 0]
+    if not targets.isfinite().all():
+        targets = torch.where(targets.isfinite(), targets, contrast_peaks(model, batch.images, 1)[:, 0])
+
+    def steer(step: Outputs) -> Tensor:
+        placed = context.rand(len(targets), 1) >= context.progress
+        return scatter(torch.where(placed, targets, step.next_centers), context)
+
+    path = rollout(model, batch.images, batch.starts, StopRule(context.fixations), steer=steer)
+    outputs = model(path.glimpses, path.centers, path.image_size)
+    terms = {
+        "classification": losses.classification(outputs.logits, batch.labels),
+        "guidance": losses.guidance(outputs.next_centers, targets, unit=model.config.size),
+    }
+    return StepOutput("warmup", terms, Play.to_the_end(model.config, batch, path).metrics())
+
+
+def guide_points(model: Model, batch: Batch, context: StepContext, count: int) -> Tensor:
+    """(B, K, 2): where a warm-up leads. Those are the batch's targets, or `count` peaks of contrast."""
+    if context.recipe.warmup.guide == "position":
+        return batch.targets.view(len(batch.labels), -1, 2)
+    return contrast_peaks(model, batch.images, count)
+
+
+def scatter(centers: Tensor, context: StepContext) -> Tensor:
+    return centers + context.recipe.warmup.scatter * context.randn(*centers.shape)
+
+
+def crossing(batch: Batch, size: int, context: StepContext) -> Tensor:
+    """(B, 4, 2) centres on a line, a diagonal or a square over each digit, in a shuffled order (section 5.3.1)."""
+    count, device = len(batch.labels), context.generator.device
+    shapes = SHAPES.to(device)[torch.randint(len(SHAPES), (count,), generator=context.generator, device=device)]
+    return batch.targets[:, None] + size * shapes.take_along_dim(context.rand(count, LENGTH, 1).argsort(dim=1), dim=1)
+
+
+def missing(batch: Batch, size: int, context: StepContext) -> Tensor:
     """(B, 4, 2) centres, uniform over the places in the image where a window does not touch the digit's box."""
     # A recipe's canvas leaves a third of the places free or more, so 128 tries all but surely find four.
-    tries = torch.rand(len(scenes.labels), 128, 2, generator=generator, device=generator.device)
-    tries *= scenes.image_size
-    free = (tries - scenes.targets[:, None]).abs().amax(dim=2) >= (SIDE + size) / 2
+    tries = context.rand(len(batch.labels), 128, 2) * batch.image_size
+    free = (tries - batch.targets[:, None]).abs().amax(dim=2) >= (SIDE + size) / 2
     return tries.take_along_dim(free.float().topk(LENGTH).indices[..., None], dim=1)

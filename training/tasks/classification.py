@@ -1,120 +1,84 @@
-"""Learning to classify: a recipe's stages on scenes from any source, then the stop thresholds."""
+"""Learning to classify: a recipe's stages on any images, then the stop thresholds and the report."""
 
 import time
-import warnings
-from collections.abc import Iterator
+from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Protocol
-
-import numpy as np
-import torch
-from torch import Generator
 
 from fixcore.config import SEEN
-from fixcore.evaluation import balance
 from fixcore.nn import Model
-from fixcore.training.calibration import calibrate
-from fixcore.training.data.batch import Scenes, SceneSet
-from fixcore.training.evaluate import beliefs_of, diagnose, play, predicted_start, summary
-from fixcore.training.objectives import overview as surveying
-from fixcore.training.objectives import policy_gradient as stages
-from fixcore.training.recipe import Recipe
-from fixcore.training.tasks.base import Course, Moment
+from fixcore.training import evaluate
+from fixcore.training.data.batch import Batch, FixedSet
+from fixcore.training.objectives import StepContext, StepOutput, overview, policy_gradient, supervised
+from fixcore.training.tasks.base import Metrics, Task
 
-VALIDATION_SCENES = 2000
-_FOR_OVERVIEW: dict[stages.Stage, stages.Stage] = {
-    stages.warmup: surveying.map_warmup,
-    stages.actor_critic: surveying.map_policy,
+VALIDATION_EXAMPLES = 2000
+# Each stage's objective, without an overview and with one.
+OBJECTIVES = {
+    "pretraining": (supervised.pretraining, supervised.pretraining),
+    "warmup": (supervised.warmup, overview.map_warmup),
+    "actor_critic": (policy_gradient.actor_critic, overview.map_policy),
 }
 
 
-class Source(Protocol):
-    """Where scenes come from."""
+class Classification(Task):
+    """One that `keeps_best` has few examples: they can be learned by heart, and its classes may differ in size."""
 
-    examples: int
-    finite: bool  # Whether it can be learned by heart, and its classes may differ in size.
-    held_out: SceneSet
-    test: SceneSet | None
+    held_out: FixedSet
+    test: FixedSet | None
 
-    def draw(self, count: int, generator: Generator) -> Scenes:
-        """Fresh training scenes, on the generator's device."""
+    @abstractmethod
+    def seen(self) -> tuple[list[int], list[int], list[float]]:
+        """The widths, heights and brightnesses of its images, or of a sample if they are endless."""
 
-    def sizes(self) -> list[tuple[int, int]]:
-        """The widths and heights that its images have."""
-
-    def brightnesses(self) -> list[float]:
-        """Those of its images, or of a sample if they are endless."""
-
-
-class Classifying(Course):
-    def __init__(self, recipe: Recipe, source: Source) -> None:
-        self.recipe, self.source = recipe, source
-        self.examples, self.keeps_best = source.examples, source.finite
-
-    def teach(self, model: Model, moment: Moment) -> tuple[str, Iterator[stages.StepOutput]]:
-        stage, progress = stages.stage_at(self.recipe, moment.share)
-        if model.config.has_overview:
-            stage = _FOR_OVERVIEW.get(stage, stage)
-        scenes = self.source.draw(moment.count, moment.generator)
-        turn = stages.Round(scenes, moment.fixations, progress, moment.epoch, moment.generator)
-        return stage.__name__, stage(model, self.recipe, turn)
+    def training_step(self, batch: Batch, context: StepContext) -> StepOutput:
+        objective = OBJECTIVES[context.stage][self.model.config.has_overview]
+        return objective(self.model, batch.to(self.device), context)
 
     def validate(self, model: Model) -> dict[str, float]:
-        """The score is the mean probability of the true class, which is steadier than the accuracy on few scenes."""
-        scenes = self.source.held_out
-        probs = beliefs_of(model, scenes, model.config.fixations, min(VALIDATION_SCENES, 16 * scenes.chunk))[:, -1]
-        labels = scenes.labels[: len(probs)].numpy()
-        weights = balance(labels) if self.source.finite else None
-        return {
-            "held_out_accuracy": float(np.average(probs.argmax(axis=1) == labels, weights=weights)),
-            "held_out_score": float(np.average(probs[np.arange(len(labels)), labels], weights=weights)),
-        }
+        """The score is the mean probability of the true class, which is steadier than the accuracy on few images."""
+        episodes = evaluate.play(model, self.held_out, model.config.fixations, self._sample_size())
+        figures = {"held_out_accuracy": episodes.correct, "held_out_score": episodes.true_probability}
+        return {name: episodes.mean(values[:, -1], balanced=self.keeps_best) for name, values in figures.items()}
 
     def seconds_to_finish(self, model: Model) -> float:
-        """The scenes of the calibration and the report at the measured pace, with a margin."""
-        held_out, config = self.source.held_out, model.config
-        count = len(beliefs_of(model, held_out, config.fixations, held_out.chunk))  # The first pass is slow.
-        began = time.monotonic()
-        beliefs_of(model, held_out, config.fixations, count)
-        scenes = len(held_out.labels) * (config.cache_length / config.fixations + 2) + 2 * min(
-            len(held_out.labels), 2000
-        )
-        scenes += 2 * len(self.source.test.labels) if self.source.test else 0
-        return 2 + 1.25 * (time.monotonic() - began) * scenes / count
+        """The episodes of the last validation, the calibration and the report at the measured pace, with a margin."""
+        config, held_out = model.config, len(self.held_out.labels)
+        for _ in range(2):  # The first pass is slow.
+            began = time.monotonic()
+            count = len(evaluate.play(model, self.held_out, config.fixations, self.held_out.chunk).labels)
+        episodes = held_out * config.cache_length / config.fixations + 3 * min(held_out, self._sample_size())
+        episodes += len(self.test.labels) if self.test else 0
+        return 2 + 1.25 * (time.monotonic() - began) * episodes / count
 
-    def finish(self, model: Model) -> dict[str, Any]:
-        recipe, source, device = self.recipe, self.source, next(model.parameters()).device
-        model.config = replace(model.config, **seen(source))
+    def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
+        seen = {key: (round(min(each), 4), round(max(each), 4)) for key, each in zip(SEEN, self.seen(), strict=True)}
+        model.config = replace(model.config, **seen)  # type: ignore[arg-type]
         if model.config.start_token:  # The engines take the token's choice from the config.
-            image_size = source.held_out.select(slice(1)).image_size.view(2).to(device)
-            x, y = (predicted_start(model, image_size) / image_size).tolist()
+            image_size = self.held_out.select(slice(1)).to(self.device).image_size.view(2)
+            x, y = (evaluate.predicted_start(model, image_size) / image_size).tolist()
             model.config = replace(model.config, start=(x, y))
-        if recipe.stop.calibrate:
-            episodes = play(model, source.held_out, model.config.cache_length)
-            weights = balance(source.held_out.labels.numpy()) if source.finite else None
-            thresholds = calibrate(*episodes, model.config.fixations, recipe.stop.tolerance, weights)
+        episodes = evaluate.play(model, self.held_out, model.config.cache_length)
+        if self.recipe.stop.calibrate:
+            thresholds = episodes.thresholds(model.config.fixations, self.recipe.stop.tolerance, self.keeps_best)
             model.config = replace(model.config, thresholds=thresholds)
 
-        metrics: dict[str, Any] = {}
-        for name, scenes in {"held_out": source.held_out, "test": source.test}.items():
-            if scenes:
-                metrics[name] = summary(model, scenes)
-            if isinstance(scenes, Scenes) and recipe.pretraining.share:
-                with torch.no_grad():
-                    turn = stages.Round(scenes.to(device), 0, 1.0, 0, Generator(device).manual_seed(0))
-                    given = next(stages.pretraining(model, recipe, turn)).metrics
-                metrics[name]["pretraining"] = {key: round(float(value), 6) for key, value in given.items()}
-        if model.config.action != "random" and recipe.pretraining.share < 1:
-            metrics["policy"], trouble = diagnose(
-                model, source.held_out, min(VALIDATION_SCENES, 16 * source.held_out.chunk)
-            )
-            if trouble:
-                warnings.warn(trouble, stacklevel=1)
-        return metrics
+        metrics: Metrics = {"held_out": episodes.summary(model.config)}
+        if self.test:
+            metrics["test"] = evaluate.play(model, self.test, model.config.fixations).summary(model.config)
+        if model.config.action != "random" and self.recipe.pretraining.share < 1:
+            metrics["policy"] = evaluate.against_random_fixations(model, self.held_out, self._sample_size())
+        return model, metrics
 
+    def diagnose(self, metrics: Metrics) -> str:
+        if not (policy := metrics.get("policy")):
+            return ""
+        own, random, lost = (policy[key] for key in ("balanced_accuracy", "with_random_fixations", "ending_on_border"))
+        fix = "train for longer, give boxes, or raise warmup.share"
+        if lost > 0.5:
+            return f"the policy has collapsed: {lost:.0%} of its paths end on the border or off the image; {fix}"
+        if own <= random + policy["standard_error"]:
+            return f"the policy does no better than random fixations ({own:.1%} against {random:.1%} held out); {fix}"
+        return ""
 
-def seen(source: Source) -> dict[str, Any]:
-    """The config's record of the sizes and the brightness that training saw."""
-    widths, heights = zip(*source.sizes(), strict=True)
-    values = [round(value, 4) for value in source.brightnesses()]
-    return {key: (min(each), max(each)) for key, each in zip(SEEN, (widths, heights, values), strict=True)}
+    def _sample_size(self) -> int:
+        return min(VALIDATION_EXAMPLES, 16 * self.held_out.chunk)

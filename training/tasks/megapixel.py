@@ -7,24 +7,47 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from fixcore._utils.files import StrPath
+from fixcore._utils.schema import check_range
 from fixcore.errors import FixcoreError
-from fixcore.training.data.batch import Scenes, distort, uniform
-from fixcore.training.data.mnist import CLASSES, SIDE, Digits
-from fixcore.training.task import Task
+from fixcore.training.data.batch import Batch, FixedSet
+from fixcore.training.data.mnist import CLASSES, SIDE, Digits, reporting_digits
+from fixcore.training.recipe import Recipe, TaskConfig
+from fixcore.training.tasks.base import refuse_digit_keys
+from fixcore.training.tasks.mnist import DigitTask, distort, uniform
 
 DIGITS, ALIKE, NOISE = 5, 3, 50
 TEST_SCENES = 1000
 
 
-def draw_megapixel(task: Task, digits: Digits, count: int, generator: Generator, training: bool) -> Scenes:
+class MegapixelTask(DigitTask):
+    @staticmethod
+    def check(recipe: Recipe) -> None:
+        check_range("task.canvas", recipe.task.canvas, 200, 4096)
+        check_range("task.training_canvas", recipe.task.training_canvas or 200, 200, 4096)
+        refuse_digit_keys(recipe)
+
+    @staticmethod
+    def fixed_set(task: TaskConfig, digits: Digits, count: int) -> FixedSet:
+        labels = [torch.randint(len(CLASSES), (1,), generator=Generator().manual_seed(i)) for i in range(count)]
+        return FixedMegapixel(task, digits, torch.cat(labels))  # A scene's label is the first thing that it draws.
+
+    @staticmethod
+    def test_set(task: TaskConfig, data: StrPath | None) -> FixedSet:
+        return MegapixelTask.fixed_set(task, reporting_digits(data), TEST_SCENES)
+
+    def draw(self, count: int, generator: Generator) -> Batch:
+        return draw_megapixel(self.recipe.task, self.digits, count, generator, training=True)
+
+
+def draw_megapixel(task: TaskConfig, digits: Digits, count: int, generator: Generator, training: bool) -> Batch:
     device, canvas = generator.device, task.training_canvas if training and task.training_canvas else task.canvas
     labels = torch.randint(len(CLASSES), (count,), generator=generator, device=device)
-    others = labels[:, None] + torch.randint(
-        1, len(CLASSES), (count, DIGITS - ALIKE), generator=generator, device=device
-    )
-    shown = _of_classes(digits, torch.cat([labels[:, None].expand(-1, ALIKE), others % len(CLASSES)], dim=1), generator)
+    offsets = torch.randint(1, len(CLASSES), (count, DIGITS - ALIKE), generator=generator, device=device)
+    shown = _of_classes(digits, (labels[:, None] + F.pad(offsets, (ALIKE, 0))) % len(CLASSES), generator)
     patches = (distort(task, shown, generator) if training else shown).images.view(count, DIGITS, SIDE, SIDE)
     corners = _apart(count, canvas, generator)
 
@@ -35,27 +58,22 @@ def draw_megapixel(task: Task, digits: Digits, count: int, generator: Generator,
     windows, rows = images.unfold(1, SIDE, 1).unfold(2, SIDE, 1), torch.arange(count, device=device)
     for patch, corner in zip(patches.unbind(1), torch.cat([corners, scattered], dim=1).unbind(1), strict=True):
         windows[rows, corner[:, 1], corner[:, 0]] = patch  # In turn, since each overwrites what is under it.
-    return Scenes.plain(images[:, None], labels, corners + SIDE / 2)
+    return Batch.plain(images[:, None], labels, corners + SIDE / 2)
 
 
 @dataclass(frozen=True)
 class FixedMegapixel:
     """The same scenes every time. Each is made from its own seed when it is asked for."""
 
-    task: Task
+    task: TaskConfig
     digits: Digits
     labels: Tensor
     chunk = 16
 
-    @classmethod
-    def of(cls, task: Task, digits: Digits, count: int) -> "FixedMegapixel":
-        first_draws = [torch.randint(len(CLASSES), (1,), generator=Generator().manual_seed(i)) for i in range(count)]
-        return cls(task, digits, torch.cat(first_draws))
-
-    def select(self, rows: slice) -> Scenes:
+    def select(self, rows: slice) -> Batch:
         seeds = range(len(self.labels))[rows]
         each = [draw_megapixel(self.task, self.digits, 1, Generator().manual_seed(i), training=False) for i in seeds]
-        return Scenes(*map(torch.cat, zip(*each, strict=True)))
+        return Batch(*map(torch.cat, zip(*each, strict=True)))
 
 
 def _of_classes(digits: Digits, classes: Tensor, generator: Generator) -> Digits:

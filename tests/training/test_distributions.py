@@ -10,7 +10,7 @@ import torch
 from fixcore.config import Config
 from fixcore.nn import Outputs
 from fixcore.training.distributions import explorer_at
-from fixcore.training.objectives import supervised as trajectories
+from fixcore.training.objectives import StepContext, supervised
 from fixcore.training.recipe import Deviation, Policy
 
 CONFIG = Config(classes=("a", "b"), max_move=20.0, bins=2)
@@ -74,7 +74,7 @@ def test_a_cell_is_drawn_by_its_probability(action, probs, sample, chance):
 
 
 def test_good_trajectories_are_shuffled_lines_diagonals_and_squares(scenes):
-    offsets = (trajectories.crossing(scenes, 10, seeded()) - scenes.targets[:, None]).tolist()
+    offsets = (supervised.crossing(scenes, 10, StepContext(None, 4, seeded())) - scenes.targets[:, None]).tolist()
     line = (-7.5, -2.5, 2.5, 7.5)
     assert {frozenset(map(tuple, path)) for path in offsets} == {
         frozenset((d, 0) for d in line),
@@ -87,6 +87,6 @@ def test_good_trajectories_are_shuffled_lines_diagonals_and_squares(scenes):
 
 
 def test_bad_trajectories_stay_in_the_image_and_off_the_digit(scenes):
-    centers = trajectories.missing(scenes, 10, seeded())
+    centers = supervised.missing(scenes, 10, StepContext(None, 4, seeded()))
     assert ((centers - scenes.targets[:, None]).abs().amax(dim=2) >= 14 + 5).all()
     assert 0 <= centers.min() < 1 and 49 < centers.max() <= 50

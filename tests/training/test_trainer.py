@@ -12,10 +12,11 @@ import torch
 
 from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.nn import Model
-from fixcore.training import trainer
+from fixcore.training import clock, trainer
 from fixcore.training.data import mnist
 from fixcore.training.evaluate import predicted_start
-from fixcore.training.tasks import classification as classifying
+from fixcore.training.evaluation import evaluate
+from fixcore.training.tasks import classification
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
 
@@ -38,7 +39,10 @@ def finished(tmp_path_factory):
 def test_a_run_leaves_a_model_and_a_log(finished):
     metadata, _ = modelfile.load(finished)
     assert metadata.recipe["steps"] == metadata.metrics["steps"] == 60 and len(metadata.config.thresholds) == 10
-    assert Predictor(finished)(SAMPLES / "3.png").label in "0123456789"
+    scored, reported = evaluate(Predictor(finished), SMALL_MNIST), metadata.metrics["test"]
+    assert (scored["accuracy"], scored["mean_fixations"]) == pytest.approx(
+        (reported["accuracy"], reported["mean_fixations"]), abs=1e-3
+    )
     log = read_log(finished.parent)
     assert [record["stage"] for record in log] == ["warmup", "actor_critic", "actor_critic", "calibration"]
     assert 0 <= log[2]["held_out_accuracy"] <= 1 and metadata.config.seen_widths == (50, 50)
@@ -63,11 +67,11 @@ def test_a_killed_run_resumes_to_the_same_weights(finished, tmp_path):
 import os, signal
 from fixcore.training import checkpoint, train, trainer
 trainer.CHECKPOINT_SECONDS, save = 0, checkpoint.RunFolder.save
-def save_or_die(self, learner, progress):
-    if progress.step == 55:
+def save_or_die(self, *state):
+    if self.progress.step == 55:
         os.kill(os.getpid(), signal.SIGKILL)
-    if progress.step <= 20:
-        save(self, learner, progress)
+    if self.progress.step <= 20:
+        save(self, *state)
 checkpoint.RunFolder.save = save_or_die
 train("mnist-cued-50", out={str(tmp_path)!r}, data={str(SMALL_MNIST)!r}, overrides={TINY!r})
 """
@@ -97,9 +101,9 @@ def test_a_damaged_checkpoint_is_named(tmp_path, content):
 
 def test_a_time_limit_shortens_the_whole_schedule(tmp_path, monkeypatch):
     ticks = itertools.count()
-    clock = SimpleNamespace(monotonic=lambda: next(ticks) / 4)  # A quarter of a second passes at each look.
-    for module in (training, trainer, classifying):
-        monkeypatch.setattr(module, "time", clock)
+    fake = SimpleNamespace(monotonic=lambda: next(ticks) / 4)  # A quarter of a second passes at each look.
+    for module in (clock, classification):
+        monkeypatch.setattr(module, "time", fake)
     monkeypatch.setattr(trainer, "LOG_STEPS", 1)
     metrics = modelfile.load(train(tmp_path, {"steps": 10**6}, minutes=1))[0].metrics
     assert 0.8 < metrics["minutes"] <= 1 and metrics["steps"] < 240

@@ -10,8 +10,9 @@ import torch
 
 from fixcore import FixcoreError
 from fixcore.training.data import mnist
-from fixcore.training.data.batch import distort, fixed_scenes, gaussian, make_scenes
-from fixcore.training.task import Task
+from fixcore.training.data.batch import cue_surface
+from fixcore.training.recipe import TaskConfig
+from fixcore.training.tasks.mnist import distort, fixed_scenes, make_scenes
 
 from helpers import SMALL_MNIST
 
@@ -77,7 +78,7 @@ def test_a_failed_download_names_the_way_round(monkeypatch):
 
 @pytest.mark.parametrize("canvas", [28, 50, 61])
 def test_a_scene_holds_its_whole_digit_where_it_says(canvas):
-    scenes = make_scenes(Task(canvas, cue=False), DIGITS, seeded())
+    scenes = make_scenes(TaskConfig(canvas, cue=False), DIGITS, seeded())
     corners = (scenes.targets - 14).long()
     assert scenes.images.dtype == torch.uint8 and (corners.min(), corners.max()) == (0, canvas - 28)
     for image, digit, (x, y) in zip(scenes.images, DIGITS.images, corners, strict=True):
@@ -85,27 +86,27 @@ def test_a_scene_holds_its_whole_digit_where_it_says(canvas):
 
 
 def test_the_cue_is_the_stated_gaussian():
-    surface = gaussian(50, torch.tensor([[20.0, 30.0]]), torch.tensor([[10.0, 20.0]]), torch.tensor([0.4]))
+    surface = cue_surface(50, torch.tensor([[20.0, 30.0]]), torch.tensor([[10.0, 20.0]]), torch.tensor([0.4]))
     x, y = (29.5 - 20) / 10, (10.5 - 30) / 20
     assert surface[0, 10, 29] == pytest.approx(math.exp(-(x * x - 2 * 0.4 * x * y + y * y) / (1 - 0.16) / 2))
 
 
 def test_the_cue_darkens_toward_the_digit_and_never_hides_it():
-    plain, cued = (make_scenes(Task(cue=cue), DIGITS, seeded()) for cue in (False, True))
+    plain, cued = (make_scenes(TaskConfig(cue=cue), DIGITS, seeded()) for cue in (False, True))
     assert (cued.images >= plain.images).all() and cued.images.float().mean() > 2 * plain.images.float().mean()
-    blank = make_scenes(Task(), mnist.Digits(torch.zeros_like(DIGITS.images), DIGITS.labels), seeded())
+    blank = make_scenes(TaskConfig(), mnist.Digits(torch.zeros_like(DIGITS.images), DIGITS.labels), seeded())
     x, y = blank.targets.long().T
     assert blank.images[torch.arange(200), 0, y, x].max() <= 3
 
 
 def test_fixed_scenes_repeat_and_start_anywhere():
-    one, other = (fixed_scenes(Task(), DIGITS, 1200) for _ in range(2))
+    one, other = (fixed_scenes(TaskConfig(), DIGITS, 1200) for _ in range(2))
     assert all(map(torch.equal, one, other)) and torch.equal(one.labels, DIGITS.labels.repeat(6))
     assert not torch.equal(one.images[:200], one.images[200:400])
     assert 0 <= one.starts.min() < 1 and 49 < one.starts.max() <= 50
 
 
 def test_distortion_is_as_large_as_asked():
-    assert torch.equal(distort(Task(rotate=1e-4), DIGITS, seeded()).images, DIGITS.images)
-    bent = distort(Task(rotate=15, zoom=0.1, shear=0.2), DIGITS, seeded()).images
+    assert torch.equal(distort(TaskConfig(rotate=1e-4), DIGITS, seeded()).images, DIGITS.images)
+    bent = distort(TaskConfig(rotate=15, zoom=0.1, shear=0.2), DIGITS, seeded()).images
     assert not torch.equal(bent, DIGITS.images) and bent.sum() / DIGITS.images.sum() == pytest.approx(1, abs=0.03)

@@ -13,12 +13,11 @@ from fixcore.nn import Model, rollout
 from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.data import mnist
-from fixcore.training.data.batch import add_clutter, make_scenes
-from fixcore.training.objectives import policy_gradient as stages
-from fixcore.training.recipe import Policy, load_recipe
+from fixcore.training.objectives import StepContext, policy_gradient
+from fixcore.training.recipe import Policy, TaskConfig, load_recipe
 from fixcore.training.saliency import contrast_peaks
-from fixcore.training.task import Task
-from fixcore.training.tasks import mnist as digits
+from fixcore.training.tasks import classification, megapixel
+from fixcore.training.tasks.mnist import add_clutter, make_scenes
 
 from helpers import KINDS, SMALL_MNIST, noise, random_model
 
@@ -79,7 +78,9 @@ def test_clutter_is_8_by_8_cuts_that_are_added_inside_the_canvas_and_clipped():
 
 
 def test_contrast_finds_the_digit_among_clutter():
-    scenes = make_scenes(Task(100, cue=False, clutter=8), mnist.reporting_digits(SMALL_MNIST), torch.manual_seed(0))
+    scenes = make_scenes(
+        TaskConfig(100, cue=False, clutter=8), mnist.reporting_digits(SMALL_MNIST), torch.manual_seed(0)
+    )
     peaks = contrast_peaks(Model(Config(("a", "b"), size=12)), scenes.images, 1)[:, 0]
     assert ((peaks - scenes.targets).abs().amax(dim=1) < 14).float().mean() > 0.75
 
@@ -94,15 +95,14 @@ def test_no_position_reaches_a_recipe_on_labels_alone(name, tmp_path, monkeypatc
         settings = settings | ({"task.canvas": 200} if "megapixel" in name else {})
         return modelfile.load(training.train(name, out=tmp_path / out, data=SMALL_MNIST, overrides=settings))[1]
 
-    def blind(*arguments):
-        scenes = draw(*arguments)
-        return scenes._replace(targets=torch.zeros_like(scenes.targets))
+    def blind(task, batch, context):
+        return step(task, batch._replace(targets=torch.zeros_like(batch.targets)), context)
 
     sample = mnist.reporting_digits(SMALL_MNIST)  # The few digits that would be held out lack some classes.
     monkeypatch.setattr(mnist, "training_digits", lambda _: (sample, sample))
-    monkeypatch.setattr(digits, "TEST_SCENES", 4)
-    expected, draw = weights("usual"), digits.DigitSource.draw
-    monkeypatch.setattr(digits.DigitSource, "draw", blind)
+    monkeypatch.setattr(megapixel, "TEST_SCENES", 4)
+    expected, step = weights("usual"), classification.Classification.training_step
+    monkeypatch.setattr(classification.Classification, "training_step", blind)
     np.testing.assert_equal(weights("blind"), expected)
 
 
@@ -113,16 +113,16 @@ def test_reinforce_pays_every_move_the_final_0_or_1_less_the_baseline(monkeypatc
     monkeypatch.setattr(
         losses, "reinforce", lambda log_probs, advantages, _: seen.append(advantages) or log_probs.sum()
     )
-    lesson = next(stages.actor_critic(model, recipe, stages.Round(scenes, 8, 0.0, 0, generator)))
+    output = policy_gradient.actor_critic(model, scenes, StepContext(recipe, 8, generator))
     returns = (seen[0] + model.value_head.out.bias).view(60, 7).detach()
     torch.testing.assert_close(returns, returns[:, :1].round().clamp(0, 1).expand(60, 7))
-    assert 0 < returns.mean() == pytest.approx(float(lesson.metrics["accuracy"]))
+    assert 0 < returns.mean() == pytest.approx(float(output.metrics["accuracy"]))
 
 
 def test_only_the_state_dependent_baseline_varies():
     model, hidden = random_model(KINDS["rnn"]), torch.randn(4, 3, 20)
-    assert stages.baselines(model, Policy(baseline="constant"), hidden).unique().numel() == 1
-    assert stages.baselines(model, Policy(baseline="state"), hidden).std() > 0
+    assert policy_gradient.baselines(model, Policy(baseline="constant"), hidden).unique().numel() == 1
+    assert policy_gradient.baselines(model, Policy(baseline="state"), hidden).std() > 0
 
 
 def test_traced_returns_go_from_one_step_targets_to_whole_returns():

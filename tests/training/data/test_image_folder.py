@@ -12,10 +12,9 @@ from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder as albums
 from fixcore.training.data.annotations import read_boxes
 from fixcore.training.data.image_folder import open_dataset
+from fixcore.training.data.sampling import FixedImages, ImageSampler, hold_out
 from fixcore.training.data.transforms import augment
-from fixcore.training.recipe import parse_recipe
-from fixcore.training.task import Task
-from fixcore.training.tasks.images import PictureSource, hold_out
+from fixcore.training.recipe import TaskConfig, parse_recipe
 
 from helpers import noise, write_folder
 
@@ -34,7 +33,7 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
     album = open_dataset(folder, (said := []).append)
     assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
     assert [name in line for name, line in zip(("notes", "cut.png", "empty.JPG"), said, strict=True)] == [True] * 3
-    assert PictureSource(album, Task(kind="pictures")).test.labels.tolist() == [2, 2]
+    assert FixedImages.of(album.val, album.classes).labels.tolist() == [2, 2]
 
 
 def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
@@ -47,7 +46,7 @@ def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
     }
     for link, target in links.items():
         (folder / link).symlink_to(folder / target)
-    assert Counter(picture.label for picture in open_dataset(folder).train) == {"ant": 20, "bée": 4, "cat": 8}
+    assert Counter(picture.labels[0] for picture in open_dataset(folder).train) == {"ant": 20, "bée": 4, "cat": 8}
 
 
 def test_train_may_be_the_name_of_a_class(tmp_path):
@@ -73,10 +72,10 @@ def test_a_folder_that_cannot_be_learned_is_refused(tmp_path, counts, cause):
 
 def test_the_end_of_each_class_is_held_out_and_classes_are_drawn_alike(folder):
     learn, held = hold_out(album := open_dataset(folder))
-    names = sorted(picture.name.rpartition("train/")[2] for picture in held)
+    names = sorted(picture.id.rpartition("train/")[2] for picture in held)
     assert names == ["ant/frame17.png", "ant/frame18.png", "ant/frame19.png", "bée/frame3.png", "cat/frame2.png"]
     assert list(map(len, learn)) == [17, 3, 2]
-    assert PictureSource(album, Task(kind="pictures")).draw(300, torch.manual_seed(0)).labels.bincount().min() > 75
+    assert ImageSampler(album, TaskConfig(kind="pictures")).draw(300, torch.manual_seed(0)).labels.bincount().min() > 75
 
 
 def test_images_beyond_the_cache_are_read_again(folder, monkeypatch):
@@ -93,7 +92,7 @@ def test_arrays_and_datasets_are_albums_too():
     dataset = torch.utils.data.TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.tensor([0, 1] * 3))
     dataset.classes = ["yes", "no"]
     album = open_dataset(dataset)
-    assert [picture.label for picture in album.train[:2]] == list(album.classes) == ["yes", "no"]
+    assert [picture.labels[0] for picture in album.train[:2]] == list(album.classes) == ["yes", "no"]
     np.testing.assert_array_equal(album.train[4].pixels()[..., 0], images[4])
     for data, cause in [
         ((images, labels[:5]), "6 images and 5 labels"),
@@ -104,7 +103,7 @@ def test_arrays_and_datasets_are_albums_too():
 
 
 @pytest.mark.parametrize(
-    "task", [Task(rotate=30, zoom=0.5, shear=0.2, shift=0.3, mirror=True), Task(zoom=0.5, shift=0.4)]
+    "task", [TaskConfig(rotate=30, zoom=0.5, shear=0.2, shift=0.3, mirror=True), TaskConfig(zoom=0.5, shift=0.4)]
 )
 def test_points_follow_the_pixels_through_augmentation(task):
     pixels, rng = np.zeros((60, 90, 1), np.uint8), np.random.default_rng(0)
@@ -142,8 +141,10 @@ def test_the_retina_fits_the_images(shape, expected):
 def test_boxes_are_read_as_spreadsheets_save_them(folder, content):
     (folder / "boxes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     read_boxes(folder / "boxes.csv", album := open_dataset(folder))
-    assert {one.name[-14:]: one.boxes for one in album.train if one.boxes} == {"bée/frame1.png": [(1, 2, 13.5, 14)]}
-    targets = PictureSource(album, Task(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
+    assert {one.id[-14:]: one.boxes for one in album.train if one.boxes} == {
+        "bée/frame1.png": [(1, 2, 13.5, 14, "bée")]
+    }
+    targets = ImageSampler(album, TaskConfig(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
     assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan", "inf"}  # Marked, unknown and background.
 
 
@@ -179,7 +180,7 @@ def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
     assert plan(open_dataset((images, "aabb")))["model"]["channels"] == 3
     album = open_dataset((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
     assert plan(album)["model"]["std"][0] < 0.03
-    drawn = PictureSource(album, Task(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
+    drawn = ImageSampler(album, TaskConfig(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
     assert any(np.array_equal(drawn[0], image) for image in deep)
 
 
@@ -188,7 +189,7 @@ def test_subjects_are_pasted_onto_background_where_their_targets_say(tmp_path):
     write_folder(tmp_path, {"ant": 4}, size=(90, 70))
     album = open_dataset(tmp_path)
     for picture, box in zip(album.train[4:], boxes.values(), strict=True):
-        picture.boxes.append(box)
-    scenes = PictureSource(album, Task(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))
+        picture.boxes.append(albums.Box(*box, "cat"))
+    scenes = ImageSampler(album, TaskConfig(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))
     for image, label, ((x, y),) in zip(scenes.images, scenes.labels, scenes.targets.tolist(), strict=True):
         assert image.shape[2] >= 90 and (image[0, int(y), int(x)] > 70 if label else x == np.inf)

@@ -16,8 +16,8 @@ from PIL import Image
 from fixcore import Predictor, modelfile, training
 from fixcore.cli import main
 from fixcore.training import checkpoint, trainer
-from fixcore.training.evaluate import diagnose
-from fixcore.training.tasks import classification as classifying
+from fixcore.training.evaluate import against_random_fixations
+from fixcore.training.tasks import classification
 
 from helpers import KINDS, ROOT, noise, random_model, resnet_weights, write_folder
 
@@ -84,18 +84,18 @@ def test_the_best_checkpoint_is_kept_through_an_interruption(tmp_path, monkeypat
     data, settings = ([noise(20 + i, 30, seed=i) for i in range(12)], [0, 1] * 6), TINY | {"steps": 6}
     seen, save = [], checkpoint.RunFolder.save
 
-    def validate(course, model):
+    def validate(task, model):
         seen.append({name: array.copy() for name, array in model.weights().items()})
         return {"held_out_score": 0.9 if len(seen) == 2 else 0.5}
 
-    def interrupted(folder, learner, progress):
-        save(folder, learner, progress)
-        if progress.step == 4 and not folder.resumed:
+    def interrupted(folder, *state):
+        save(folder, *state)
+        if folder.progress.step == 4 and not folder.recipe:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(trainer, "LOG_STEPS", 1)
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(classifying.Classifying, "validate", validate)
+    monkeypatch.setattr(classification.Classification, "validate", validate)
     training.train(data, out=tmp_path / "unbroken", overrides=settings)
     last, seen = seen[-1], []
     monkeypatch.setattr(checkpoint.RunFolder, "save", interrupted)
@@ -114,7 +114,8 @@ def test_a_pretrained_encoder_goes_frozen_into_the_model_file(photos, tmp_path):
     gain = theirs["bn1.weight"] / (theirs["bn1.running_var"] + 1e-5).sqrt()
     stem = modelfile.load(file)[1]["encoder.resnet.stem.weight"]
     np.testing.assert_allclose(stem, theirs["conv1.weight"] * gain.view(-1, 1, 1, 1), rtol=1e-6)
-    assert Predictor(file, "torch")(photos / "val" / "bee" / "frame0.png").label in ("ant", "bee", "cat")
+    report = json.loads(run("evaluate", file, "--data", photos, "--backend", "torch", "--json").stdout)
+    assert report["accuracy"] == pytest.approx(modelfile.read_metadata(file).metrics["test"]["accuracy"])
 
 
 def test_training_says_when_the_policy_is_of_no_use(tmp_path, scenes):
@@ -122,7 +123,8 @@ def test_training_says_when_the_policy_is_of_no_use(tmp_path, scenes):
         training.train((np.zeros((8, 200, 30), np.uint8), [0, 1] * 4), out=tmp_path, overrides=TINY)
     model = random_model(KINDS["rnn"])
     model.move_head.out.bias.fill_(50)
-    assert "collapsed: 100% of its paths" in diagnose(model, scenes, 50)[1]
+    metrics = {"policy": against_random_fixations(model, scenes, 50)}
+    assert "collapsed: 100% of its paths" in classification.Classification.diagnose(None, metrics)
 
 
 def test_mixed_precision_reaches_every_layer(photos, tmp_path, monkeypatch):
@@ -140,12 +142,12 @@ import os, sys, torch
 from fixcore.cli import main
 from fixcore.training.trainer import Trainer
 
-def run(trainer, *arguments, run=Trainer.run):
+def run(trainer, *arguments, run=Trainer.train):
     run(trainer, *arguments)
-    state = [trainer.optimizers[1].state_dict(), trainer.generator.initial_seed()]
+    state = [trainer.optimizers[1].state_dict(), trainer._dice(0)[0]]
     torch.save(state, f"{sys.argv[1]}/{os.environ['RANK']}.pt")
 
-Trainer.run = run
+Trainer.train = run
 main(sys.argv[2:])
 """
 
