@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fixcore.adapt import adapt
 from fixcore.catch import Catch
 from fixcore.errors import FixcoreError
-from fixcore.input_checks import adapt
 from fixcore.io import folders
 from fixcore.io.decode import Pixels, load_image
 from fixcore.plot import stack

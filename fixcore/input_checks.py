@@ -1,78 +1,118 @@
-"""Whether an image is like those that a model was trained on, and the fixes for one that is not."""
+"""Whether an image is like those that a model was trained on, by its size and a sparse sample of its pixels."""
 
 import math
-from typing import NamedTuple
+import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from fixcore.config import Config
-from fixcore.errors import UsageError
-from fixcore.io.decode import Pixels, check_floats, check_pixel_count, to_uint8
-from fixcore.kernels._native import brightness
+from fixcore.io.decode import check_pixel_count, white_level
+from fixcore.io.sources import read_thumbnail
+from fixcore.kernels import _native
 
 SIZE_SLACK = 2.5  # A factor.
 BRIGHTNESS_SLACK = 0.25
+SATURATED = 0.98  # A brightness.
+FLAT = 0.05  # A blank frame varies by less than this many of the training's standard deviations.
+SAMPLED = 2**20  # The most pixels of a source from which a thumbnail is taken for this check alone.
 
 
-def tolerated(config: Config) -> tuple[float, float, float, float]:
-    """The least and the most that draw no warning: of an image's longer side, and then of its brightness."""
-    shortest, longest = map(max, config.seen_widths or (0, math.inf), config.seen_heights or (0, math.inf))
-    dark, light = config.seen_brightness or (-math.inf, math.inf)
-    return shortest / SIZE_SLACK, longest * SIZE_SLACK, dark - BRIGHTNESS_SLACK, light + BRIGHTNESS_SLACK
+class InputValidator:
+    """Judges each image, and warns of the first whose size or brightness is unlike the training."""
 
+    def __init__(self, config: Config) -> None:
+        self._config, self._reads_all, self.warned = config, config.has_overview, False
+        shortest, longest = map(max, config.seen_widths or (0, math.inf), config.seen_heights or (0, math.inf))
+        darkest, lightest = config.seen_brightness or (-math.inf, math.inf)
+        self._shortest, self._longest = shortest / SIZE_SLACK, longest * SIZE_SLACK  # Of an image's longer side.
+        self._dark = darkest - BRIGHTNESS_SLACK
+        self._light = min(lightest + BRIGHTNESS_SLACK, max(SATURATED, (lightest + 1) / 2))
+        self._flat = FLAT * min(config.std)
 
-def strangeness(config: Config, pixels: Pixels) -> str:
-    """What sets these (H, W, C) pixels far apart from the model's training, and the fix; or ""."""
-    (shortest, longest, dark, light), (height, width, _), message = tolerated(config), pixels.shape, ""
-    if not shortest <= max(width, height) <= longest:
-        message = f" It is {width}×{height}, and they were {seen_sizes(config)}: pass resize=True (--resize)."
-    if (found := brightness(pixels)) < dark or found > light:
-        least, most = config.seen_brightness
+    def admit(self, pixels: Any, depth: int) -> bool:
+        """Whether (H, W, C) pixels are familiar. `depth` counts the calls between the user's and this one."""
+        if type(pixels) is not np.ndarray:
+            return bool(self.admit_batch(pixels[None], depth + 1)[0])
+        height, width, _ = pixels.shape
+        if self._reads_all:
+            check_pixel_count(width, height, "an overview reads all of them")
+        brightness, blank = _grid_stats(pixels, self._flat)
+        return self._usual(width, height, brightness, depth + 1) and not blank
+
+    def admit_batch(self, pixels: Any, depth: int) -> NDArray[np.bool_]:
+        """The same for an (N, H, W, C) array, or a tensor on a GPU."""
+        count, height, width, _ = pixels.shape
+        if self._reads_all and count:
+            check_pixel_count(width, height, "an overview reads all of them")
+        stats = _grid_stats_batch if isinstance(pixels, np.ndarray) else _grid_stats_on_device
+        brightness, blank = stats(pixels, self._flat)
+        usual = (self._dark <= brightness) & (brightness <= self._light)
+        if count:
+            self._usual(width, height, float(brightness[usual.argmin()]), depth + 1)
+        return usual & ~blank & (self._shortest <= max(width, height) <= self._longest)
+
+    def admit_source(self, source: Any, pooled: NDArray[np.float32] | None, depth: int) -> bool:
+        """The same for an `ImageSource`, by what its overview takes. A large one without is judged by its size."""
+        width, height = source.size
+        if pooled is not None:  # Zero padding may have darkened the last row and column.
+            sample = pooled[: max(len(pooled) - 1, 1), : max(pooled.shape[1] - 1, 1)]
+        elif width * height <= SAMPLED:
+            sample = read_thumbnail(source, max(width, height) // 64 + 1)
+        else:
+            return self._usual(width, height, None, depth + 1)
+        brightness, blank = _grid_stats(sample, self._flat)
+        return self._usual(width, height, brightness, depth + 1) and not blank
+
+    def _usual(self, width: int, height: int, brightness: float | None, depth: int) -> bool:
+        sized = self._shortest <= (height if height > width else width) <= self._longest
+        lit = brightness is None or not (brightness < self._dark or brightness > self._light)
+        if sized and lit:
+            return True
+        if not self.warned:
+            self.warned = True
+            message = "this image is unlike those that the model was trained on, so the answer may be wrong."
+            if not sized:
+                seen = seen_sizes(self._config)
+                message += f" It is {width}×{height}, and they were {seen}: pass resize=True (--resize)."
+            if brightness is not None and not lit:
+                message += self._exposure(brightness)
+            warnings.warn(message, stacklevel=depth + 2)
+        return False
+
+    def _exposure(self, brightness: float) -> str:
+        least, most = self._config.seen_brightness
         # Training on both sides of mid-grey means photos, whose negatives are no more familiar.
-        helps = dark <= 1 - found <= light and not least < 0.5 < most
+        helps = self._dark <= 1 - brightness <= self._light and not least < 0.5 < most
         fix = "pass invert=True (--invert)" if helps else "change its exposure, or train on images like it"
-        message += f" Its brightness is {found:.2f}, and theirs was {least:.2f} to {most:.2f}: {fix}."
-    return message and "this image is unlike those that the model was trained on, so the answer may be wrong." + message
+        return f" Its brightness is {brightness:.2f}, and theirs was {least:.2f} to {most:.2f}: {fix}."
 
 
 def seen_sizes(config: Config) -> str:
     return " to ".join(dict.fromkeys(f"{x}×{y}" for x, y in zip(config.seen_widths, config.seen_heights, strict=True)))
 
 
-class Placement(NamedTuple):
-    """Where a point (x, y) of the original image is in the adapted one: at point * scale + offset."""
-
-    scale: NDArray[np.float32]
-    offset: NDArray[np.float32]
-
-    def inward(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
-        return points * self.scale + self.offset
-
-    def outward(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
-        return (points - self.offset) / self.scale
+def _grid_stats(pixels: Any, flat: float) -> tuple[float, bool]:
+    dense = pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1].astype(np.float32)
+    return _native.brightness(pixels), bool(abs(dense - dense[0, 0]).max() <= flat * white_level(pixels))
 
 
-def adapt(config: Config, pixels: Pixels, resize: bool, invert: bool) -> tuple[Pixels, Placement]:
-    """Invert, and scale into the sizes that the model saw. The shape is kept, and a side that falls short is padded."""
-    for name, value in {"resize": resize, "invert": invert}.items():
-        if not isinstance(value, bool | np.bool_):
-            raise UsageError(f"{name} must be True or False, not {value!r}")
-    if resize and not config.seen_widths:
-        raise UsageError("resize needs a model that records the sizes that it was trained on, and this one does not")
-    check_pixel_count(pixels.shape[1], pixels.shape[0], "resize and invert read all of them")
-    if pixels.dtype.kind == "f":
-        check_floats(pixels)
-    pixels, size = to_uint8(pixels), np.array(pixels.shape[1::-1])
-    scaled = padded = size
-    if resize:
-        least, most = np.transpose([config.seen_widths, config.seen_heights])
-        scaled = np.rint(size * min((most / size).min(), max(1, (least / size).min()))).clip(1).astype(int)
-        padded = np.maximum(scaled, least)
-        check_pixel_count(int(padded[0]), int(padded[1]), "resize would make it")
-        picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-        pixels = np.atleast_3d(np.asarray(picture.resize(scaled.tolist(), Image.Resampling.BILINEAR)))
-    before, after = (padded - scaled) // 2, (padded - scaled + 1) // 2
-    pixels = np.pad(255 - pixels if invert else pixels, [(before[1], after[1]), (before[0], after[0]), (0, 0)])
-    return pixels, Placement((scaled / size).astype(np.float32), before.astype(np.float32))
+def _grid_stats_batch(pixels: Any, flat: float) -> Any:
+    brightness, blank = np.array([_grid_stats(one, flat) for one in pixels], np.float32).reshape(-1, 2).T
+    return brightness, blank > 0
+
+
+def _grid_stats_on_device(pixels: Any, flat: float) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """As `_native.grid_stats_batch`. Only the answers come to the host."""
+    import torch
+
+    from fixcore.kernels.reference import white_level
+
+    (_, height, width, _), white = pixels.shape, white_level(pixels.dtype)
+    down, across = height // 12 + 1, width // 12 + 1
+    brightness = pixels[:, down // 2 :: down, across // 2 :: across].float().mean(dim=(1, 2, 3))
+    dense = pixels[:, :: height // 64 + 1, :: width // 64 + 1].float()
+    spread = (dense - dense[:, :1, :1]).abs().amax(dim=(1, 2, 3))
+    brightness, spread = torch.stack([brightness, spread]).cpu().numpy() / white
+    return brightness, spread <= flat

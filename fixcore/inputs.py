@@ -1,6 +1,5 @@
-"""Checking what a predictor or a stream is given."""
+"""Opening and checking what a predictor or a stream is given."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.input_checks import strangeness, tolerated
-from fixcore.io.decode import check_floats, check_pixel_count
+from fixcore.input_checks import InputValidator
+from fixcore.io.decode import check_floats, on_device, view_image
+from fixcore.io.sources import ArraySource, open_source
 from fixcore.kernels import _native, crop
+from fixcore.stepping import is_source
 
 _FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.
+
+
+def open_frame(image: Any, gpu: str | None) -> Any:
+    """An (H, W, C) array, such a tensor if it is already on the `gpu`, or else a source that is read in parts."""
+    if type(image) is np.ndarray:
+        return view_image(image)
+    if gpu and (tensor := on_device(image, gpu, batched=False)) is not None:
+        return tensor
+    source = open_source(image)
+    return source.pixels if type(source) is ArraySource else source
 
 
 def points(name: str, given: ArrayLike | None, count: int) -> NDArray[np.float32]:
@@ -31,41 +42,23 @@ def points(name: str, given: ArrayLike | None, count: int) -> NDArray[np.float32
     return result
 
 
-def is_float(pixels: Any) -> bool:
-    return pixels.dtype.kind == "f" if isinstance(pixels, np.ndarray) else pixels.is_floating_point()
+def is_float(frame: Any) -> bool:
+    """Of an array or a tensor. A source's parts are checked as they are read."""
+    if isinstance(frame, np.ndarray):
+        return frame.dtype.kind == "f"
+    return not is_source(frame) and frame.is_floating_point()
 
 
 def check_seen(config: Config, pixels: Any, fixations: NDArray[np.float32]) -> None:
     """Scanning (N, H, W, C) floats would cost more than classifying them: check a sparse grid and what was seen."""
-    check_floats(
-        pixels if config.has_overview else pixels[:, :: pixels.shape[1] // 16 + 1, :: pixels.shape[2] // 16 + 1]
-    )
+    if config.has_overview:
+        return check_floats(pixels)
+    check_floats(pixels[:, :: pixels.shape[1] // 16 + 1, :: pixels.shape[2] // 16 + 1])
+    size, scales, pool, mode = config.size, config.scales, config.glimpse_pool, config.padding_mode
     if isinstance(pixels, np.ndarray):
-        check_floats(_native.crop(pixels, fixations, config.size, config.scales))
-    else:
-        check_floats(crop(pixels.movedim(3, 1), pixels[:0].float().new_tensor(fixations), config.size, config.scales))
+        return check_floats(_native.crop(pixels, fixations, size, scales, pool, mode))
+    centers = pixels[:0].float().new_tensor(fixations)
+    return check_floats(crop(pixels.movedim(3, 1), centers, size, scales, pool=pool, padding_mode=mode))
 
 
-class InputValidator:
-    """Refuses an image that is too large for an overview, and warns of the first that is unlike the training."""
-
-    def __init__(self, config: Config) -> None:
-        self._config, self._overview, self.warned = config, config.has_overview, False
-        self._tolerated = tolerated(config)  # Every call pays for the check, so its usual outcome is kept cheap.
-
-    def admit(self, pixels: Any, depth: int) -> None:
-        """`depth` counts the calls between the user's and this one. A tensor on a GPU is not sampled."""
-        if self._overview:
-            check_pixel_count(pixels.shape[1], pixels.shape[0], "an overview reads all of them")
-        if self.warned or type(pixels) is not np.ndarray:
-            return
-        (shortest, longest, dark, light), (height, width, _) = self._tolerated, pixels.shape
-        usual = (
-            shortest <= (height if height > width else width) <= longest and dark <= _native.brightness(pixels) <= light
-        )
-        if not usual and (message := strangeness(self._config, pixels)):
-            self.warned = True
-            warnings.warn(message, stacklevel=depth + 2)
-
-
-Gate = InputValidator  # Its name in the pickles of format 1.
+Gate = InputValidator  # Where the pickles of format 1 look for it.

@@ -1,6 +1,7 @@
 """The predictor: checks what it is given, runs a backend, and wraps the answer."""
 
 import os
+from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any, overload
@@ -9,15 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fixcore._utils.files import StrPath
+from fixcore._utils.parallel import ordered_map
 from fixcore._utils.schema import whole_number
-from fixcore.backends import open_backend
+from fixcore.adapt import adapt
+from fixcore.backends import Backend, open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.input_checks import adapt
-from fixcore.inputs import InputValidator, check_seen, is_float, points
-from fixcore.io.decode import load_batch, on_device, view_image
+from fixcore.input_checks import InputValidator
+from fixcore.inputs import check_seen, is_float, open_frame, points
+from fixcore.io.decode import load_batch, on_device
 from fixcore.modelfile import DEFAULT_MODEL, resolve
-from fixcore.results import Batch, Prediction
+from fixcore.results import Batch, Prediction, best_index, check_beliefs
+from fixcore.stepping import is_source, play, pool_frame
 from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
@@ -29,19 +33,35 @@ class Predictor:
 
     `model` is a bundled name, or the path of a .safetensors or .onnx file. `backend` is "native", "onnx",
     "torch", or "auto" for the fastest one that can run this model on this `device` ("cpu" or "cuda").
-    Threads may share a predictor, and it may be pickled or forked.
+    `threads` divide a batch, or a list of files. Threads may share a predictor, and it may be pickled or forked.
     """
 
     def __init__(
         self, model: StrPath = DEFAULT_MODEL, backend: str = "auto", device: str = "cpu", threads: int = 1
     ) -> None:
-        self._backend = open_backend(resolve(model), backend, device, whole_number("threads", threads, 1, 1024))
-        self._metadata = self._backend.metadata
-        self._gpu = device if device != "cpu" else None  # Tensors that are there already never visit the host.
-        self.backend: str = self._backend.name
-        self.config: Config = self._metadata.config
+        threads = whole_number("threads", threads, 1, 1024)
+        self._attach(
+            open_backend(resolve(model), backend, device, threads), None if device == "cpu" else device, threads
+        )
+
+    def _attach(self, backend: Backend, gpu: str | None, threads: int) -> None:
+        self._backend, self._metadata = backend, backend.metadata
+        self._gpu = gpu  # Tensors that are there already never visit the host.
+        self.backend: str = backend.name
+        self.threads: int = threads
+        self.config: Config = backend.metadata.config
         self.classes: tuple[str, ...] = self.config.classes
         self._gate = InputValidator(self.config)
+        self._own_rule, self._full_rule = (
+            StopRule.of(self.config, self.config.fixations),
+            StopRule(self.config.fixations),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_backend": self._backend, "_gpu": self._gpu, "threads": self.threads}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._attach(state["_backend"], state["_gpu"], state.get("threads", 1))
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -80,7 +100,7 @@ class Predictor:
         resize: bool = False,
         invert: bool = False,
     ) -> Prediction | list[Prediction]:
-        """Classify a path, bytes, file object, PIL image, array or tensor. A list of them gives a list.
+        """Classify a path, bytes, file object, PIL image, array, tensor or `ImageSource`. A list gives a list.
 
         `start` is the first centre as (x, y), by default the model's own, which is usually the middle. The
         episode ends after `max_fixations` or, with `early_stop`, when the model has seen enough. A `threshold`
@@ -88,18 +108,10 @@ class Predictor:
 
         `resize` and `invert` are for images unlike those of the model's training. They read every pixel.
         """
-        limits = self._limits(max_fixations, early_stop, threshold)
+        rule = self._rule(max_fixations, early_stop, threshold)
         if isinstance(image, (list, tuple)):
-            starts, results = points("start", start, len(image)), []
-            for i, item in enumerate(image):
-                try:
-                    results.append(self._predict(item, starts[i : i + 1], limits, resize, invert))
-                except UsageError:
-                    raise
-                except FixcoreError as error:
-                    raise FixcoreError(f"{error} (item {i} of the list)") from error
-            return results
-        return self._predict(image, _OWN_START if start is None else points("start", start, 1), limits, resize, invert)
+            return self._predict_list(image, points("start", start, len(image)), rule, resize, invert)
+        return self._predict(image, _OWN_START if start is None else points("start", start, 1), rule, resize, invert)
 
     def batch(
         self,
@@ -113,7 +125,7 @@ class Predictor:
         invert: bool = False,
     ) -> Batch:
         """Classify an NHW or NHWC array, or an NCHW tensor. `start` is (N, 2), or one (x, y) for all."""
-        limits = self._limits(max_fixations, early_stop, threshold)
+        rule = self._rule(max_fixations, early_stop, threshold)
         adapting, placement = resize or invert, None
         if adapting or not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
             images = pixels = load_batch(images)
@@ -122,41 +134,65 @@ class Predictor:
             each, (placement, *_) = zip(*(adapt(self.config, one, resize, invert) for one in pixels), strict=True)
             images = pixels = np.stack(each)
             starts = placement.inward(starts)
-        for one in pixels[:: len(pixels) // 8 + 1]:
-            self._gate.admit(one, depth=1)
-        probs, steps, fixations, beliefs, reasons, _ = self._backend.run(pixels, starts, limits)
+        usual = self._gate.admit_batch(pixels, depth=1)
+        probs, steps, fixations, beliefs, reasons, familiar = self._backend.run(pixels, starts, rule)
         if is_float(pixels) and len(pixels):
             check_seen(self.config, pixels, fixations)
-        names, fixations = np.array(STOP_REASONS)[reasons], placement.outward(fixations) if placement else fixations
-        return Batch(probs.argmax(axis=1), probs, steps, fixations, beliefs, names, self.config, images, placement)
+        check_beliefs(probs)
+        index, names = best_index(self.config, probs), np.array(STOP_REASONS)[reasons]
+        fixations = placement.outward(fixations) if placement else fixations
+        return Batch(index, probs, steps, fixations, beliefs, names, usual & familiar, self.config, images, placement)
 
     def stream(self, *, start: ArrayLike | None = None) -> Stream:
         """Begin an episode whose image may change: each `step(frame)` makes one fixation."""
-        return Stream(self._backend, self._gate, start)
+        return Stream(self._backend, self._gate, self._gpu, start)
 
     def __repr__(self) -> str:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
 
-    def _predict(
-        self, source: Any, start: NDArray[np.float32], limits: StopRule, resize: bool, invert: bool
-    ) -> Prediction:
-        placement = None
-        if resize or invert:
-            pixels, placement = adapt(self.config, view_image(source), resize, invert)
-            source, start = pixels, placement.inward(start)
-        elif not self._gpu or (pixels := on_device(source, self._gpu, batched=False)) is None:
-            pixels = view_image(source)
-            if not isinstance(source, (np.ndarray, bytes)):
-                source = Path(source).absolute() if isinstance(source, str | os.PathLike) else pixels
-        self._gate.admit(pixels, depth=2)
-        beliefs, fixations, reason, _ = self._backend.run_one(pixels, start, limits)
-        if is_float(pixels):
-            check_seen(self.config, pixels[None], fixations[None])
-        fixations = placement.outward(fixations) if placement else fixations
-        return Prediction(beliefs, fixations, STOP_REASONS[reason], self.config, source, placement)
+    def _predict_list(
+        self, images: Sequence[Any], starts: NDArray[np.float32], rule: StopRule, resize: bool, invert: bool
+    ) -> list[Prediction]:
+        def predict(i: int) -> Prediction:
+            try:
+                return self._predict(images[i], starts[i : i + 1], rule, resize, invert, depth=5)
+            except UsageError:
+                raise
+            except FixcoreError as error:
+                raise FixcoreError(f"{error} (item {i} of the list)") from error
 
-    def _limits(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> StopRule:
-        """The budget and the threshold, as backends take them."""
+        # Handing an array to another thread can cost more than classifying it.
+        threads = 1 if all(isinstance(image, np.ndarray) for image in images) else min(self.threads, len(images))
+        return list(ordered_map(predict, range(len(images)), threads))
+
+    def _predict(
+        self, image: Any, start: NDArray[np.float32], rule: StopRule, resize: bool, invert: bool, depth: int = 2
+    ) -> Prediction:
+        """`depth` counts the calls between the user's and a warning."""
+        config, placement = self.config, None
+        if resize or invert:
+            frame, placement = adapt(config, open_frame(image, None), resize, invert)
+            image, start = frame, placement.inward(start)
+        else:
+            frame = open_frame(image, self._gpu)
+            if not isinstance(image, (np.ndarray, bytes)):  # Kept for plot(), so a file's pixels are not.
+                image = Path(image).absolute() if isinstance(image, str | os.PathLike) else frame
+        if is_source(frame):
+            pooled = pool_frame(frame, config)
+            usual = self._gate.admit_source(frame, pooled, depth)
+            beliefs, fixations, reason, familiar = play(self._backend, frame, pooled, start[0], rule)
+        else:
+            usual = self._gate.admit(frame, depth)
+            beliefs, fixations, reason, familiar = self._backend.run_one(frame, start, rule)
+            if is_float(frame):
+                check_seen(config, frame[None], fixations[None])
+        check_beliefs(beliefs[-1])
+        fixations = placement.outward(fixations) if placement else fixations
+        return Prediction(beliefs, fixations, STOP_REASONS[reason], usual and familiar, config, image, placement)
+
+    def _rule(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> StopRule:
+        if max_fixations is None and threshold is None:  # Making a rule would take a tenth of a native call.
+            return self._own_rule if early_stop else self._full_rule
         budget = self.config.fixations
         if max_fixations is not None:
             budget = whole_number("max_fixations", max_fixations, 1, self.config.cache_length)
@@ -164,4 +200,6 @@ class Predictor:
             raise UsageError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
         if not early_stop:
             return StopRule(budget)
-        return StopRule.of(self.config, budget) if threshold is None else StopRule(budget, (float(threshold),))
+        if threshold is None:
+            return StopRule(budget, self._own_rule.thresholds, self._own_rule.learned)
+        return StopRule(budget, (float(threshold),))

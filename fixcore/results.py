@@ -1,5 +1,6 @@
 """What a predictor returns."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,27 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore._utils.schema import whole_number
+from fixcore.adapt import Placement
 from fixcore.config import Config
-from fixcore.errors import UsageError
-from fixcore.input_checks import Placement
+from fixcore.errors import FixcoreError, UsageError
 from fixcore.io.decode import view_image
+
+PRESENT = 0.5  # With several labels, the probability from which a class is present.
+
+
+def check_beliefs(probs: NDArray[np.float32]) -> None:
+    """Of one image or of a batch. NaN would otherwise pass for the first class."""
+    if math.isnan(sum(probs.tolist()) if probs.ndim == 1 else probs.sum()):  # NumPy's sum takes a microsecond to begin.
+        raise FixcoreError("the model gave NaN in place of probabilities: its weights or its graph are damaged")
+
+
+def best_index(config: Config, probs: NDArray[np.float32]) -> NDArray[np.int64]:
+    """The answer for (..., classes) probabilities. With several labels, any that is present beats the background."""
+    if not (config.multilabel and config.background):
+        return probs.argmax(axis=-1)
+    background = config.classes.index(config.background)
+    others = np.where(np.arange(len(config.classes)) == background, 0, probs)
+    return np.where(others.max(axis=-1) >= PRESENT, others.argmax(axis=-1), background)
 
 
 @dataclass(eq=False, repr=False)
@@ -22,6 +40,7 @@ class Prediction:
     beliefs: NDArray[np.float32]  # (n, classes): the probabilities after each fixation
     fixations: NDArray[np.float32]  # (n, 2): centres, x then y, in pixels of the upright image
     stop_reason: str
+    familiar: bool  # False for an image that is unlike all that the model was trained on.
     _config: Config
     _image: Any  # For plot(). A path or bytes where possible, so that results do not hold decoded photos.
     _placement: Placement | None = None  # Of the original in `_image`, if it was resized.
@@ -32,15 +51,23 @@ class Prediction:
 
     @property
     def index(self) -> int:
-        return int(self.probs.argmax())
+        return int(best_index(self._config, self.probs))
 
     @property
     def label(self) -> str:
         return self._config.classes[self.index]
 
     @property
+    def labels(self) -> list[str]:
+        """Every class that is present but the background, likeliest first. A single-label model gives [label]."""
+        config = self._config
+        if not config.multilabel:
+            return [self.label]
+        return [name for name, prob in self.top(len(config.classes)) if prob >= PRESENT and name != config.background]
+
+    @property
     def score(self) -> float:
-        return float(self.probs.max())
+        return float(self.probs[self.index])
 
     def top(self, k: int = 3) -> list[tuple[str, float]]:
         """The `k` likeliest labels with their probabilities, best first."""
@@ -53,6 +80,9 @@ class Prediction:
             "label": self.label,
             "index": self.index,
             "score": self.score,
+            "labels": self.labels,
+            "familiar": self.familiar,
+            "classes": list(self._config.classes),
             "probs": self.probs.tolist(),
             "fixations": self.fixations.tolist(),
             "stop_reason": self.stop_reason,
@@ -96,17 +126,22 @@ class Batch:
     fixations: NDArray[np.float32] = field(repr=False)  # (N, T, 2)
     beliefs: NDArray[np.float32] = field(repr=False)  # (N, T, classes)
     stop_reason: NDArray[np.str_] = field(repr=False)  # (N,)
+    familiar: NDArray[np.bool_] = field(repr=False)  # (N,)
     _config: Config = field(repr=False)
     _images: Any = field(repr=False)
     _placement: Placement | None = field(default=None, repr=False)
+
+    @property
+    def labels(self) -> list[list[str]]:
+        return [prediction.labels for prediction in self]
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, i: int) -> Prediction:
-        n, reason = self.steps[i], str(self.stop_reason[i])
+        n, reason, familiar = self.steps[i], str(self.stop_reason[i]), bool(self.familiar[i])
         beliefs, fixations = self.beliefs[i, :n], self.fixations[i, :n]
-        return Prediction(beliefs, fixations, reason, self._config, self._images[i], self._placement)
+        return Prediction(beliefs, fixations, reason, familiar, self._config, self._images[i], self._placement)
 
     def __iter__(self) -> Iterator[Prediction]:
         return (self[i] for i in range(len(self)))

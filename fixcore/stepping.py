@@ -14,8 +14,12 @@ from fixcore.stopping import StopRule
 Frame = Any
 
 
+def is_source(frame: Frame) -> bool:
+    return type(frame) is not np.ndarray and hasattr(frame, "region")
+
+
 def frame_size(frame: Frame) -> tuple[int, int]:
-    return frame.size if hasattr(frame, "region") else (frame.shape[1], frame.shape[0])
+    return frame.size if is_source(frame) else (frame.shape[1], frame.shape[0])
 
 
 def cut_glimpse(frame: Frame, center: Floats, config: Config) -> Any:
@@ -23,7 +27,7 @@ def cut_glimpse(frame: Frame, center: Floats, config: Config) -> Any:
     size, scales, pool, mode = config.size, config.scales, config.glimpse_pool, config.padding_mode
     if isinstance(frame, np.ndarray):
         return _native.crop(frame[None], center[None, None], size, scales, pool, mode)[0, 0]
-    if hasattr(frame, "region"):
+    if is_source(frame):
         return read_glimpse(frame, center, config)
     at = frame[:0].float().new_tensor(center[None])
     return crop(frame.movedim(2, 0)[None], at, size, scales, pool=pool, padding_mode=mode)[0]
@@ -35,7 +39,7 @@ def pool_frame(frame: Frame, config: Config) -> Any:
         return None
     if isinstance(frame, np.ndarray):
         return _native.pool(frame[None], config.overview_pool, config.padding_mode)[0]
-    if hasattr(frame, "region"):
+    if is_source(frame):
         return read_pooled(frame, config)
     from fixcore.kernels.pooling import pool
 

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fixcore.backends import Backend
 from fixcore.errors import FixcoreError
-from fixcore.inputs import InputValidator, check_seen, is_float, points
+from fixcore.input_checks import InputValidator
+from fixcore.inputs import check_seen, is_float, points
 from fixcore.io.decode import view_image
 from fixcore.results import Prediction
 
@@ -15,7 +16,7 @@ from fixcore.results import Prediction
 class Stream:
     """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time."""
 
-    def __init__(self, backend: Backend, gate: InputValidator, start: ArrayLike | None) -> None:
+    def __init__(self, backend: Backend, gate: InputValidator, gpu: Any, start: ArrayLike | None) -> None:
         self._backend, self._gate, self._start = backend, gate, points("start", start, 1)[0]
         self._config = backend.metadata.config
         self.reset()
@@ -52,11 +53,11 @@ class Stream:
         if is_float(pixels):
             own = np.array(config.start, np.float32) * np.array(pixels.shape[1::-1], np.float32)
             check_seen(config, pixels[None], np.where(np.isnan(self._gaze), own, self._gaze)[None, None])
-        self._gate.admit(pixels, depth=1)
+        usual = self._gate.admit(pixels, depth=1)
         belief, center, self._gaze = self._advance(pixels, self._gaze)
         self._steps += 1
         confident = config.thresholds and belief.max() >= config.thresholds[min(self._steps, config.cache_length) - 1]
-        return Prediction(belief[None], center[None], "confident" if confident else "budget", config, pixels)
+        return Prediction(belief[None], center[None], "confident" if confident else "budget", usual, config, pixels)
 
     def __reduce__(self) -> Any:
         raise FixcoreError("a stream cannot be pickled or copied: pickle its predictor, and begin another")

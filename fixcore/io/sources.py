@@ -86,12 +86,16 @@ def read_glimpse(source: ImageSource, center: NDArray[np.float32], config: Confi
     return glimpse
 
 
+def read_thumbnail(source: ImageSource, factor: int) -> Pixels:
+    columns, rows = (-(-side // factor) for side in source.size)
+    check_pixel_count(columns, rows, "that is the thumbnail that the model would take")
+    return _checked(source.thumbnail(factor), (rows, columns, source.channels), "thumbnail")
+
+
 def read_pooled(source: ImageSource, config: Config) -> NDArray[np.float32]:
     """The (rows, columns, C) image from 0 to 1 that the overview takes, in the source's own colours."""
     (width, height), block = source.size, config.overview_pool
-    rows, columns = -(-height // block), -(-width // block)
-    check_pixel_count(columns, rows, "that is the thumbnail that the overview would take")
-    thumbnail = _checked(source.thumbnail(block), (rows, columns, source.channels), "thumbnail")
+    thumbnail = read_thumbnail(source, block)
     pooled = np.divide(thumbnail, white_level(thumbnail), dtype=np.float32, order="C")
     if config.padding_mode == "zeros":
         pooled[-1] *= (height % block or block) / block
