@@ -1,10 +1,14 @@
-"""Measuring a torch model on a fixed set, with no exploration."""
+"""Measuring a torch model on a fixed set, with no exploration, and calibrating its stop."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from fixcore.config import Config
@@ -12,8 +16,11 @@ from fixcore.evaluation import balance
 from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.nn.glimpse import look
 from fixcore.stopping import StopRule
-from fixcore.training import calibration, losses
+from fixcore.training import losses
 from fixcore.training.data.batch import Batch, FixedSet, chunks
+
+# 0.5 to 0.9999, evenly spaced in the logarithm of the doubt, then a value that no confidence reaches.
+THRESHOLDS = np.append(np.round(1 - np.geomspace(0.5, 1e-4, 60), 5), 2.0)
 
 
 @dataclass(frozen=True)
@@ -24,47 +31,76 @@ class Episodes:
     logits: Tensor  # (N, T, classes)
     stops: Tensor  # (N, T): the stop head's log-odds
 
-    @property
+    @cached_property
     def beliefs(self) -> Tensor:
         return self.logits.softmax(dim=2)
 
-    @property
-    def confidence(self) -> Tensor:
-        return self.beliefs.amax(dim=2)
+    @cached_property
+    def confidence(self) -> NDArray[np.float32]:
+        return self.beliefs.amax(dim=2).numpy()
 
-    @property
-    def correct(self) -> Tensor:
-        return losses.is_correct(self.beliefs, self.labels)
+    @cached_property
+    def correct(self) -> NDArray[np.bool_]:
+        return losses.is_correct(self.beliefs, self.labels).numpy()
 
-    @property
-    def true_probability(self) -> Tensor:
-        return losses.true_probability(self.beliefs, self.labels)
+    def weights(self, balanced: bool) -> NDArray[np.float64]:
+        return balance(self.labels.numpy()) if balanced else np.ones(len(self.labels))
 
-    def mean(self, values: Tensor, balanced: bool = False) -> float:
-        return float(np.average(values.numpy(), weights=balance(self.labels.numpy()) if balanced else None))
+    def mean(self, values: Any, balanced: bool = False) -> float:
+        return float(np.average(values, weights=self.weights(balanced)))
 
-    def thresholds(self, fixations: int, tolerance: float, balanced: bool) -> tuple[float, ...]:
-        weights = balance(self.labels.numpy()) if balanced else None
-        return calibration.calibrate(self.confidence.numpy(), self.correct.numpy(), fixations, tolerance, weights)
+    def stopped(self, budget: int, thresholds: Sequence[float]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+        """Whether each is right, and its fixations, had it stopped by `thresholds` and the stop head."""
+        stops = (self.confidence[:, :budget] >= (thresholds[:budget] or math.inf)) | (
+            self.stops[:, :budget] > 0
+        ).numpy()
+        stops[:, -1] = True
+        last = stops.argmax(axis=1)
+        return self.correct[np.arange(len(last)), last], last + 1
 
     def summary(self, config: Config) -> dict[str, float]:
         """The accuracy after the model's usual number of fixations, and under its own stop."""
-        budget = config.fixations
-        confident = self.confidence[:, :budget] >= torch.tensor(config.thresholds[:budget] or math.inf)
-        last = torch.from_numpy(calibration.first_stop((confident | (self.stops[:, :budget] > 0)).numpy()))
-        correct = self.correct[torch.arange(len(last)), last]
+        correct, fixations = self.stopped(config.fixations, config.thresholds)
         return {
-            "accuracy_at_budget": self.mean(self.correct[:, budget - 1]),
+            "accuracy_at_budget": self.mean(self.correct[:, config.fixations - 1]),
             "accuracy": self.mean(correct),
             "balanced_accuracy": round(self.mean(correct, balanced=True), 6),
-            "mean_fixations": round(self.mean(last + 1), 4),
+            "mean_fixations": round(self.mean(fixations), 4),
         }
+
+
+def calibrate_stop(episodes: Episodes, budget: int, tolerance: float, few: bool = False) -> tuple[float, ...]:
+    """Each step's threshold: those that make the fewest fixations and lose at most `tolerance` of the accuracy.
+
+    A set of `few` weighs its classes alike. It cannot show that a low threshold is safe: none is below 1 - N / 4000.
+    """
+    episodes = replace(episodes, stops=torch.zeros_like(episodes.stops))
+    candidates = THRESHOLDS[1 - len(episodes.labels) / 4000 <= THRESHOLDS] if few else THRESHOLDS
+    floor = episodes.mean(episodes.correct[:, budget - 1], few) - tolerance
+    best, fewest = [candidates[-1]] * episodes.logits.shape[1], float(budget)
+    for price in np.geomspace(1e-4, 0.2, 40):  # Of a fixation, in errors.
+        thresholds = _thresholds_at(price, episodes, candidates, episodes.weights(few))
+        correct, fixations = episodes.stopped(budget, thresholds)
+        if episodes.mean(correct, few) >= floor and fixations.mean() < fewest:
+            best, fewest = thresholds, fixations.mean()
+    return tuple(map(float, best))
+
+
+def _thresholds_at(price: float, episodes: Episodes, candidates: NDArray[Any], weights: NDArray[Any]) -> list[float]:
+    """Backward induction: at each step, weigh the errors of stopping now against the cost of going on."""
+    thresholds: list[float] = []
+    cost = 1.0 - episodes.correct[:, -1]
+    for t in reversed(range(episodes.logits.shape[1] - 1)):
+        confidence, stop, go_on = episodes.confidence[:, t], 1.0 - episodes.correct[:, t], cost + price
+        savings = (confidence >= candidates[:, None]) @ ((go_on - stop) * weights)
+        thresholds.insert(0, candidates[::-1][savings[::-1].argmax()])  # Among equals, the most cautious.
+        cost = np.where(confidence >= thresholds[0], stop, go_on)
+    return [*thresholds, thresholds[-1]]  # The last step stops anyway: its threshold only names the reason.
 
 
 def play(model: Model, examples: FixedSet, fixations: int, count: int | None = None) -> Episodes:
     """On all the examples, or on the first `count`."""
-    parts = [_play(model, batch.to(model.device), fixations)[0] for batch in chunks(examples, count)]
-    return _join(parts)
+    return _join([_play(model, batch.to(model.device), fixations)[0] for batch in chunks(examples, count)])
 
 
 @torch.no_grad()
@@ -80,7 +116,7 @@ def against_random_fixations(model: Model, examples: FixedSet, count: int) -> di
         guessed.append(Episodes(batch.labels, blind.logits, blind.stops))
         ends.append((path.centers / size)[:, -1])
     own, random = (each.mean(each.correct[:, -1], balanced=True) for each in map(_join, (played, guessed)))
-    weights, end = balance(_join(played).labels.numpy()), torch.cat(ends)
+    weights, end = _join(played).weights(balanced=True), torch.cat(ends)
     figures = {
         "balanced_accuracy": own,
         "standard_error": math.sqrt(max(own * (1 - own), 0) * (weights**2).sum()) / float(weights.sum()),
@@ -110,4 +146,4 @@ def _play(model: Model, batch: Batch, fixations: int) -> tuple[Episodes, Traject
 
 
 def _join(parts: list[Episodes]) -> Episodes:
-    return Episodes(*(torch.cat(each).cpu() for each in zip(*(vars(part).values() for part in parts), strict=True)))
+    return Episodes(*(torch.cat([getattr(part, key.name) for part in parts]).cpu() for key in fields(Episodes)))

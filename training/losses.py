@@ -47,14 +47,9 @@ def discounted_returns(rewards: Tensor, discount: float) -> Tensor:
 
 
 def traced_returns(rewards: Tensor, values: Tensor, discount: float, trace: float) -> Tensor:
-    """λ-returns, all (B, T): each step trusts the critic's next value by 1 - `trace`."""
+    """λ-returns, all (B, T): each step trusts the critic's next value by 1 - `trace`. At 0, equations 4 and 9."""
     ahead = F.pad(values.detach()[:, 1:], (0, 1))
     return discounted_returns(rewards + discount * (1 - trace) * ahead, discount * trace)
-
-
-def one_step_targets(rewards: Tensor, values: Tensor, decided: Tensor, discount: float) -> Tensor:
-    """The r + γ V(s') of equations 4 and 9, all (B, T). A state in which nothing is `decided` is worth 0."""
-    return rewards + discount * F.pad((values.detach() * decided)[:, 1:], (0, 1))
 
 
 def a2c(log_probs: Tensor, advantages: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """A recipe: the data, the model and the schedule of a training run. docs/recipes.md describes each key."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal
 
 from fixcore._utils.files import StrPath
@@ -14,78 +15,71 @@ from fixcore.training.data import mnist
 from fixcore.training.rewards import Terms, check_rewards
 
 DEFAULT_REWARDS: Terms = {"true_class_gain": 1.0}
+MOST_STEPS = 10**9
+
+
+def bounded(default: float, low: float, high: float = math.inf) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+def check_bounds(table: Any, prefix: str = "") -> None:
+    for key in fields(table):
+        if is_dataclass(value := getattr(table, key.name)):
+            check_bounds(value, f"{prefix}{key.name}.")
+        elif "range" in key.metadata:
+            check_range(prefix + key.name, value, *key.metadata["range"])
 
 
 @dataclass(frozen=True)
 class TaskConfig:
     """The data. Each task checks the keys that it reads."""
 
-    canvas: int = 50
+    canvas: int = bounded(50, 4, 4096)
     cue: bool = True
     # The bounds of the distortion, in training only.
-    rotate: float = 0.0  # Degrees.
-    zoom: float = 0.0
-    shear: float = 0.0
-    shift: float = 0.0  # A share of an image's side, or of a digit's.
-    bend: float = 0.0  # Pixels: the deviation of a smooth field that moves the parts of a digit.
-    tint: float = 0.0  # Of an image's brightness, contrast and colours.
-    paste: float = 0.0  # The share of boxed subjects that are moved onto an image of a class without boxes.
+    rotate: float = bounded(0.0, 0, 180)  # Degrees.
+    zoom: float = bounded(0.0, 0, 0.9)
+    shear: float = bounded(0.0, 0, 1)
+    shift: float = bounded(0.0, 0, 0.4)  # A share of an image's side, or of a digit's.
+    bend: float = bounded(0.0, 0, 10)  # Pixels: the deviation of a smooth field that moves the parts of a digit.
+    tint: float = bounded(0.0, 0, 0.9)  # Of an image's brightness, contrast and colours.
+    paste: float = bounded(0.0, 0, 1)  # The share of boxed subjects that are moved onto a background image.
     mirror: bool = False
 
     kind: Literal["digit", "megapixel", "catch", "pictures"] = "digit"
-    clutter: int = 0
+    clutter: int = bounded(0, 0, 1000)
     start: Literal["uniform", "model"] = "uniform"
-    training_canvas: int = 0  # A smaller canvas for training on megapixel scenes, with as much less noise.
-
-    def __post_init__(self) -> None:
-        check_range("task.clutter", self.clutter, 0, 1000)
-        check_range("task.rotate", self.rotate, 0, 180)
-        for key, most in {"zoom": 0.9, "shear": 1, "shift": 0.4, "bend": 10, "paste": 1, "tint": 0.9}.items():
-            check_range(f"task.{key}", getattr(self, key), 0, most)
+    training_canvas: int = bounded(0, 0, 4096)  # A smaller canvas for megapixel training, with as much less noise.
 
 
 @dataclass(frozen=True)
 class Optimizer:
     kind: Literal["muon", "adamw"] = "muon"
-    rate: float = 6e-3
-    policy_rate: float = 1.0  # A factor on the rate of the last layers of the move and value heads.
-    ramp: float = 0.02  # The share of the run over which the rate rises from 0,
-    decay: float = 0.7  # and that over which it falls to 0.
-    step_epochs: int = 0  # If not 0, the rate is multiplied by `step_factor` this often.
-    step_factor: float = 1.0
-    weight_decay: float = 0.05
-    clip: float = 1.0
-
-    def __post_init__(self) -> None:
-        for key in ("rate", "policy_rate", "step_epochs", "weight_decay", "clip"):
-            check_range(f"optimizer.{key}", getattr(self, key), 0)
-        for key in ("ramp", "decay", "step_factor"):
-            check_range(f"optimizer.{key}", getattr(self, key), 0, 1)
+    rate: float = bounded(6e-3, 0)
+    policy_rate: float = bounded(1.0, 0)  # A factor on the rate of the last layers of the move and value heads.
+    ramp: float = bounded(0.02, 0, 1)  # The share of the run over which the rate rises from 0,
+    decay: float = bounded(0.7, 0, 1)  # and that over which it falls to 0.
+    step_epochs: int = bounded(0, 0, MOST_STEPS)  # If not 0, the rate is multiplied by `step_factor` this often.
+    step_factor: float = bounded(1.0, 0, 1)
+    weight_decay: float = bounded(0.05, 0)
+    clip: float = bounded(1.0, 0)
 
 
 @dataclass(frozen=True)
 class Pretraining:
     """The thesis's supervised stage: its share of the run, and the α of equation 3."""
 
-    share: float = 0.0
-    entropy: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_range("pretraining.share", self.share, 0, 1)
-        check_range("pretraining.entropy", self.entropy, 0)
+    share: float = bounded(0.0, 0, 1)
+    entropy: float = bounded(1.0, 0)
 
 
 @dataclass(frozen=True)
 class Warmup:
     """Our supervised stage: its share of the run, and the scatter in pixels of the fixations that it places."""
 
-    share: float = 0.1
-    scatter: float = 5.0
+    share: float = bounded(0.1, 0, 1)
+    scatter: float = bounded(5.0, 0)
     guide: Literal["position", "contrast"] = "position"
-
-    def __post_init__(self) -> None:
-        check_range("warmup.share", self.share, 0, 1)
-        check_range("warmup.scatter", self.scatter, 0)
 
 
 @dataclass(frozen=True)
@@ -106,14 +100,14 @@ class Policy:
 
     algorithm: Literal["a2c", "ppo", "reinforce"] = "a2c"
     baseline: Literal["state", "constant"] = "state"
-    passes: int = 2  # PPO's updates on each batch,
-    clip: float = 0.2  # and the ε of equation 7.
-    weight: float = 0.1
-    discount: float = 0.6
+    passes: int = bounded(2, 1, 1000)  # PPO's updates on each batch,
+    clip: float = bounded(0.2, 0, 1)  # and the ε of equation 7.
+    weight: float = bounded(0.1, 0)
+    discount: float = bounded(0.6, 0, 1)
     target: Literal["return", "one_step"] = "return"
-    trace: float = 1.0  # The λ that blends the critic into a return.
-    entropy: float = 0.0  # The weight of the entropy of Catch's action.
-    fence: float = 0.0  # The weight of a pull on aims that are off the image, where no reward would bring them back.
+    trace: float = bounded(1.0, 0, 1)  # The λ that blends the critic into a return.
+    entropy: float = bounded(0.0, 0)  # The weight of the entropy of Catch's action.
+    fence: float = bounded(0.0, 0)  # The weight of a pull on centres off the image, where no reward brings them back.
     detach_critic: bool = True
     classify: Literal["every", "last", "rising"] = "every"
     learn: Literal["all", "stop"] = "all"
@@ -123,13 +117,6 @@ class Policy:
     distance: Deviation = Deviation(0.25, 0.01, 0.99)  # and in longest moves, or for x and y in sides of the image.
 
     def __post_init__(self) -> None:
-        check_range("policy.passes", self.passes, 1)
-        check_range("policy.clip", self.clip, 0, 1)
-        check_range("policy.weight", self.weight, 0)
-        check_range("policy.discount", self.discount, 0, 1)
-        check_range("policy.trace", self.trace, 0, 1)
-        check_range("policy.entropy", self.entropy, 0)
-        check_range("policy.fence", self.fence, 0)
         check_range("policy.noise", min(self.noise), 1e-3)
         for key, deviation in {"angle": self.angle, "distance": self.distance}.items():
             check_range(f"policy.{key}.floor", deviation.floor, 1e-4, deviation.start)
@@ -144,26 +131,22 @@ class Stop:
     """Calibration: the accuracy that stopping early may cost, and the held-out scenes that measure it."""
 
     calibrate: bool = True
-    tolerance: float = 0.003
-    scenes: int = 20_000
-
-    def __post_init__(self) -> None:
-        check_range("stop.tolerance", self.tolerance, 0, 1)
-        check_range("stop.scenes", self.scenes, 1)
+    tolerance: float = bounded(0.003, 0, 1)
+    scenes: int = bounded(20_000, 1, 10**6)
 
 
 @dataclass(frozen=True)
 class Recipe:
     model: Config
-    steps: int = 0  # Given both, the schedule of `epochs` is run in `steps`.
-    epochs: int = 0
-    batch_size: int = 256
-    seed: int = 0
+    steps: int = bounded(0, 0, MOST_STEPS)  # Given both, the schedule of `epochs` is run in `steps`.
+    epochs: int = bounded(0, 0, MOST_STEPS)
+    batch_size: int = bounded(256, 2, 2**16)
+    seed: int = bounded(0, 0, 2**63 - 1)
     init: str = ""  # A model file to start from, or a recipe to train first.
     pretrained: str = ""  # The weights of encoder "resnet": a name on Hugging Face, or a file.
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # "auto" is bfloat16 on CUDA only.
     episode: int = 0  # The fixations of a training episode, if not model.fixations.
-    long_episodes: float = 0.1  # The share of batches that fill the whole cache, so that every step is trained.
+    long_episodes: float = bounded(0.1, 0, 1)  # The share of batches that fill the cache, so every step is trained.
     task: TaskConfig = field(default_factory=TaskConfig)
     optimizer: Optimizer = field(default_factory=Optimizer)
     pretraining: Pretraining = field(default_factory=Pretraining)
@@ -174,11 +157,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         model, supervised = self.model, self.pretraining.share + self.warmup.share
-        check_range("epochs", self.epochs, 0)
+        check_bounds(self)
         check_range("steps", self.steps, 0 if self.epochs else 1)
-        check_range("batch_size", self.batch_size, 2)
-        check_range("seed", self.seed, 0, 2**63 - 1)
-        check_range("long_episodes", self.long_episodes, 0, 1)
         check_range("model.fixations", model.fixations, 2)
         check_range("pretraining.share plus warmup.share", round(supervised, 9), 0, 1)
         check_range("episode", self.episode or 2, 2, model.cache_length)

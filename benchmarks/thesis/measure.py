@@ -11,9 +11,8 @@ from benchmarks.thesis.runs import Run
 from fixcore import Predictor, modelfile
 from fixcore.backends import beyond_native
 from fixcore.nn import Model
-from fixcore.training.calibration import outcome
 from fixcore.training.data import mnist
-from fixcore.training.evaluate import play
+from fixcore.training.evaluate import calibrate_stop, play
 from fixcore.training.evaluation import evaluate
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import fixed_scenes, reporting_scenes
@@ -60,7 +59,7 @@ def _by_canvas(file: Path, data: Path | None) -> dict[str, list[float]]:
     for canvas in CANVASES:
         scenes = reporting_scenes(TaskConfig(canvas), data)
         for config in (metadata.config, stretched):
-            correct = play(Model.from_weights(config, weights), scenes, config.fixations).correct.numpy()
+            correct = play(Model.from_weights(config, weights), scenes, config.fixations).correct
             accuracies[config.position_unit].append(round(float(correct[:, -1].mean()), 4))
     return accuracies
 
@@ -71,6 +70,5 @@ def _threshold_curve(file: Path, data: Path | None) -> list[dict[str, float]]:
     model, held_out = Model.from_weights(metadata.config, weights), mnist.training_digits(data)[1]
     tuning = play(model, fixed_scenes(TaskConfig(), held_out, 4 * len(held_out.labels)), STOP_BUDGET)
     test = play(model, reporting_scenes(TaskConfig(), data), STOP_BUDGET)
-    thresholds = (np.array(tuning.thresholds(STOP_BUDGET, tolerance, balanced=False)) for tolerance in TOLERANCES)
-    points = (outcome(test.confidence.numpy(), test.correct.numpy(), each) for each in thresholds)
-    return [{"accuracy": round(accuracy, 4), "mean_fixations": round(steps, 4)} for accuracy, steps in points]
+    points = (test.stopped(STOP_BUDGET, calibrate_stop(tuning, STOP_BUDGET, tolerance)) for tolerance in TOLERANCES)
+    return [{"accuracy": round(right.mean(), 4), "mean_fixations": round(steps.mean(), 4)} for right, steps in points]

@@ -1,7 +1,7 @@
 """A batch of labelled images, and fixed sets of them."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -46,17 +46,15 @@ class Batch(NamedTuple):
         return Batch(images, *map(move, self[1:]))
 
 
-class FixedSet(Protocol):
-    """Images to measure a model on, which need not all be in memory. A `Batch` is one."""
+class LazySet(NamedTuple):
+    """Images to measure a model on, which are not all in memory."""
 
-    @property
-    def labels(self) -> Tensor: ...
+    labels: Tensor
+    select: Callable[[slice], Batch]
+    chunk: int  # How many to select at a time.
 
-    @property
-    def chunk(self) -> int:
-        """How many to select at a time."""
 
-    def select(self, rows: slice) -> Batch: ...
+FixedSet = Batch | LazySet
 
 
 def chunks(examples: FixedSet, count: int | None = None) -> Iterator[Batch]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch.utils.data import StackDataset
 from tqdm import tqdm
 
 from fixcore._utils.text import say
@@ -103,19 +104,6 @@ class _Inspector:
         )
 
 
-class _Pairs:
-    def __init__(self, images: Sequence[Any], labels: Sequence[Any]) -> None:
-        if len(images) != len(labels):
-            raise UsageError(f"there are {len(images)} images and {len(labels)} labels")
-        self.images, self.labels = images, labels
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, i: int) -> tuple[Any, Any]:
-        return self.images[i], self.labels[i]
-
-
 def open_dataset(data: Any, report: Callable[[str], None] = say) -> ImageDataset:
     """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset."""
     inspector, val = _Inspector(report), []
@@ -125,7 +113,9 @@ def open_dataset(data: Any, report: Callable[[str], None] = say) -> ImageDataset
         val = inspector.folder(val_folder) if val_folder else []
     else:
         if isinstance(data, tuple) and len(data) == 2 and all(hasattr(part, "__len__") for part in data):
-            data = _Pairs(*data)
+            if len(data[0]) != len(data[1]):
+                raise UsageError(f"there are {len(data[0])} images and {len(data[1])} labels")
+            data = StackDataset(*data)
         if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
             kinds = "a folder, (images, labels), or a dataset that has a length"
             raise UsageError(f"the images to train on must be {kinds}, not {type(data).__name__}")

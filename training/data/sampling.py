@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Generator
 
 from fixcore.io.decode import Pixels
-from fixcore.training.data.batch import Batch
+from fixcore.training.data.batch import Batch, LazySet
 from fixcore.training.data.image_folder import ImageDataset, Sample
 from fixcore.training.data.transforms import Points, augment, paste
 from fixcore.training.recipe import TaskConfig
@@ -40,20 +39,14 @@ def images_at_once(samples: Sequence[Sample], most: int) -> int:
     return int(np.clip(2.5e8 // np.percentile([math.prod(sample.size) for sample in samples], 90), 4, most))
 
 
-@dataclass(frozen=True)
-class FixedImages:
-    samples: Sequence[Sample]
-    labels: Tensor
-    chunk: int
+def fixed_images(dataset: ImageDataset, samples: Sequence[Sample]) -> LazySet:
+    labels = torch.tensor([dataset.classes.index(sample.labels[0]) for sample in samples])
 
-    @classmethod
-    def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> "FixedImages":
-        index = {name: i for i, name in enumerate(classes)}
-        return cls(samples, torch.tensor([index[one.labels[0]] for one in samples]), images_at_once(samples, 64))
+    def select(rows: slice) -> Batch:
+        images = [sample.pixels().transpose(2, 0, 1) for sample in samples[rows]]
+        return Batch.plain(images, labels[rows], torch.full((len(images), 1, 2), torch.nan))
 
-    def select(self, rows: slice) -> Batch:
-        images = [torch.from_numpy(sample.pixels()).permute(2, 0, 1) for sample in self.samples[rows]]
-        return Batch.plain(images, self.labels[rows], torch.full((len(images), 1, 2), torch.nan))
+    return LazySet(labels, select, images_at_once(samples, 64))
 
 
 class ImageSampler:

@@ -29,10 +29,8 @@ def actor_critic(model: Model, batch: Batch, context: StepContext) -> StepOutput
         outputs, log_probs, hidden = _replay(model, explorer(batch.image_size[..., None, :]), play, samples)
         values = baselines(model, policy, hidden)
         if first_pass is None:  # PPO's later passes keep the targets and the policy that played.
-            if policy.target == "one_step":
-                targets = losses.one_step_targets(rewards, values, decided, policy.discount)
-            else:
-                targets = losses.traced_returns(rewards, values * decided, policy.discount, policy.trace)
+            trace = 0 if policy.target == "one_step" else policy.trace
+            targets = losses.traced_returns(rewards, values * decided, policy.discount, trace)
             first_pass = targets, (targets - values).detach()[decided], log_probs.detach()
         targets, advantages, played = first_pass
 

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from fixcore._utils.schema import check_range
 from fixcore.catch import Catch
 from fixcore.errors import UsageError
 from fixcore.nn import Model, Outputs, Trajectory, rollout
@@ -31,7 +30,6 @@ class CatchTask(Task):
     def __init__(self, recipe: Recipe, data: object, device: torch.device) -> None:
         super().__init__(recipe, data, device)
         model, self.side = recipe.model, recipe.task.canvas
-        check_range("task.canvas", self.side, 4, 4096)
         refuse_digit_keys(recipe)
         if len(model.classes) != 3 or model.channels != 1 or model.cache_length < self.side - 1:
             raise UsageError("Catch needs 3 model.classes, 1 channel, and a cache_length that holds a game")

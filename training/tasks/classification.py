@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fixcore.config import SEEN
 from fixcore.nn import Model
-from fixcore.training import evaluate
+from fixcore.training import evaluate, losses
 from fixcore.training.data.batch import Batch, FixedSet
 from fixcore.training.objectives import StepContext, StepOutput, overview, policy_gradient, supervised
 from fixcore.training.tasks.base import Metrics, Task
@@ -37,7 +37,8 @@ class Classification(Task):
     def validate(self, model: Model) -> dict[str, float]:
         """The score is the mean probability of the true class, which is steadier than the accuracy on few images."""
         episodes = evaluate.play(model, self.held_out, model.config.fixations, self._sample_size())
-        figures = {"held_out_accuracy": episodes.correct, "held_out_score": episodes.true_probability}
+        score = losses.true_probability(episodes.beliefs, episodes.labels).numpy()
+        figures = {"held_out_accuracy": episodes.correct, "held_out_score": score}
         return {name: episodes.mean(values[:, -1], balanced=self.keeps_best) for name, values in figures.items()}
 
     def seconds_to_finish(self, model: Model) -> float:
@@ -59,7 +60,8 @@ class Classification(Task):
             model.config = replace(model.config, start=(x, y))
         episodes = evaluate.play(model, self.held_out, model.config.cache_length)
         if self.recipe.stop.calibrate:
-            thresholds = episodes.thresholds(model.config.fixations, self.recipe.stop.tolerance, self.keeps_best)
+            budget, tolerance = model.config.fixations, self.recipe.stop.tolerance
+            thresholds = evaluate.calibrate_stop(episodes, budget, tolerance, few=self.keeps_best)
             model.config = replace(model.config, thresholds=thresholds)
 
         metrics: Metrics = {"held_out": episodes.summary(model.config)}

@@ -4,7 +4,7 @@ import torch
 
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
-from fixcore.training.data.sampling import FixedImages, ImageSampler, hold_out
+from fixcore.training.data.sampling import ImageSampler, fixed_images, hold_out
 from fixcore.training.recipe import Recipe
 from fixcore.training.tasks.base import refuse_digit_keys
 from fixcore.training.tasks.classification import Classification
@@ -19,8 +19,8 @@ class ImageTask(Classification):
         refuse_digit_keys(recipe)
         held_out = hold_out(data)[1]
         self.examples = len(data.train) - len(held_out)
-        self.held_out = FixedImages.of(held_out, data.classes)
-        self.test = FixedImages.of(data.val, data.classes) if data.val else None
+        self.held_out = fixed_images(data, held_out)
+        self.test = fixed_images(data, data.val) if data.val else None
         # A user's dataset may hold open files or connections, which a forked worker would share.
         self.batches = RandomBatches(
             ImageSampler(data, recipe.task).draw, recipe.batch_size, parallel=bool(data.folder)

@@ -4,7 +4,6 @@ Three of the digits have the label's class.
 """
 
 import math
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,7 @@ from torch import Generator, Tensor
 from fixcore._utils.files import StrPath
 from fixcore._utils.schema import check_range
 from fixcore.errors import FixcoreError
-from fixcore.training.data.batch import Batch, FixedSet
+from fixcore.training.data.batch import Batch, FixedSet, LazySet
 from fixcore.training.data.mnist import CLASSES, SIDE, Digits, reporting_digits
 from fixcore.training.recipe import Recipe, TaskConfig
 from fixcore.training.tasks.base import refuse_digit_keys
@@ -32,8 +31,14 @@ class MegapixelTask(DigitTask):
 
     @staticmethod
     def fixed_set(task: TaskConfig, digits: Digits, count: int) -> FixedSet:
+        """Each is made from its own seed when it is asked for. Its label is the first thing that it draws."""
+
+        def select(rows: slice) -> Batch:
+            each = [draw_megapixel(task, digits, 1, Generator().manual_seed(i), False) for i in range(count)[rows]]
+            return Batch(*map(torch.cat, zip(*each, strict=True)))
+
         labels = [torch.randint(len(CLASSES), (1,), generator=Generator().manual_seed(i)) for i in range(count)]
-        return FixedMegapixel(task, digits, torch.cat(labels))  # A scene's label is the first thing that it draws.
+        return LazySet(torch.cat(labels), select, chunk=16)
 
     @staticmethod
     def test_set(task: TaskConfig, data: StrPath | None) -> FixedSet:
@@ -59,21 +64,6 @@ def draw_megapixel(task: TaskConfig, digits: Digits, count: int, generator: Gene
     for patch, corner in zip(patches.unbind(1), torch.cat([corners, scattered], dim=1).unbind(1), strict=True):
         windows[rows, corner[:, 1], corner[:, 0]] = patch  # In turn, since each overwrites what is under it.
     return Batch.plain(images[:, None], labels, corners + SIDE / 2)
-
-
-@dataclass(frozen=True)
-class FixedMegapixel:
-    """The same scenes every time. Each is made from its own seed when it is asked for."""
-
-    task: TaskConfig
-    digits: Digits
-    labels: Tensor
-    chunk = 16
-
-    def select(self, rows: slice) -> Batch:
-        seeds = range(len(self.labels))[rows]
-        each = [draw_megapixel(self.task, self.digits, 1, Generator().manual_seed(i), training=False) for i in seeds]
-        return Batch(*map(torch.cat, zip(*each, strict=True)))
 
 
 def _of_classes(digits: Digits, classes: Tensor, generator: Generator) -> Digits:

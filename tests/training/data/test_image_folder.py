@@ -12,7 +12,7 @@ from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder as albums
 from fixcore.training.data.annotations import read_boxes
 from fixcore.training.data.image_folder import open_dataset
-from fixcore.training.data.sampling import FixedImages, ImageSampler, hold_out
+from fixcore.training.data.sampling import ImageSampler, fixed_images, hold_out
 from fixcore.training.data.transforms import augment
 from fixcore.training.recipe import TaskConfig, parse_recipe
 
@@ -33,7 +33,7 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
     album = open_dataset(folder, (said := []).append)
     assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
     assert [name in line for name, line in zip(("notes", "cut.png", "empty.JPG"), said, strict=True)] == [True] * 3
-    assert FixedImages.of(album.val, album.classes).labels.tolist() == [2, 2]
+    assert fixed_images(album, album.val).labels.tolist() == [2, 2]
 
 
 def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):

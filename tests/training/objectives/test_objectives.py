@@ -28,7 +28,7 @@ def test_returns_are_discounted_from_each_step():
 
 def test_one_step_targets_end_with_the_episode():
     rewards, values = torch.tensor([[1.0, 2.0, 0.0]]), torch.tensor([[10.0, 20.0, 40.0]], requires_grad=True)
-    targets = losses.one_step_targets(rewards, values, torch.tensor([[True, True, False]]), 0.5)
+    targets = losses.traced_returns(rewards, values * torch.tensor([[True, True, False]]), 0.5, trace=0)
     assert targets.tolist() == [[11, 2, 0]] and not targets.requires_grad
 
 

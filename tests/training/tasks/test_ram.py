@@ -128,7 +128,7 @@ def test_only_the_state_dependent_baseline_varies():
 def test_traced_returns_go_from_one_step_targets_to_whole_returns():
     rewards, values = torch.rand(3, 5), torch.rand(3, 5)
     torch.testing.assert_close(losses.traced_returns(rewards, values, 0.9, 1), losses.discounted_returns(rewards, 0.9))
-    one_step = losses.one_step_targets(rewards, values, torch.ones(3, 5), 0.9)
+    one_step = rewards + 0.9 * torch.cat([values[:, 1:], torch.zeros(3, 1)], dim=1)
     torch.testing.assert_close(losses.traced_returns(rewards, values, 0.9, 0), one_step)
 
 
