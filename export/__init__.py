@@ -1,38 +1,64 @@
 """ONNX export. Needs the [train] extra, and onnxruntime to check the result."""
 
+import warnings
+from functools import partial
 from pathlib import Path
 
 from fixcore import modelfile
 from fixcore._utils.files import StrPath, write_files
-from fixcore.errors import require
+from fixcore.config import Config
+from fixcore.errors import UsageError, require
 
 __all__ = ["to_onnx"]
 
+INPUT_TYPES = ("uint8", "uint16", "float32")
 
-def to_onnx(model: StrPath, out_dir: StrPath) -> tuple[Path, Path]:
+
+def to_onnx(model: StrPath, out_dir: StrPath, *, input_type: str = "uint8") -> tuple[Path, Path]:
     """Write `model.onnx` and `step.onnx` for a bundled name or a .safetensors file, and return their paths.
 
-    A model with an overview also gets `overview.onnx`, beside them.
+    A model with an overview also gets `overview.onnx`, beside them. `input_type` is that of the graphs' `image`:
+    "uint8", "uint16", or "float32" from 0 to 1.
     The graphs are first checked against torch on whole episodes. If any differs, nothing is written.
     """
+    if input_type not in INPUT_TYPES:
+        raise UsageError(f"input_type must be one of {', '.join(INPUT_TYPES)}, not {input_type!r}")
     metadata, weights = modelfile.load(modelfile.resolve(model))
-    require("exporting to ONNX", torch="train", onnx="train", onnxscript="train", onnxruntime="onnx")
-    from fixcore.export.episode import episode_graph
-    from fixcore.export.graphs import serialize
-    from fixcore.export.overview import overview_graph
-    from fixcore.export.step import step_graph
+    require("exporting to ONNX", torch="train", onnx="train", onnxruntime="onnx")
     from fixcore.export.verify import verify
     from fixcore.nn import Model
 
-    network = Model.from_weights(metadata.config, weights)
-    step, overview = step_graph(network), overview_graph(network) if metadata.config.has_overview else None
-    # Written in this order, so that where there is a model.onnx, the others are there too.
-    graphs = {
-        "overview.onnx": overview,
-        "step.onnx": step,
-        "model.onnx": episode_graph(step, overview, metadata.config),
-    }
-    files = {name: serialize(graph, metadata) for name, graph in graphs.items() if graph}
-    verify(network, files)
-    write_files({Path(out_dir, name): data for name, data in files.items()})
+    if input_type == "uint8" and needs_depth(metadata.config):
+        warnings.warn(
+            f"this model's images vary by only {255 * min(metadata.config.std):.2g} of the 255 levels of 8 bits:"
+            " if they are 16-bit or float, export with --input-type uint16 or float32",
+            stacklevel=2,
+        )
+    files = build_graphs(metadata, weights, input_type)
+    verify(Model.from_weights(metadata.config, weights), files, input_type)
+    # In this order, so that where there is a model.onnx the others are there too, and no earlier export's overview.
+    write_files({Path(out_dir, name): files.get(name) for name in ("overview.onnx", "step.onnx", "model.onnx")})
     return Path(out_dir, "model.onnx"), Path(out_dir, "step.onnx")
+
+
+def needs_depth(config: Config) -> bool:
+    """Whether the training images had so little contrast that rounding to 8 bits would be noise beside it."""
+    return min(config.std) < 8 / 255
+
+
+def build_graphs(metadata: modelfile.Metadata, weights: modelfile.Weights, input_type: str) -> dict[str, bytes]:
+    """By file name."""
+    from fixcore.export.builder import Builder
+    from fixcore.export.episode import write_episode
+    from fixcore.export.network import Network
+    from fixcore.export.overview import write_overview
+    from fixcore.export.step import write_step
+
+    writers = {"model": partial(write_episode, input_type=input_type), "step": partial(write_step)}
+    if metadata.config.has_overview:
+        writers["overview"] = partial(write_overview, input_type=input_type)
+    files = {}
+    for name, write in writers.items():
+        write(Network(op := Builder(name), metadata.config, weights))
+        files[f"{name}.onnx"] = op.serialize(metadata.encode())
+    return files

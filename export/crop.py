@@ -1,50 +1,110 @@
-"""The crop as ONNX operators. `fixcore.kernels.crop` defines it."""
+"""The crop as ONNX operators. `fixcore.kernels.crop` defines it.
 
-from typing import Any
+Only the pixels under the retina are converted, so the cost ignores the image's size. Each function here adds what
+depends on the image alone, and returns another that adds one fixation: (N, 2) centres to the (N, channels, size, size)
+glimpses of one scale.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
-import onnx_ir as ir
+from numpy.typing import DTypeLike
 
 from fixcore.config import Config
-from fixcore.export.graphs import FLOAT, INT64, colour_columns, constant
+from fixcore.export.builder import Builder, Value
+
+WIDEST_GATHER = 24  # Pixels. A wider window is cut sooner as a slice of each image than by an index for each pixel.
+
+Crop = Callable[[Value], Value]
 
 
-class Crop:
-    """Gathers from the flat image and converts only what it took, so its cost ignores the image's size.
+class Image:
+    """The input `image`, (N, H, W, C), and its sizes as int64 vectors of length 1."""
 
-    What depends on the image alone is added to the graph of `op` once, here. Each call adds one fixation.
-    """
+    def __init__(self, op: Builder, config: Config, dtype: DTypeLike) -> None:
+        self.pixels = op.input("image", dtype, ["N", "H", "W", "C"])
+        self.count, self.height, self.width, self.channels = op.Split(op.Shape(self.pixels), num_outputs=4, outputs=4)
+        self.extent = op.vector(self.width, self.height)
+        self.size = self.extent.to(np.float32)
+        # (C, model's channels): from the image's levels to the model's colours. A C other than 1 or 3 fails in use.
+        white = 1 if np.dtype(dtype).kind == "f" else np.iinfo(np.dtype(dtype)).max
+        both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]) / white
+        self.colours = op.Compress(both, op.Equal(self.channels, [1, 3, 3, 3]), axis=0)
 
-    def __init__(self, op: Any, image: ir.Value, config: Config) -> None:
-        self._config = config
-        self._pixels = op.Reshape(image, [-1])
-        count, height, width, channels = op.Split(op.Shape(image), num_outputs=4, _outputs=4)
-        self.count = count  # (1,)
-        self.rows = op.Range(0, op.Squeeze(count), 1)  # (N,)
-        self.image_size = op.Cast(op.Concat(width, height, axis=0), to=FLOAT)
-        self._last_pixel = op.Unsqueeze(op.Sub(self.image_size, 1.0), [1])  # (2, 1)
+    def block_colours(self, block: int) -> Value:
+        """(block * C, model's channels): from the sums of a block's columns to its mean colour."""
+        return self.pixels.op.Tile(self.colours / float(block**2), [block, 1])
 
-        row_stride = op.Mul(width, channels)
-        self._strides = op.Unsqueeze(op.Concat(channels, row_stride, axis=0), [0])  # (1, 2): of x and y
-        image_offsets = op.Unsqueeze(op.Mul(self.rows, op.Mul(height, row_stride)), [1, 2])
-        self._planes = op.Add(image_offsets, op.Unsqueeze(op.Range(0, op.Squeeze(channels), 1), [1]))  # (N, C, 1)
-        self._colours = colour_columns(op, config, channels)
 
-    def __call__(self, op: Any, rows: ir.Value, center: ir.Value) -> ir.Value:
-        """(n,) image numbers and (n, 2) centres to (n, scales, channels, size, size)."""
-        size, channels = self._config.size, self._config.channels
-        planes, center = op.Gather(self._planes, rows), op.Unsqueeze(center, [2])
-        glimpses = []
-        for scale in range(self._config.scales):
-            block, side = 2**scale, size * 2**scale
-            grid = constant(op, f"grid_{scale}", np.indices((side, side), np.float32)[::-1].reshape(2, -1))
-            wanted = op.Add(op.Floor(op.Sub(center, (side - 1) / 2)), grid)  # (n, 2, side²): x, then y
-            nearest = op.Min(op.Relu(wanted), self._last_pixel)
-            indices = op.Add(planes, op.MatMul(self._strides, op.Cast(nearest, to=INT64)))  # (n, C, side²)
-            window = op.MatMul(self._colours, op.Cast(op.Gather(self._pixels, indices), to=FLOAT))
-            window = op.Mul(window, op.ReduceMin(op.Cast(op.Equal(wanted, nearest), to=FLOAT), [1]))
-            if scale:
-                window = op.Reshape(window, [-1, channels, side, side])
-                window = op.AveragePool(window, kernel_shape=[block, block], strides=[block, block])
-            glimpses.append(op.Reshape(window, [-1, 1, channels, size, size]))
-        return op.Concat(*glimpses, axis=1) if len(glimpses) > 1 else glimpses[0]
+def retina(image: Image, config: Config) -> Crop:
+    """All the scales, as (N, scales * channels, size, size)."""
+    op, blocks = image.pixels.op, [config.glimpse_pool << scale for scale in range(config.scales)]
+    gathered = [config.size * block <= WIDEST_GATHER and config.padding_mode == "zeros" for block in blocks]
+    scales = [
+        (by_pixels if few else by_slices)(image, config, block) for block, few in zip(blocks, gathered, strict=True)
+    ]
+    return scales[0] if len(scales) == 1 else lambda center: op.Concat(*(crop(center) for crop in scales), axis=1)
+
+
+def by_pixels(image: Image, config: Config, block: int) -> Crop:
+    """One Gather for the whole batch. Where the window leaves the image, it takes any pixel and masks it."""
+    op, side = image.pixels.op, config.size * block
+    y, x = np.indices((side, side)).reshape(2, -1)
+    pixels = op.Flatten(image.pixels, axis=3)  # (N * H * W, C)
+    area = image.height * image.width
+    total = op.Squeeze(image.count * area)
+    offsets = op.Unsqueeze(op.Range(0, total, op.Squeeze(area)), [1]) + (image.width * y + x)  # (N, side²)
+    strides, last = op.vector(1, image.width), total - 1
+
+    # How far each column of the window lies left of the image, each row above it, and then right of it and below it.
+    signs = np.repeat(np.hstack([-np.eye(2), np.eye(2)]), side, axis=1)
+    far, within = np.maximum(signs, 0), signs.sum(axis=0) * np.tile(np.arange(side), 4)
+    margins = op.affine(op.Unsqueeze(image.size, [0]), -far, within + far.sum(axis=0))
+    lines = np.tile(np.vstack([np.eye(side)[:, x], np.eye(side)[:, y]]), (2, 1))  # (4 * side, side²)
+
+    def crop(center: Value) -> Value:
+        corner = op.Floor(center - (side - 1) / 2)
+        beyond = op.Relu(op.Gemm(corner, -signs, margins, alpha=-1.0))
+        inside = op.Relu(op.affine(beyond, -lines, 1))
+        indices = op.Clip(op.ReduceSum(corner.to(np.int64) * strides, [1]) + offsets, 0, last)
+        window = op.MatMul(op.Gather(pixels, indices).to(np.float32), image.colours)
+        window = _planes(window * op.Unsqueeze(inside, [2]), config, side)
+        return op.AveragePool(window, kernel_shape=[block] * 2, strides=[block] * 2) if block > 1 else window
+
+    return crop
+
+
+def by_slices(image: Image, config: Config, block: int) -> Crop:
+    """A Loop over the batch, which slices the window out of each image, pads it, and sums its rows in blocks."""
+    op, size, side = image.pixels.op, config.size, config.size * block
+    colours, count = image.block_colours(block), op.Squeeze(image.count)
+    rows = op.Unsqueeze(op.Range(0, count, 1), [1])
+    following, last = rows + 1, image.extent - 1
+
+    def crop(center: Value) -> Value:
+        wanted = op.Floor(center - (side - 1) / 2).to(np.int64)
+        corner = op.Min(op.Max(wanted, 1 - side), last)  # So the slice is never empty.
+        first, end = op.Max(corner, 0), corner + side
+        table = op.Concat(rows, first, following, end, first - corner, op.Max(end - image.extent, 0), axis=1)
+
+        with op.loop_body(f"window_{side}") as (body, i):
+            starts, ends, pads = op.Split(op.Gather(table, i), [3, 3, 4], outputs=3)
+            window = op.Slice(image.pixels, starts, ends, [0, 2, 1]).to(np.float32)
+            window = op.Pad(window, pads, None, [2, 1], mode="edge" if config.padding_mode == "edge" else "constant")
+            if block > 1:
+                window = op.ReduceSum(window.reshape(size, block, -1), [1])
+            means = op.MatMul(window.reshape(size**2, -1), colours)
+            op.output(f"window_{side}_means", means, np.float32, [size**2, config.channels])
+        glimpse = _planes(op.Loop(count, True, body=body), config, size)
+        if config.padding_mode == "zeros":  # A corner that had to be moved is that of a window wholly outside.
+            glimpse = glimpse * op.ReduceMin(op.Equal(corner, wanted).to(np.float32), [1]).reshape(-1, 1, 1, 1)
+        return glimpse
+
+    return crop
+
+
+def _planes(pixels: Value, config: Config, side: int) -> Value:
+    """(N, side², channels) to (N, channels, side, side)."""
+    if config.channels > 1:
+        pixels = pixels.op.Transpose(pixels, perm=[0, 2, 1])
+    return pixels.reshape(-1, config.channels, side, side)

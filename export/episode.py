@@ -1,104 +1,89 @@
-"""`model.onnx`: the crop, the step and the stop, inside a Loop.
+"""`model.onnx`: the crop and the step, inside a Loop.
 
-There are N images, of which n are still running, a budget of T fixations, and K classes.
+There are N images, a budget of T fixations and K classes. The batch keeps its shape, so that a runtime plans each
+operator once, and the Loop ends when every episode has stopped.
 """
 
-from typing import Any
-
 import numpy as np
-import onnx_ir as ir
-from onnxscript import GraphBuilder
+from numpy.typing import DTypeLike
 
-from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
-from fixcore.export.crop import Crop
-from fixcore.export.graphs import BOOL, FLOAT, INT64, OPSET, UINT8, constant
+from fixcore.config import BUDGET, CONFIDENT, POLICY
+from fixcore.export.builder import Shape, Value
+from fixcore.export.crop import Image, retina
+from fixcore.export.decoders import decoder
+from fixcore.export.network import Network
+from fixcore.export.overview import pool, survey
+from fixcore.export.step import NEVER, Limits, State, decode_step, is_familiar, own_thresholds
 
 
-def episode_graph(step: ir.Graph, overview: ir.Graph | None, config: Config) -> ir.Graph:
-    builder = GraphBuilder(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="episode"))
-    op: Any = builder.op
-    classes = len(config.classes)
+def write_episode(net: Network, input_type: DTypeLike) -> None:
+    op, config, classes = net.op, net.config, len(net.config.classes)
+    image = Image(op, config, input_type)
+    start = op.input("start", np.float32, ["N_or_1", 2], default=[[np.nan, np.nan]])
+    budget = op.Clip(op.input("max_fixations", np.int64, [], default=config.fixations), 1, config.cache_length)
+    threshold = op.input("threshold", np.float32, [], default=np.nan)
+    early_stop = op.input("early_stop", bool, [], default=True)
+    own_rule = op.IsNaN(threshold)
+    thresholds = op.Where(early_stop, op.Where(own_rule, own_thresholds(config), threshold), NEVER)
+    learned = op.And(early_stop, own_rule) if config.stop_head else False
 
-    def optional(name: str, default: Any) -> ir.Value:
-        return builder.input(name, const_value=ir.tensor(np.asarray(default), name=name))
+    places, familiar = survey(net, pool(image, config), image.size) if config.has_overview else (None, None)
+    own_start = places.best() if places else image.size * np.array(config.start)
+    each = op.vector(image.count, 1)
+    crop, core = retina(image, config), decoder(net)
 
-    image = builder.input("image", UINT8, ["N", "H", "W", "C"])
-    crop = Crop(op, image, config)
-    start = optional("start", np.full((1, 2), np.nan, np.float32))
-    start.shape = ir.Shape(["N_or_1", 2])
-    budget = op.Clip(optional("max_fixations", np.int64(config.fixations)), 1, config.cache_length)
-    threshold = optional("threshold", np.float32(np.nan))
-    thresholds = op.Where(op.IsNaN(threshold), constant(op, "thresholds", config.stop_thresholds()), threshold)
-    early_stop = optional("early_stop", np.True_)
-    thresholds = op.Where(early_stop, thresholds, constant(op, "never", np.float32(np.inf)))
-    own_stop = op.And(early_stop, op.IsNaN(threshold))
-
-    # The history is (N * T, 2 + K): the centre and the belief of each step of each image, or NaN.
-    first_slots = op.Unsqueeze(op.Mul(crop.rows, budget), [1])
-    nan = constant(op, "nan", np.float32(np.nan))
-    history = op.Expand(nan, op.Concat(op.Mul(crop.count, budget), [2 + classes], axis=0))
-    own_start, *places = _inline(op, overview, image) if overview else [op.Mul(crop.image_size, list(config.start))]
-    center = op.Expand(op.Where(op.IsNaN(start), own_start, start), op.Concat(crop.count, [2], axis=0))
-    states: dict[str, list[Any]] = {str(value.name): list(value.shape or [])[1:] for value in step.inputs[4:]}
-    core = list(states.values())[: len(states) - len(places)]
-    state = [*(op.ConstantOfShape(op.Concat(crop.count, shape, axis=0)) for shape in core), *places]
-
-    def fixate(op: Any, t: ir.Value, _: ir.Value, history: ir.Value, *running: ir.Value) -> list[ir.Value]:
-        rows, center, *state = running
-        glimpse = crop(op, rows, center)
-        logits, next_center, stop, *state = _inline(op, step, glimpse, center, t, crop.image_size, *state)
-        belief = op.Softmax(logits, axis=1)
-        history = op.ScatterND(history, op.Add(op.Gather(first_slots, rows), t), op.Concat(center, belief, axis=1))
-        # Finished episodes leave the batch, and cost nothing from here on.
-        keep = op.Less(op.ReduceMax(belief, [1], keepdims=0), op.Gather(thresholds, t))
-        if config.stop_head:
-            keep = op.And(keep, op.Not(op.And(stop, own_stop)))
-        kept = [op.Compress(value, keep, axis=0) for value in (rows, next_center, *state)]
-        return [op.Cast(op.Size(kept[0]), to=BOOL), history, *kept]
-
-    def carried(suffix: str) -> list[ir.Value]:
-        n = f"n_{suffix}"
-        return [
-            ir.val(f"go_{suffix}", BOOL, []),
-            ir.val(f"history_{suffix}", FLOAT, ["slots", 2 + classes]),
-            ir.val(f"rows_{suffix}", INT64, [n]),
-            ir.val(f"center_{suffix}", FLOAT, [n, 2]),
-            *(ir.val(f"{name}_{suffix}", FLOAT, [n, *shape]) for name, shape in states.items()),
+    # What the Loop carries: first values, and shapes. An episode has ended once `stop` is 0 or more.
+    carried: dict[str, tuple[Value, Shape]] = {
+        "stop": (op.Expand(-1.0, each), ["N", 1]),
+        "center": (op.Expand(op.Where(op.IsNaN(start), own_start, start), each), ["N", 2]),
+        **{f"state_{i}": (value, core.shape) for i, value in enumerate(core.initial_state(image.count))},
+        **({"scores": (places.scores, ["N", 1, None])} if places else {}),
+    }
+    with op.subgraph("fixation") as body:
+        t, _ = op.input("t", np.int64, []), op.input("go", bool, [])
+        stopped, center, *rest = (op.input(name, np.float32, shape) for name, (_, shape) in carried.items())
+        state = State(rest[:-1], places._replace(scores=rest[-1])) if places else State(rest, None)
+        step = decode_step(net, crop(center), center, t, image.size, state, Limits(op.Gather(thresholds, t), learned))
+        stop = op.Max(stopped, step.stop)
+        following = [
+            stop,
+            step.next_center,
+            *step.state.core,
+            *([step.state.places.scores] if step.state.places else []),
         ]
 
-    body = builder.subgraph(fixate, [ir.val("t", INT64, []), *carried("in")], carried("out"), name="fixation")
-    any_images = op.Cast(op.Size(crop.rows), to=BOOL)
-    history = op.Loop(budget, any_images, history, crop.rows, center, *state, body=body, _outputs=3 + len(state))[0]
+        op.output("go_on", op.Less(op.ReduceMin(stop, keepdims=0), 0.0), bool, [])
+        for (name, (_, shape)), value in zip(carried.items(), following, strict=True):
+            op.output(f"next_{name}", value, np.float32, shape)
+        op.output(
+            "record", op.Concat(stopped, center, step.belief, step.confident, axis=1), np.float32, ["N", 4 + classes]
+        )
+        if config.familiarity and not places:
+            op.output("token", step.token, np.float32, ["N", config.width])
+    firsts = [first for first, _ in carried.values()]
+    records, *tokens = op.Loop(budget, True, *firsts, body=body, outputs=len(body.output) - 1)[len(carried) :]
 
-    history = op.Reshape(history, op.Concat([-1], op.Unsqueeze(budget, [0]), [2 + classes], axis=0))
-    fixations, beliefs = op.Split(history, [2, classes], axis=2, _outputs=2)
-    steps = op.ReduceSum(op.Cast(op.Not(op.IsNaN(op.Gather(history, 0, axis=2))), to=INT64), [1], keepdims=0)
-    last = op.Sub(steps, 1)
-    probs = op.GatherND(beliefs, op.Unsqueeze(last, [1]), batch_dims=1)
-    confident = op.GreaterOrEqual(op.ReduceMax(probs, [1], keepdims=0), op.Gather(thresholds, last))
-    stop_reason = op.Where(confident, CONFIDENT, op.Where(op.Less(steps, budget), POLICY, BUDGET))
-
-    for name, value, dtype, shape in [
-        ("probs", probs, FLOAT, ir.Shape(["N", classes])),
-        ("steps", steps, INT64, ir.Shape(["N"])),
-        ("fixations", fixations, FLOAT, ir.Shape(["N", "T", 2])),
-        ("beliefs", beliefs, FLOAT, ir.Shape(["N", "T", classes])),
-        ("stop_reason", stop_reason, INT64, ir.Shape(["N"])),
-    ]:
-        value.dtype, value.shape = dtype, shape
-        builder.add_output(value, name)
-    return builder.graph
+    _write_results(records, budget, classes)
+    if config.familiarity:
+        op.output("familiar", familiar or is_familiar(net, op.Gather(tokens[0], 0)), bool, ["N"])
 
 
-def _inline(op: Any, graph: ir.Graph, *inputs: ir.Value) -> list[ir.Value]:
-    """Add a copy of `graph`, weights and all, to the graph of `op`, and return its outputs."""
-    values = dict(zip(graph.inputs, inputs, strict=True))
-    for name, value in graph.initializers.items():
-        values[value] = ir.val(f"{graph.name}.{name}", const_value=ir.tensor(np.asarray(value.const_value)))
-        op.builder.graph.register_initializer(values[value])
-    for node in graph:
-        arguments = [None if value is None else values[value] for value in node.inputs]
-        copy = ir.node(node.op_type, arguments, node.attributes, num_outputs=len(node.outputs))
-        op.builder.graph.append(copy)
-        values.update(zip(node.outputs, copy.outputs, strict=True))
-    return [values[value] for value in graph.outputs]
+def _write_results(records: Value, budget: Value, classes: int) -> None:
+    """From (iterations, N, 4 + K): whether the episode had stopped before, the centre, the belief and `confident`."""
+    op = records.op
+    records = op.Transpose(records, perm=[1, 0, 2])
+    live = op.Less(op.Gather(records, [0], axis=2), 0.0)
+    steps = op.ReduceSum(live.to(np.int64), [1], keepdims=0)  # (N, 1)
+    last = op.GatherND(records, steps - 1, batch_dims=1)
+    unfinished = op.Where(op.Less(steps, budget), POLICY, BUDGET)
+    _, probs, confident = op.Split(last, [3, classes, 1], axis=1, outputs=3)
+    stop_reason = op.Where(op.Less(confident, 0.0), unfinished, CONFIDENT)
+
+    unused = (budget - op.Shape(records, start=1, end=2)) * [0, 0, 0, 0, 1, 0]
+    records = op.Pad(op.Where(live, records, np.nan), unused, np.nan)
+    _, fixations, beliefs, _ = op.Split(records, [1, 2, classes, 1], axis=2, outputs=4)
+    op.output("probs", probs, np.float32, ["N", classes])
+    op.output("steps", steps.reshape(-1), np.int64, ["N"])
+    op.output("fixations", fixations, np.float32, ["N", "T", 2])
+    op.output("beliefs", beliefs, np.float32, ["N", "T", classes])
+    op.output("stop_reason", stop_reason.reshape(-1), np.int64, ["N"])

@@ -1,56 +1,79 @@
-"""`overview.onnx`: whole images to the first centres and the places. `fixcore.nn.overview` defines it."""
-
-from typing import Any
+"""The overview, as `fixcore.nn.overview`. It opens `model.onnx`, and is the whole of `overview.onnx`."""
 
 import numpy as np
-import onnx_ir as ir
-from onnxscript import GraphBuilder
+from numpy.typing import DTypeLike
 
-from fixcore.export.graphs import FLOAT, OPSET, UINT8, colour_columns, constant
-from fixcore.nn import Model
+from fixcore.config import Config
+from fixcore.export.builder import Value
+from fixcore.export.crop import Image
+from fixcore.export.decoders import state_shapes
+from fixcore.export.network import Network
+from fixcore.export.policies import Places
+from fixcore.export.step import is_familiar
 
 
-def overview_graph(model: Model) -> ir.Graph:
-    builder = GraphBuilder(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="overview"))
-    op: Any = builder.op
-    config, weights, block = model.config, model.weights(), model.config.overview_pool
+def pool(image: Image, config: Config) -> Value:
+    """The (N, channels, rows, columns) means of blocks. A Loop converts one row of blocks at a time, in the cache."""
+    op, block = image.pixels.op, config.overview_pool
+    rows, columns = ((side + (block - 1)) / block for side in (image.height, image.width))
+    lines = image.pixels.reshape(-1, image.height, image.width * image.channels)
+    beside = op.vector(0, (columns * block - image.width) * image.channels)
+    blocks, colours = op.vector(-1, image.channels * block), image.block_colours(block)
+    with op.loop_body("band") as (body, i):
+        top = i * [block]
+        sums = op.ReduceSum(op.Slice(lines, top, top + block, [1]).to(np.float32), [1])  # (N, 1, W * C)
+        means = op.MatMul(op.Reshape(op.Pad(sums, beside, None, [2]), blocks), colours)
+        op.output("band_means", means, np.float32, [None, config.channels])
+    means = op.Loop(op.Squeeze(rows), True, body=body).reshape(rows, -1, columns, config.channels)
+    pooled = op.Transpose(means, perm=[1, 3, 0, 2])
+    if config.padding_mode == "edge":
+        pooled = pooled / (op.Unsqueeze(_filled(image.height, block), [1]) * _filled(image.width, block))
+    return pooled
 
-    def conv(x: ir.Value, name: str, stride: int) -> ir.Value:
-        weight, bias = (constant(op, key, weights[key]) for key in (f"overview.{name}.weight", f"overview.{name}.bias"))
-        return op.Conv(
-            x, weight, bias, strides=[stride] * 2, pads=[weights[f"overview.{name}.weight"].shape[2] // 2] * 4
-        )
 
-    image = builder.input("image", UINT8, ["N", "H", "W", "C"])
-    count, height, width, channels = op.Split(op.Shape(image), num_outputs=4, _outputs=4)
-    rows, columns = (op.Div(op.Add(side, block - 1), block) for side in (height, width))
-    below, beside = op.Sub(op.Mul(rows, block), height), op.Sub(op.Mul(columns, block), width)
-    # As (N, H, W * C), whose rows are long runs.
-    lines = op.Reshape(image, op.Concat(count, height, op.Mul(width, channels), axis=0))
-    lines = op.Pad(lines, op.Concat([0, 0, 0, 0], below, op.Mul(beside, channels), axis=0))
-    bands = op.Concat(op.Mul(count, rows), [block], op.Mul(op.Mul(columns, block), channels), axis=0)
-    sums = op.ReduceSum(op.Reshape(op.Cast(lines, to=FLOAT), bands), [1], keepdims=0)
-    sums = op.Reshape(sums, op.Concat(count, rows, columns, op.Mul(channels, block), axis=0))
-    mix = op.Tile(op.Transpose(colour_columns(op, config, channels)), [block, 1])  # Sums across, and recolours.
-    x = op.Transpose(op.MatMul(sums, op.Div(mix, float(block**2))), perm=[0, 3, 1, 2])
-    mean, std = (np.reshape(values, (-1, 1, 1)).astype(np.float32) for values in (config.mean, config.std))
-    x = op.Div(op.Sub(x, constant(op, "mean", mean)), constant(op, "std", std))
+def _filled(extent: Value, block: int) -> Value:
+    """The share of each block along one axis that lies inside the image."""
+    op = extent.op
+    return op.Min(op.Range(op.Squeeze(extent), 0, -block).to(np.float32) / float(block), 1.0)
 
-    for i, layer in enumerate(config.overview_convs):
-        x = op.Relu(conv(x, f"convs.{i}", layer.stride))
-    x = conv(x, "out", 1)
-    _, _, rows, columns = op.Split(op.Shape(x), num_outputs=4, _outputs=4)
-    cells = op.Transpose(op.Reshape(x, op.Concat(count, [3], op.Mul(rows, columns), axis=0)), perm=[0, 2, 1])
-    shifts, scores = op.Split(cells, [2, 1], axis=2, _outputs=2)
-    index = op.Unsqueeze(op.Range(0, op.Squeeze(op.Mul(rows, columns)), 1), [1])
-    anchors = op.Cast(op.Concat(op.Mod(index, columns), op.Div(index, columns), axis=1), to=FLOAT)
+
+def survey(net: Network, pooled: Value, image_size: Value) -> tuple[Places, Value | None]:
+    """The places of pooled images and, if the model can tell, whether each image is familiar."""
+    op, config = net.op, net.config
+    *convs, out = names = net.names("overview.")
+    x, means = net.standardise(pooled, names[0], config.channels), []
+    for name in convs:
+        x = op.Relu(net(name, x))
+        means += [op.GlobalAveragePool(x)] if config.familiarity else []
+    cells = net(out, x)
+    shifts, scores = op.Split(cells.reshape(-1, 3, _product(op.Shape(cells, start=2))), [2, 1], axis=1, outputs=2)
+
+    index, columns = op.Range(0, op.Squeeze(op.Shape(scores, start=2)), 1), op.Shape(cells, start=3)
+    grid = op.Concat(op.Mod(index, columns), index / columns, axis=0).reshape(2, -1).to(np.float32)
     side = float(config.cell_side)
-    points = op.Add(op.Add(op.Mul(anchors, side), block / 2), op.Mul(op.Tanh(shifts), side))
-    points = op.Min(op.Relu(points), op.Cast(op.Concat(width, height, axis=0), to=FLOAT))
-    center = op.GatherND(points, op.ArgMax(scores, axis=1, keepdims=0), batch_dims=1)
+    points = (grid * side + config.overview_pool / 2) + op.Tanh(shifts) * side
+    places = Places(op.Min(op.Relu(points), op.Unsqueeze(image_size, [1])), scores)
+    return places, is_familiar(net, op.Flatten(op.Concat(*means, axis=1))) if means else None
 
-    places, name = op.Concat(points, scores, axis=2), f"state_{len(model.decoder.initial_state(1))}"
-    for value, label, shape in [(center, "center", ir.Shape(["N", 2])), (places, name, ir.Shape(["N", "cells", 3]))]:
-        value.dtype, value.shape = FLOAT, shape
-        builder.add_output(value, label)
-    return builder.graph
+
+def _product(sizes: Value) -> Value:
+    return sizes.op.Mul(*sizes.op.Split(sizes, num_outputs=2, outputs=2))
+
+
+def write_overview(net: Network, input_type: DTypeLike) -> None:
+    """`overview.onnx`. Given a batch of no images, it takes their size from that, and the rest from `pooled`."""
+    op, config = net.op, net.config
+    image = Image(op, config, input_type)
+    shape = ["N_pooled", config.channels, "rows", "columns"]
+    given = op.input("pooled", np.float32, shape, default=np.zeros((0, config.channels, 1, 1)))
+    with op.subgraph("whole") as whole:
+        op.output("pooled_here", pool(image, config), np.float32, [None, config.channels, None, None])
+    with op.subgraph("given") as other:
+        op.output("pooled_already", given, np.float32, [None, config.channels, None, None])
+    pooled = op.If(op.Greater(op.Squeeze(image.count), 0), then_branch=whole, else_branch=other)
+
+    places, familiar = survey(net, pooled, image.size)
+    op.output("center", places.best(), np.float32, [None, 2])
+    op.output(f"state_{len(state_shapes(config))}", places.pack(), np.float32, [None, "cells", 3])
+    if familiar:
+        op.output("familiar", familiar, bool, [None])

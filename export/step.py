@@ -1,77 +1,105 @@
-"""`step.onnx`: one decoder step, traced from the torch model."""
+"""One fixation, as `fixcore.nn.step`. It is the body of the Loop in `model.onnx`, and the whole of `step.onnx`."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import NamedTuple
 
-import onnx_ir as ir
-import torch
-from torch import Tensor, nn
+import numpy as np
+from numpy.typing import NDArray
 
-from fixcore.config import BUDGET
-from fixcore.export.fold import Folded
-from fixcore.export.graphs import OPSET
-from fixcore.nn import Model
-from fixcore.nn.step import State, decode_step, stop_limits
+from fixcore.config import Config
+from fixcore.export.builder import Value
+from fixcore.export.decoders import decoder, state_shapes
+from fixcore.export.encoders import ENCODERS
+from fixcore.export.network import Network
+from fixcore.export.policies import ACTIONS, Heads, Places
 from fixcore.stopping import StopRule
 
-
-class Step(nn.Module):
-    """`decode_step`, with flat outputs and the clamp."""
-
-    limits: Tensor
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = Folded(model)
-        self.register_buffer("limits", stop_limits(model, StopRule.of(model.config, None)))
-
-    def forward(
-        self, glimpse: Tensor, center: Tensor, step: Tensor, image_size: Tensor, state: list[Tensor]
-    ) -> tuple[Tensor, ...]:
-        before = State(state[:-1], {"places": state[-1]}) if self.model.config.has_overview else State(state, {})
-        outputs, _, reason, _, after = decode_step(self.model, glimpse, center, step, image_size, before, self.limits)
-        following = self.model.clamp_centers(outputs.next_centers, image_size)
-        return outputs.logits, following, reason != BUDGET, *after.tensors()
+NEVER = 2.0  # A threshold that no confidence reaches.
 
 
-def step_graph(model: Model) -> ir.Graph:
-    config = model.config
-    count = 2  # The tracer would take a batch of 1 for a constant.
-    batched = {0: torch.export.Dim("N")}
-    state = model.decoder.initial_state(count)
-    state_shapes = [batched] * len(state)
-    if config.has_overview:
-        state.append(torch.zeros(count, 5, 3))
-        state_shapes.append(batched | {1: torch.export.Dim("cells")})
-    states = [f"state_{i}" for i in range(len(state))]
-    glimpse = torch.zeros(count, config.scales, config.channels, config.size, config.size)
-    example = (glimpse, torch.zeros(count, 2), torch.tensor(0), torch.ones(2), state)
-    with _quiet():
-        program = torch.onnx.export(
-            Step(model).eval(),
-            example,
-            input_names=["glimpse", "center", "step", "image_size", *states],
-            output_names=["logits", "next_center", "stop", *(f"next_{name}" for name in states)],
-            dynamic_shapes=(batched, batched, None, None, state_shapes),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    program.model.graph.name = "step"
-    return program.model.graph
+class State(NamedTuple):
+    core: list[Value]
+    places: Places | None
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter reports on its own internals, and on packages that this model does not use."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+class Limits(NamedTuple):
+    """A `StopRule` as tensors."""
+
+    threshold: Value  # This step's.
+    learned: Value | bool
+
+
+class Step(NamedTuple):
+    token: Value  # (N, width)
+    logits: Value  # (N, classes)
+    belief: Value  # (N, classes)
+    next_center: Value  # (N, 2)
+    # (N, 1), and 0 or more where the threshold is reached, and where the episode ends for any reason.
+    # They are numbers because ONNX cannot reduce booleans.
+    confident: Value
+    stop: Value
+    state: State
+
+
+def decode_step(
+    net: Network, glimpse: Value, center: Value, step: Value, image_size: Value, state: State, limits: Limits
+) -> Step:
+    """(N, scales * channels, size, size) glimpses at (N, 2) centres. `step` is an int64 scalar that counts from 0."""
+    op, config = net.op, net.config
+    token = ENCODERS[config.encoder](net, glimpse, center, image_size)
+    hidden, core = decoder(net).step(token, step, state.core)
+    heads = Heads(net, hidden)
+    logits = heads("class_head")
+    belief = op.Sigmoid(logits) if config.multilabel else op.Softmax(logits)
+
+    places = state.places.visit(center, config.window) if state.places else None
+    next_center = places.best() if places else ACTIONS[config.action](config, heads, center, image_size)
+    if config.clamp and not places:  # Those lie inside the image.
+        next_center = op.Min(op.Relu(next_center), image_size)
+
+    confidence = (
+        op.ReduceMin(op.Max(belief, op.Sub(1.0, belief)), [1]) if config.multilabel else op.ReduceMax(belief, [1])
+    )
+    confident = stop = confidence - limits.threshold
+    if config.stop_head:
+        stop = op.Where(op.And(op.Greater(heads("stop_head"), 0.0), limits.learned), 0.0, confident)
+    return Step(token, logits, belief, next_center, confident, stop, State(core, places))
+
+
+def own_thresholds(config: Config) -> NDArray[np.float32]:
+    """(cache_length,): those of the model's own rule."""
+    thresholds = map(StopRule.of(config, None).threshold, range(config.cache_length))
+    return np.array([NEVER if threshold is None else threshold for threshold in thresholds], np.float32)
+
+
+def is_familiar(net: Network, features: Value) -> Value:
+    """(N, any) features to (N,) booleans."""
+    op = net.op
+    weight, bias = net.parameters["familiarity"]  # A whitening, whose weights span too wide a range for 8 bits.
+    return op.LessOrEqual(op.ReduceSumSquare(op.affine(features, weight.T, bias), [1], keepdims=0), 1.0)
+
+
+def write_step(net: Network) -> None:
+    """`step.onnx`."""
+    op, config = net.op, net.config
+    glimpse = op.input("glimpse", np.float32, ["N", config.scales, config.channels, config.size, config.size])
+    center = op.input("center", np.float32, ["N", 2])
+    step = op.input("step", np.int64, [])
+    image_size = op.input("image_size", np.float32, [2])
+    shapes = [*state_shapes(config), *[("cells", 3)] * config.has_overview]
+    core = [op.input(f"state_{i}", np.float32, ["N", *shape]) for i, shape in enumerate(shapes)]
+    places = Places.unpack(core.pop()) if config.has_overview else None
+
+    # A recurrent core has no last step, and its last threshold goes on.
+    threshold = op.Gather(own_thresholds(config), op.Min(step, config.cache_length - 1))
+    glimpse = glimpse.reshape(-1, config.scales * config.channels, config.size, config.size)
+    state = State(decoder(net).unpack(core, step), places)
+    result = decode_step(net, glimpse, center, step, image_size, state, Limits(threshold, True))
+
+    op.output("logits", result.logits, np.float32, ["N", len(config.classes)])
+    op.output("next_center", result.next_center, np.float32, ["N", 2])
+    op.output("stop", op.GreaterOrEqual(result.stop.reshape(-1), 0.0), bool, ["N"])
+    packed = decoder(net).pack(result.state.core) + ([result.state.places.pack()] if result.state.places else [])
+    for i, (value, shape) in enumerate(zip(packed, shapes, strict=True)):
+        op.output(f"next_state_{i}", value, np.float32, ["N", *shape])
+    if config.familiarity and not config.has_overview:
+        op.output("familiar", is_familiar(net, result.token), bool, ["N"])

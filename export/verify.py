@@ -1,4 +1,4 @@
-"""Checking the graphs against torch on whole episodes.
+"""Checking the graphs against torch's `decode_step`, on whole episodes.
 
 One rounding can move a crop by a pixel and send two engines down different paths. So torch does not play
 episodes of its own: it follows the graph's fixations, and each belief, move and stop on the way must agree.
@@ -9,118 +9,137 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
+from fixcore.config import BUDGET, Config
 from fixcore.errors import FixcoreError
-from fixcore.nn import Model, Outputs, Trajectory, rollout
-from fixcore.nn.glimpse import survey
-from fixcore.nn.overview import best_place
-from fixcore.nn.step import begin
+from fixcore.nn import Model
+from fixcore.nn.glimpse import image_sizes, look, shrink
+from fixcore.nn.step import Step, begin, decode_step, stop_limits
 from fixcore.sessions import open_session
 from fixcore.stopping import StopRule
 
 TOLERANCE = 1e-4
 
-Feeds = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 
-def verify(model: Model, graphs: dict[str, bytes]) -> None:
+class Graph:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.session = name, open_session(data)
+
+    def __call__(self, feeds: Arrays) -> Arrays:
+        names = [output.name for output in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(names, feeds), strict=True))
+
+    def compare(self, what: str, got: Any, expected: Any, unit: float = 1) -> None:
+        got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+        if got.shape != expected.shape or not np.allclose(got, expected, rtol=0, atol=TOLERANCE * unit, equal_nan=True):
+            raise FixcoreError(f"{self.name} differs from the torch model in its {what}, so nothing was written")
+
+
+def verify(model: Model, files: dict[str, bytes], input_type: DTypeLike = np.uint8) -> None:
     """Raise if any of the graphs, which are by file name, differs from `model`."""
-    episode, step = open_session(graphs["model.onnx"]), open_session(graphs["step.onnx"])
-    for feeds in _cases(model.config):
-        outputs = dict(zip((output.name for output in episode.get_outputs()), episode.run(None, feeds), strict=True))
-        path, aims = _follow(model, feeds, outputs["fixations"])
-        replay = model(path.glimpses, path.centers, path.image_size)._replace(next_centers=aims)
-        _check_episodes(model, feeds, outputs, path, replay)
-        state = [tensor.numpy() for tensor in model.decoder.initial_state(len(aims))]
+    graphs = {name: Graph(name, data) for name, data in files.items()}
+    for feeds, rule in _cases(model.config, np.dtype(input_type)):
+        _check_episodes(model, graphs["model.onnx"], feeds, rule)
+        if "threshold" not in feeds:
+            _check_steps(model, graphs["step.onnx"], feeds, rule.budget)
         if model.config.has_overview:
-            center, places = open_session(graphs["overview.onnx"]).run(None, {"image": feeds["image"]})
-            expected, longest = survey(model, _images(feeds)), float(path.image_size.max())
-            _compare("overview.onnx", "places", places, expected, longest)
-            _compare("overview.onnx", "center", center, best_place(expected), longest)
-            state.append(places)
-        _check_steps(model, step, state, path, replay)
+            _check_overview(model, graphs["overview.onnx"], feeds["image"])
 
 
-def _images(feeds: Feeds) -> torch.Tensor:
-    return torch.from_numpy(feeds["image"]).permute(0, 3, 1, 2)
-
-
-def _cases(config: Config) -> Iterator[Feeds]:
+def _cases(config: Config, dtype: np.dtype[Any]) -> Iterator[tuple[Arrays, StopRule]]:
     """Batches of 1 and 3, wide and tall, grey and colour, with each optional input given and left out."""
-    rng = np.random.default_rng(0)
-    short, long = 4 * config.size + 1, 6 * config.size + 4
+    rng, window = np.random.default_rng(0), min(config.window, 128)
+    short, long = 4 * window + 1, 6 * window + 4
 
-    def images(*shape: int) -> NDArray[np.uint8]:
-        return rng.integers(0, 256, shape, np.uint8)
+    def images(count: int, height: int, width: int, channels: int) -> NDArray[Any]:
+        """Noise on patches, since noise alone is flat once it is pooled."""
+        patch = window // 4 + 1
+        patches = rng.random((count, height // patch + 1, width // patch + 1, channels), np.float32)
+        pixels = patches.repeat(patch, axis=1).repeat(patch, axis=2)[:, :height, :width]
+        pixels = (pixels + rng.random(pixels.shape, np.float32)) / 2
+        return (pixels if dtype.kind == "f" else pixels * np.iinfo(dtype).max).astype(dtype)
 
     starts = np.array([[1.3, long - 0.6], [np.nan, np.nan], [-40.0, short / 3]], np.float32)
-    everything: Feeds = {"max_fixations": np.array(config.cache_length, np.int64), "early_stop": np.array(False)}
-    yield {"image": images(1, short, long, config.channels)}
-    yield {"image": images(3, short, long, config.channels), "start": starts}
-    yield {"image": images(3, long, short, config.channels), "start": starts, **everything}
+    own = StopRule.of(config, config.fixations)
+    everything: Arrays = {"max_fixations": np.array(config.cache_length, np.int64), "early_stop": np.array(False)}
+    yield {"image": images(1, short, long, config.channels)}, own
+    yield {"image": images(3, short, long, config.channels), "start": starts}, own
+    tall = images(3, long, short, config.channels)
+    yield {"image": tall, "start": starts, **everything}, StopRule(config.cache_length)
     for threshold in (0.3, 0.6):
-        other_colours = images(3, short, long, 4 - config.channels)
-        yield {"image": other_colours, "start": starts[:, ::-1], "threshold": np.array(threshold, np.float32)}
+        feeds = {"image": images(3, short, long, 4 - config.channels), "start": starts[:, ::-1].copy()}
+        yield feeds | {"threshold": np.array(threshold, np.float32)}, StopRule(config.fixations, (threshold,))
 
 
-def _follow(model: Model, feeds: Feeds, fixations: NDArray[np.float32]) -> tuple[Trajectory, torch.Tensor]:
-    """Run torch over the graph's fixations, and return its own aims too. Past a stop, it goes its own way."""
-    images, aims = _images(feeds), []
-    start = torch.from_numpy(feeds.get("start", np.full((len(images), 2), np.nan, np.float32)).copy())
-    budget = int(feeds.get("max_fixations", model.config.fixations))
-    _compare("model.onnx", "budget", fixations.shape[1], budget)
-    upcoming = iter(torch.from_numpy(fixations).roll(-1, dims=1).unbind(1))
-
-    def steer(step: Outputs) -> torch.Tensor:
-        center = next(upcoming)
-        aims.append(step.next_centers)
-        return torch.where(center.isnan(), step.next_centers, center)
-
-    first = begin(model, images, start)[0]
-    _compare("model.onnx", "start", fixations[:, 0], first, max(images.shape))
-    return rollout(model, images, torch.from_numpy(fixations[:, 0]), StopRule(budget), steer=steer), torch.stack(
-        aims, dim=1
-    )
-
-
-def _check_episodes(model: Model, feeds: Feeds, outputs: Feeds, path: Trajectory, replay: Outputs) -> None:
-    budget, rows = path.centers.shape[1], np.arange(len(path.centers))
-    threshold = float(feeds.get("threshold", np.nan)) if feeds.get("early_stop", True) else np.inf
-    confident = outputs["beliefs"].max(axis=2) >= model.config.stop_thresholds(threshold)[:budget]
-    ends = confident | ((replay.stops.numpy() > 0) & np.isnan(threshold))
-    ends[:, -1] = True
-    last = ends.argmax(axis=1)
-    unused = (np.arange(budget) > last[:, None])[..., None]
-
-    moves = model.clamp_centers(replay.next_centers, path.image_size)
-    expected = {
-        "beliefs": np.where(unused, np.nan, path.beliefs),
-        "fixations": np.where(unused, np.nan, torch.cat([path.centers[:, :1], moves[:, :-1]], dim=1)),
-        "probs": path.beliefs.numpy()[rows, last],
-        "steps": last + 1,
-        "stop_reason": np.select([confident[rows, last], last + 1 < budget], [CONFIDENT, POLICY], BUDGET),
-    }
-    for name, value in expected.items():
-        _compare("model.onnx", name, outputs[name], value, float(path.image_size.max()) if name == "fixations" else 1)
+def _check_episodes(model: Model, graph: Graph, feeds: Arrays, rule: StopRule) -> None:
+    got, (images, start) = graph(feeds), _tensors(feeds)
+    size, limits, steps = image_sizes(images), stop_limits(model, rule), got["steps"]
+    graph.compare("budget", got["fixations"].shape[1], rule.budget)
+    graph.compare("steps", steps, np.where(got["stop_reason"] == BUDGET, rule.budget, steps.clip(1, rule.budget)))
+    graph.compare("probs", got["probs"], got["beliefs"][np.arange(len(steps)), steps - 1])
+    center, state = begin(model, images, start)
+    for t, fixation in enumerate(got["fixations"].swapaxes(0, 1)):
+        live = t < steps
+        graph.compare("fixations", fixation, np.where(live[:, None], center, np.nan), float(size.max()))
+        center = torch.from_numpy(np.where(live[:, None], fixation, center))
+        step = decode_step(model, look(model, images, center), center, torch.tensor(t), size, state, limits)
+        graph.compare("beliefs", got["beliefs"][:, t], np.where(live[:, None], step.belief, np.nan))
+        reason, judged = np.where(t + 1 == steps, got["stop_reason"], BUDGET), live & _clear(model, step, rule, t)
+        graph.compare("stop_reason", reason[judged], step.reason.numpy()[judged])
+        if t == 0 and model.config.familiarity:
+            _check_familiar(model, graph, got["familiar"], step.features)
+        center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
 
 
-def _check_steps(model: Model, session: Any, state: list[Any], path: Trajectory, replay: Outputs) -> None:
-    """The step graph with its own cache, against torch's pass over whole episodes, which has none."""
-    logits, aims, stops, *_ = replay
-    names, thresholds = [value.name for value in session.get_inputs()], model.config.stop_thresholds()
-    for t in range(logits.shape[1]):
-        inputs = [path.glimpses[:, t].numpy(), path.centers[:, t].numpy(), np.array(t), path.image_size.numpy()]
-        got, next_center, stop, *state = session.run(None, dict(zip(names, inputs + state, strict=True)))
-        _compare("step.onnx", "logits", got, logits[:, t])
-        expected_center = model.clamp_centers(aims[:, t], path.image_size)
-        _compare("step.onnx", "next_center", next_center, expected_center, float(path.image_size.max()))
-        margin = np.maximum(path.beliefs[:, t].amax(dim=1).numpy() - thresholds[t], stops[:, t].numpy())
-        _compare("step.onnx", "stop", stop, np.where(abs(margin) > TOLERANCE, margin > 0, stop))
+def _check_steps(model: Model, graph: Graph, feeds: Arrays, count: int | None) -> None:
+    """The graph carries its own state."""
+    (images, start), rule = _tensors(feeds), StopRule.of(model.config, None)
+    size, limits = image_sizes(images), stop_limits(model, rule)
+    center, state = begin(model, images, start)
+    tensors = [*state.core, *([state.policy["places"]] if model.config.has_overview else [])]
+    carried = {f"state_{i}": tensor.numpy() for i, tensor in enumerate(tensors)}
+    for t in range(count or 0):
+        glimpse = look(model, images, center)
+        step = decode_step(model, glimpse, center, torch.tensor(t), size, state, limits)
+        inputs = {"glimpse": glimpse.numpy(), "center": center.numpy(), "step": np.array(t), "image_size": size.numpy()}
+        got, judged = graph(inputs | carried), _clear(model, step, rule, t)
+        center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
+        graph.compare("logits", got["logits"], step.outputs.logits)
+        graph.compare("next_center", got["next_center"], center, float(size.max()))
+        graph.compare("stop", got["stop"][judged], step.reason.numpy()[judged] != BUDGET)
+        if t == 0 and model.config.familiarity and not model.config.has_overview:
+            _check_familiar(model, graph, got["familiar"], step.features)
+        carried = {name: got[f"next_{name}"] for name in carried}
 
 
-def _compare(graph: str, name: str, got: Any, expected: Any, unit: float = 1) -> None:
-    got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-    if got.shape != expected.shape or not np.allclose(got, expected, rtol=0, atol=TOLERANCE * unit, equal_nan=True):
-        raise FixcoreError(f"{graph} differs from the torch model in its {name}, so nothing was written")
+def _check_overview(model: Model, graph: Graph, pixels: NDArray[Any]) -> None:
+    images, start = _tensors({"image": pixels})
+    (center, state), longest = begin(model, images, start), max(pixels.shape)
+    pooled = shrink(model, images, model.config.overview_pool)[0].contiguous().numpy()
+    for got in (graph({"image": pixels}), graph({"image": pixels[:0], "pooled": pooled})):
+        graph.compare("places", got[f"state_{len(state.core)}"], state.policy["places"], longest)
+        graph.compare("center", got["center"], center, longest)
+        if model.config.familiarity:
+            _check_familiar(model, graph, got["familiar"], state.policy["features"])
+
+
+def _check_familiar(model: Model, graph: Graph, got: NDArray[np.bool_], features: torch.Tensor) -> None:
+    judged = (model.familiarity(features).square().sum(dim=1) - 1).abs().numpy() > 100 * TOLERANCE
+    graph.compare("familiar", got[judged], model.is_familiar(features).numpy()[judged])
+
+
+def _tensors(feeds: Arrays) -> tuple[torch.Tensor, torch.Tensor]:
+    """The images and their first centres."""
+    start = feeds.get("start", np.full((len(feeds["image"]), 2), np.nan, np.float32))
+    return torch.from_numpy(feeds["image"]).permute(0, 3, 1, 2), torch.from_numpy(start)
+
+
+def _clear(model: Model, step: Step, rule: StopRule, t: int) -> NDArray[np.bool_]:
+    """Where the choice to stop is not so close that rounding may make it."""
+    clear = step.outputs.stops.abs() > TOLERANCE
+    if (threshold := rule.threshold(t)) is not None:
+        clear &= (model.confidence(step.belief) - threshold).abs() > TOLERANCE
+    return clear.numpy()

@@ -18,7 +18,7 @@ from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.input_checks import InputValidator
 from fixcore.inputs import check_seen, is_float, open_frame, points
-from fixcore.io.decode import load_batch, on_device
+from fixcore.io.decode import load_batch, on_device, view_image
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction, best_index, check_beliefs
 from fixcore.stepping import is_source, play, pool_frame
@@ -177,6 +177,8 @@ class Predictor:
             frame = open_frame(image, self._gpu)
             if not isinstance(image, (np.ndarray, bytes)):  # Kept for plot(), so a file's pixels are not.
                 image = Path(image).absolute() if isinstance(image, str | os.PathLike) else frame
+        if is_source(frame) and self._backend.cannot_step():
+            frame = view_image(frame)
         if is_source(frame):
             pooled = pool_frame(frame, config)
             usual = self._gate.admit_source(frame, pooled, depth)

@@ -85,6 +85,10 @@ class Backend(Protocol):
         """
         ...
 
+    def cannot_step(self) -> str:
+        """What keeps `begin` from working, such as a `model.onnx` that was copied without its `step.onnx`, or ""."""
+        return ""
+
 
 def require_backend(name: str, device: str = "cpu") -> None:
     """Raise, naming the fix, unless this backend is installed."""
@@ -119,4 +123,4 @@ def _fastest(path: Path, device: str) -> str:
         return "torch"
     if not beyond_native(read_metadata(path).config):
         return "native"
-    return "onnx" if all(map(find_spec, ("onnxruntime", "onnx", "onnxscript"))) else "torch"
+    return "onnx" if all(map(find_spec, ("onnxruntime", "onnx"))) else "torch"

@@ -1,8 +1,8 @@
-"""The exported graph, in onnxruntime."""
+"""The exported graphs, in onnxruntime: `model.onnx` plays arrays, and `step.onnx` steps on the caller's glimpses."""
 
 import hashlib
-import math
 import os
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,80 +10,167 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore import modelfile
+import fixcore
+from fixcore import export, modelfile
 from fixcore._utils.files import cache_dir
-from fixcore.backends import Backend, Episodes, Glance, Stepper, threshold_of
-from fixcore.errors import FixcoreError
-from fixcore.io.decode import Pixels, check_pixel_count, to_uint8
-from fixcore.kernels import _native
-from fixcore.sessions import open_session, runtime
+from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
+from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
+from fixcore.errors import FixcoreError, describe
+from fixcore.io.decode import Pixels, check_pixel_count, white_level
+from fixcore.sessions import current_gpu, open_session, runtime
 from fixcore.stopping import StopRule
+
+_TYPES = {"tensor(uint8)": np.uint8, "tensor(uint16)": np.uint16, "tensor(float)": np.float32}
+
+
+class Graph:
+    """One file of an export, open in this process."""
+
+    def __init__(self, path: Path, data: bytes, gpu: int | None, threads: int) -> None:
+        self.path = path
+        with modelfile.loading(path):
+            self.session = open_session(data, gpu, threads)
+            self.metadata = modelfile.Metadata.decode(self.session.get_modelmeta().custom_metadata_map)
+        self.inputs = {value.name: value for value in self.session.get_inputs()}
+        self.optional = {value.name for value in self.session.get_overridable_initializers()}
+        self.outputs = [value.name for value in self.session.get_outputs()]
+
+    @property
+    def image_type(self) -> Any:
+        return _TYPES[self.inputs["image"].type]
+
+    def run(self, feeds: dict[str, Any], bind: bool = False) -> list[NDArray[Any]]:
+        try:
+            return self._run_bound(feeds) if bind else self.session.run(self.outputs, feeds)
+        except Exception as error:  # onnxruntime's exceptions share no narrower base.
+            raise FixcoreError(f"onnxruntime cannot run {self.path}: {describe(error)}") from error
+
+    def _run_bound(self, feeds: dict[str, Any]) -> list[NDArray[Any]]:
+        """With I/O binding, by which an image on the GPU is read where it is."""
+        binding = self.session.io_binding()
+        for name, x in feeds.items():
+            if isinstance(x, np.ndarray):  # bind_cpu_input refuses an input that has a default.
+                binding.bind_ortvalue_input(name, runtime().OrtValue.ortvalue_from_numpy(x))
+            else:
+                binding.bind_input(name, x.device.type, x.device.index or 0, self.image_type, x.shape, x.data_ptr())
+        for name in self.outputs:
+            binding.bind_output(name)
+        self.session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
 
 
 class OnnxBackend(Backend):
     name = "onnx"
+    _gpu, _warned = 0, False  # For a pickle of the first release, which has neither.
 
     def __init__(self, path: Path, device: str = "cpu", threads: int = 1) -> None:
         self._path, self._device, self._threads = path.absolute(), device, threads
-        self._bind = device == "cuda"
+        self._bind, self._gpu = device == "cuda", current_gpu()  # Other threads may have another current GPU.
         self._graphs: dict[str, bytes] = {}  # By file name.
-        self._sessions: dict[tuple[str, int], Any] = {}  # And by process, since a fork leaves their threads behind.
-        self._checked: set[str] = set()
-        session = self._open(path.name)
-        with modelfile.loading(path):
-            self.metadata = _metadata(session)
-            if tuple(output.name for output in session.get_outputs()) != Episodes._fields[:5]:
+        self._sessions: dict[tuple[str, int], Graph] = {}  # And by process, since a fork leaves their threads behind.
+        graph = self._open(path.name)
+        if tuple(graph.outputs[:5]) != Episodes._fields[:5]:
+            with modelfile.loading(path):
                 raise FixcoreError("it is not the graph of whole episodes: use the model.onnx of the same export")
+        self.metadata = graph.metadata
 
     def __getstate__(self) -> dict[str, Any]:
-        for name in self._stream_files():
+        for name in self._stepping_files():
             with suppress(FixcoreError):
                 self._read(name)
         return vars(self) | {"_sessions": {}}
 
-    @property
-    def _session(self) -> Any:
-        return self._open(self._path.name)
+    def run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
+        graph, feeds = self._open(self._path.name), _options(self.metadata.config, starts, rule)
+        if frozen := feeds.keys() - graph.optional - graph.inputs.keys():
+            raise FixcoreError(f"{self._path} has lost its input {min(frozen)!r}: use the file as it was exported")
+        if isinstance(pixels, np.ndarray):
+            feeds["image"] = self._converted(pixels, graph.image_type)
+        else:
+            feeds["image"] = _converted_on_device(pixels, graph.image_type, self._gpu)
+        outputs = graph.run(feeds, self._bind)
+        return Episodes(*outputs, *[np.ones(len(pixels), bool)][len(outputs) - 5 :])
 
-    def run(self, pixels: Any, starts: NDArray[np.float32], rule: StopRule) -> Episodes:
-        image = _bytes(pixels) if isinstance(pixels, np.ndarray) else _bytes_on_device(pixels)
-        inputs = {"image": image, "start": starts, "max_fixations": np.array(rule.budget, np.int64)}
-        if not math.isnan(threshold := threshold_of(rule, self.metadata.config)):
-            inputs["threshold"] = np.array(threshold, np.float32)
-        outputs = self._run_bound(inputs) if self._bind else self._session.run(Episodes._fields[:5], inputs)
-        return Episodes(*outputs, np.ones(len(pixels), bool))
+    def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+        config, graph = self.metadata.config, self._open("step.onnx")
+        names, steps, verdicts = list(graph.inputs), 0, []
+        cores = names[4 : len(names) - config.has_overview]
+        state = [np.zeros([1, *graph.inputs[name].shape[1:]], np.float32) for name in cores]
+        start = image_size * np.array([config.start], np.float32)
+        if config.has_overview:
+            start, places, *verdicts = self._survey(image_size, _on_host(pooled))
+            state.append(places)
 
-    def stream(self) -> Stepper:
-        """`step.onnx`, with the crop of the native kernel."""
-        config, names, steps = self.metadata.config, self._stream_files(), 0
-        for name in names:
-            if name not in self._checked and _metadata(self._open(name)) != self.metadata:
-                raise FixcoreError(f"{self._path.with_name(name)} is from another export than {self._path.name}")
-            self._checked.add(name)
-        inputs = self._open("step.onnx").get_inputs()
-        state = [np.zeros([1, *value.shape[1:]], np.float32) for value in inputs[4 : len(inputs) - config.has_overview]]
-
-        def step(pixels: Pixels, at: NDArray[np.float32]) -> Glance:
-            nonlocal state, steps
-            size, center = np.array(pixels.shape[1::-1], np.float32), at[None]
-            if not steps:
-                own = size * np.array(config.start, np.float32)
-                if config.has_overview:
-                    own, places = self._open("overview.onnx").run(None, {"image": _bytes(pixels[None])})
-                    state.append(places)
-                center = np.where(np.isnan(center), own, center)
-            glimpse = _native.crop(pixels[None], center[None], config.size, config.scales)[0]
-            glimpse = np.einsum("nsiyx,io->nsoyx", glimpse, config.colour_matrix(pixels.shape[2]))
-            feeds = zip((value.name for value in inputs), [glimpse, center, np.array(steps), size, *state], strict=True)
-            logits, following, _, *state = self._open("step.onnx").run(None, dict(feeds))
+        def step(glimpse: Any, center: Floats, image_size: Floats) -> StepResult:
+            nonlocal state, steps, verdicts
+            seen = _on_host(glimpse)[None]
+            if seen.shape[2] != config.channels:
+                seen = np.einsum("nsiyx,io->nsoyx", seen, config.colour_matrix(seen.shape[2]))
+            feeds = zip(names, [seen, center[None], np.array(steps), image_size, *state], strict=True)
+            logits, following, stop, *rest = self._open("step.onnx").run(dict(feeds))
+            state, verdicts = rest[: len(state)], verdicts or rest[len(state) :]  # The first step's verdict stands.
+            belief, confidence = _belief(config, logits[0])
+            if (threshold := rule.threshold(steps)) is not None and confidence >= threshold:
+                reason = CONFIDENT
+            else:  # A rule that asks the stop head is the model's own, which is the one behind `stop`.
+                reason = POLICY if rule.asks_head(steps) and stop[0] else BUDGET
             steps += 1
-            odds = np.exp(logits[0] - logits.max())
-            return odds / odds.sum(), center[0], following[0]
+            return belief, following[0], reason, all(verdicts)
+
+        return start[0], step
+
+    def cannot_step(self) -> str:
+        try:
+            for name in self._stepping_files():
+                if self._open(name).metadata != self.metadata:
+                    return f"{self._path.with_name(name)} is from another export than {self._path.name}"
+        except FixcoreError as error:
+            return str(error)
+        return ""
+
+    def stream(self) -> Any:
+        from fixcore import stepping
+
+        if reason := self.cannot_step():
+            raise FixcoreError(reason)
+        config, advance = self.metadata.config, None
+
+        def step(pixels: Any, at: Floats) -> Any:
+            nonlocal advance
+            if not advance:
+                at, advance = stepping.begin(self, pixels, stepping.pool_frame(pixels, config), at, StopRule(None))
+            belief, following, *_ = advance(
+                stepping.cut_glimpse(pixels, at, config), at, np.float32(pixels.shape[1::-1])
+            )
+            return belief, at, following
 
         return step
 
-    def _stream_files(self) -> list[str]:
+    def _stepping_files(self) -> list[str]:
         return ["step.onnx", "overview.onnx"] if self.metadata.config.has_overview else ["step.onnx"]
+
+    def _survey(self, image_size: Floats, pooled: Pixels) -> list[NDArray[Any]]:
+        """The outputs of `overview.onnx`, for one (h, w, C) pooled image."""
+        config, graph, (width, height) = self.metadata.config, self._open("overview.onnx"), map(int, image_size)
+        pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)
+        if "pooled" not in graph.optional:  # The first release's graph, or one whose defaults a tool has frozen.
+            return graph.run({"image": _unpool(pooled, width, height, config, graph.image_type)[None]})
+        planes = np.tensordot(config.colour_matrix(pooled.shape[2]), pooled, axes=(0, 2))
+        return graph.run({"image": np.empty((0, height, width, 1), graph.image_type), "pooled": planes[None]})
+
+    def _converted(self, pixels: Pixels, dtype: Any) -> Pixels:
+        """As the graph takes them. The first time that this loses something, it warns."""
+        if pixels.dtype == dtype and pixels.flags.c_contiguous:
+            return pixels
+        check_pixel_count(pixels.shape[2], pixels.shape[1], "the onnx backend would copy it")
+        if dtype == np.uint8 and pixels.dtype != dtype and not self._warned and _is_deep(pixels):
+            self._warned = True
+            warnings.warn(
+                f"this image is rounded to 8 bits for {self._path.name}: to keep it whole, export the model with"
+                " --input-type uint16 or float32",
+                stacklevel=2,
+            )
+        return np.ascontiguousarray(_as_type(pixels, dtype))
 
     def _read(self, name: str) -> bytes:
         if name not in self._graphs:
@@ -93,49 +180,86 @@ class OnnxBackend(Backend):
                 self._graphs[name] = path.read_bytes()
         return self._graphs[name]
 
-    def _open(self, name: str) -> Any:
+    def _open(self, name: str) -> Graph:
         if (key := (name, os.getpid())) not in self._sessions:
-            graph = self._read(name)
-            with modelfile.loading(self._path.with_name(name)):
-                self._sessions[key] = open_session(graph, self._device, self._threads)
+            gpu = self._gpu if self._device == "cuda" else None
+            self._sessions[key] = Graph(self._path.with_name(name), self._read(name), gpu, self._threads)
         return self._sessions[key]
 
-    def _run_bound(self, inputs: dict[str, Any]) -> list[NDArray[Any]]:
-        """With I/O binding, by which a tensor on the GPU is read where it is."""
-        binding = self._session.io_binding()
-        for name, x in inputs.items():
-            if isinstance(x, np.ndarray):  # bind_cpu_input refuses an input that has a default.
-                binding.bind_ortvalue_input(name, runtime().OrtValue.ortvalue_from_numpy(x))
-            else:
-                binding.bind_input(name, x.device.type, x.device.index or 0, np.uint8, tuple(x.shape), x.data_ptr())
-        for name in Episodes._fields[:5]:
-            binding.bind_output(name)
-        self._session.run_with_iobinding(binding)
-        return binding.copy_outputs_to_cpu()
+
+def _options(config: Config, starts: Floats, rule: StopRule) -> dict[str, Any]:
+    """The optional inputs of `model.onnx` that differ from their defaults. A tool may have removed the others."""
+    feeds: dict[str, Any] = {} if np.isnan(starts).all() else {"start": starts}
+    if rule.budget != config.fixations:
+        feeds["max_fixations"] = np.array(rule.budget, np.int64)
+    if rule != StopRule.of(config, rule.budget):
+        threshold = rule.threshold(0)
+        feeds |= (
+            {"early_stop": np.array(False)} if threshold is None else {"threshold": np.array(threshold, np.float32)}
+        )
+    return feeds
 
 
-def _metadata(session: Any) -> modelfile.Metadata:
-    return modelfile.Metadata.decode(session.get_modelmeta().custom_metadata_map)
+def _belief(config: Config, logits: Floats) -> tuple[Floats, float]:
+    """And its confidence."""
+    if config.multilabel:
+        belief = np.exp(-np.logaddexp(0, -logits))
+        return belief, np.maximum(belief, 1 - belief).min()
+    odds = np.exp(logits - logits.max())
+    return odds / odds.sum(), 1 / odds.sum()
 
 
-def _bytes(pixels: Pixels) -> NDArray[np.uint8]:
-    if not (pixels.dtype == np.uint8 and pixels.flags.c_contiguous):
-        check_pixel_count(pixels.shape[2], pixels.shape[1], "the onnx backend would copy it")
-    return np.ascontiguousarray(to_uint8(pixels))
+def _on_host(values: Any) -> Pixels:
+    return values if isinstance(values, np.ndarray) else values.cpu().numpy()
 
 
-def _bytes_on_device(pixels: Any) -> Any:
-    """A tensor as contiguous uint8, complete by the time that onnxruntime's own stream reads it."""
+def _is_deep(pixels: Pixels) -> bool:
+    """Whether a sparse grid of (N, H, W, C) pixels finds one between the levels of 8 bits."""
+    sample = pixels[tuple(slice(None, None, side // 16 + 1) for side in pixels.shape)]
+    levels = sample * np.float32(255 / white_level(pixels))
+    return bool((abs(levels - np.rint(levels)) > 0.125).any())
+
+
+def _as_type(pixels: Pixels, dtype: Any) -> Pixels:
+    if pixels.dtype == dtype:
+        return pixels
+    white = white_level(np.empty(0, dtype))
+    scaled = np.multiply(pixels, white / white_level(pixels), dtype=np.float32)
+    if dtype == np.float32:
+        return scaled
+    return np.rint(np.nan_to_num(scaled, copy=False).clip(0, white, out=scaled), out=scaled).astype(dtype)
+
+
+def _converted_on_device(pixels: Any, dtype: Any, gpu: int) -> Any:
+    """A contiguous tensor on the session's GPU, complete by the time that onnxruntime's own stream reads it."""
     import torch
 
-    from fixcore.kernels.reference import white_level
+    from fixcore.kernels import reference
 
-    if pixels.dtype != torch.uint8:
-        pixels = (pixels.float() * (255 / white_level(pixels.dtype))).nan_to_num().clamp(0, 255).round().to(torch.uint8)
-    pixels = pixels.contiguous()
-    if pixels.is_cuda:
-        torch.cuda.current_stream(pixels.device).synchronize()
+    if pixels.dtype != (wanted := getattr(torch, np.dtype(dtype).name)):
+        white = reference.white_level(wanted)
+        pixels = pixels.float() * (white / reference.white_level(pixels.dtype))
+        pixels = pixels if wanted.is_floating_point else pixels.nan_to_num().clamp(0, white).round().to(wanted)
+    if not pixels.is_cuda:
+        return pixels.contiguous()
+    pixels = pixels.cuda(gpu).contiguous()
+    torch.cuda.current_stream(pixels.device).synchronize()
     return pixels
+
+
+def _unpool(pooled: Floats, width: int, height: int, config: Config, dtype: Any) -> Pixels:
+    """An image that pools to `pooled`: each block's sum, shared out in whole levels among the block's pixels."""
+    check_pixel_count(width, height, "this overview.onnx takes the whole image: export the model again")
+    block, white = config.overview_pool, white_level(np.empty(0, dtype))
+    tall, wide = (np.minimum(np.arange(extent, 0, -block), block) for extent in (height, width))
+    counts = (tall[:, None] * wide)[..., None]
+    sums = pooled.astype(np.float64) * white * (counts if config.padding_mode == "edge" else block**2)
+    levels, extra = (sums / counts, 0 * counts) if dtype == np.float32 else np.divmod(np.rint(sums), counts)
+    image = np.empty((height, width, pooled.shape[2]), dtype)
+    for y, x in np.ndindex(block, block):
+        part, raised = image[y::block, x::block], (y * wide + x)[:, None] < extra
+        part[:] = (levels + raised)[: part.shape[0], : part.shape[1]]
+    return image
 
 
 def open_model(path: Path, device: str, threads: int) -> OnnxBackend:
@@ -144,15 +268,18 @@ def open_model(path: Path, device: str, threads: int) -> OnnxBackend:
 
 def exported(weights: Path) -> Path:
     """The `model.onnx` of these weights in the user's cache, exported on first use."""
-    modelfile.load(weights)  # A bad file is reported as such, ahead of any missing extra.
-    key = hashlib.sha256(weights.read_bytes())
-    # The code that shapes the graph is part of the key, so an upgrade never runs a stale export.
-    package = Path(__file__).parent.parent
-    for source in sorted([package / "config.py", *package.glob("nn/*.py"), *package.glob("export/*.py")]):
-        key.update(source.read_bytes())
+    metadata, _ = modelfile.load(weights)  # A bad file is reported as such, ahead of any missing extra.
+    key = hashlib.sha256(weights.read_bytes() + _code_digest(Path(fixcore.__file__).parent))
     graph = cache_dir() / "onnx" / key.hexdigest()[:32] / "model.onnx"
     if not graph.exists():
-        from fixcore.export import to_onnx
-
-        to_onnx(weights, graph.parent)
+        export.to_onnx(weights, graph.parent, input_type="float32" if export.needs_depth(metadata.config) else "uint8")
     return graph
+
+
+def _code_digest(package: Path) -> bytes:
+    """Of the version and of every module, at any depth, so that an upgrade never runs a stale export."""
+    digest = hashlib.sha256(fixcore.__version__.encode())
+    for folder, _, names in sorted(os.walk(package, followlinks=True)):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            digest.update(Path(folder, name).read_bytes())
+    return digest.digest()

@@ -15,7 +15,6 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
     other_colours: Tensor  # From RGB for a grey model, or from grey for an RGB one.
-    standardise = True  # Export folds it into the first layer.
 
     def __init__(self, config: Config, layers: Layers) -> None:
         super().__init__()
@@ -25,14 +24,10 @@ class Encoder(nn.Module):
         self.register_buffer("other_colours", colours, persistent=False)
 
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
-        return self.encode((glimpses - self.mean) / self.std if self.standardise else glimpses, centers, image_size)
+        return self.encode((glimpses - self.mean) / self.std, centers, image_size)
 
     def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
         raise NotImplementedError
-
-    def first_layer(self) -> nn.Module | None:
-        """The layer that reads the pixels, provided that it pads nothing."""
-        return None
 
 
 class ConvEncoder(Encoder):
@@ -47,9 +42,6 @@ class ConvEncoder(Encoder):
         self.project = linear(layers["project"])
         self.norm = norm(layers["norm"])
         self.register_buffer("frequencies", torch.from_numpy(config.position_frequencies()), persistent=False)
-
-    def first_layer(self) -> nn.Module | None:
-        return None if self.convs and any(self.convs[0].padding) else [*self.convs, self.project][0]
 
     def features(self, glimpses: Tensor) -> Tensor:
         """The last map, of standardised glimpses."""
@@ -84,9 +76,6 @@ class ResNetEncoder(ConvEncoder):
         super().__init__(config, layers)
         self.resnet = ResNet(under(layers, "resnet"), len(config.resnet_layout())).requires_grad_(False)
 
-    def first_layer(self) -> None:
-        return None
-
     def features(self, glimpses: Tensor) -> Tensor:
         return self.resnet(glimpses.flatten(0, 1)).mean(dim=(2, 3)).view(-1, self.project.in_features)
 
@@ -97,9 +86,6 @@ class GlimpseNetwork(Encoder):
     def __init__(self, config: Config, layers: Layers) -> None:
         super().__init__(config, layers)
         self.what, self.where, self.join = (linear(layers[name]) for name in ("what", "where", "join"))
-
-    def first_layer(self) -> nn.Module:
-        return self.what
 
     def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
         location = 2 * centers / image_size - 1  # The image spans -1 to 1.

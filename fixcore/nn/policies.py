@@ -26,7 +26,8 @@ Action = Callable[[Config, Tensor, Tensor, Tensor], Tensor]
 
 _HOST = torch.device("cpu")
 # Unlike NumPy's newer generators, RandomState promises the same numbers for ever.
-_PLACES = {_HOST: torch.from_numpy(np.random.RandomState(0).random_sample((4093, 2)).astype(np.float32))}
+RANDOM_PLACES = np.random.RandomState(0).random_sample((4093, 2)).astype(np.float32)
+_PLACES = {_HOST: torch.from_numpy(RANDOM_PLACES)}
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import onnx
 import pytest
 import torch
 
-from fixcore import FixcoreError, Predictor, modelfile
+from fixcore import FixcoreError, Predictor, export, modelfile
 from fixcore.backends.onnx import exported
 from fixcore.config import Config
-from fixcore.export import step, to_onnx, verify
+from fixcore.export import to_onnx, verify
 from fixcore.nn import Model
 from fixcore.sessions import open_session
 
@@ -88,7 +88,7 @@ def test_verification_notices_a_small_difference(export_dir, default_model, tens
 
 def test_verification_covers_the_step_graph(export_dir, default_model):
     broken = onnx.load(export_dir / "step.onnx")
-    bias = next(tensor for tensor in broken.graph.initializer if tensor.name.endswith("joint.out.bias"))
+    bias = next(tensor for tensor in broken.graph.initializer if tensor.name == "class_head.out.0.bias")
     bias.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + 0.001, bias.name))
     graphs = {"model.onnx": (export_dir / "model.onnx").read_bytes(), "step.onnx": broken.SerializeToString()}
     with pytest.raises(FixcoreError, match=r"step\.onnx differs .* logits"):
@@ -96,8 +96,9 @@ def test_verification_covers_the_step_graph(export_dir, default_model):
 
 
 def test_a_wrong_export_leaves_no_file(tmp_path, monkeypatch):
-    config, trace = Config(classes=("a", "b"), layers=1), step.step_graph
-    monkeypatch.setattr(step, "step_graph", lambda model: trace(random_model(config, seed=1)))
+    config = Config(classes=("a", "b"), layers=1)
+    wrong = export.build_graphs(modelfile.Metadata(config), random_model(config, seed=1).weights(), "uint8")
+    monkeypatch.setattr(export, "build_graphs", lambda *_: wrong)
     with pytest.raises(FixcoreError, match="nothing was written"):
         to_onnx(save_model(tmp_path / "m.safetensors", random_model(config)), tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -1,0 +1,54 @@
+"""A model's layers as ONNX nodes.
+
+At these sizes a graph's time goes by its nodes. So activations stay two-dimensional, where a layer is one Gemm, and
+whatever is constant is worked into the weights beforehand.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fixcore.config import Config
+from fixcore.export.builder import Builder, Value
+from fixcore.layers import layers
+from fixcore.modelfile import Weights
+
+Parameters = tuple[NDArray[np.float32], NDArray[np.float32]]  # A weight, outputs first, and a bias.
+
+
+class Network:
+    """Adds layers, by their names in the model file, to the graph of `op`."""
+
+    def __init__(self, op: Builder, config: Config, weights: Weights) -> None:
+        self.op, self.config, self.layers = op, config, layers(config)
+        self.parameters: dict[str, Parameters] = {
+            name: (weights[f"{name}.weight"], weights[f"{name}.bias"]) for name in self.layers
+        }
+
+    def __call__(self, name: str, x: Value) -> Value:
+        layer, (weight, bias) = self.layers[name], self.parameters[name]
+        if layer.kind == "linear":
+            return self.linear(name, x, weight, bias)
+        weights = self.op.constant(weight, f"{name}.weight"), self.op.constant(bias, f"{name}.bias")
+        if layer.kind == "norm":
+            return self.op.LayerNormalization(x, *weights)
+        return self.op.Conv(x, *weights, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
+
+    def linear(self, name: str, x: Value, weight: NDArray[np.float32], addend: NDArray[np.float32] | Value) -> Value:
+        """`x @ weight.T + addend`, where the addend is a bias or a residual."""
+        addend = addend if isinstance(addend, Value) else self.op.constant(addend, f"{name}.bias")
+        return self.op.Gemm(x, self.op.constant(weight.T, f"{name}.weight"), addend)
+
+    def names(self, prefix: str) -> list[str]:
+        return [name for name in self.layers if name.startswith(prefix)]
+
+    def standardise(self, x: Value, first: str, planes: int) -> Value:
+        """Ready (N, planes, h, w) pixels for the layer `first`, which takes over as much of that as it can."""
+        mean, std = (np.resize(values, (planes, 1)) for values in (self.config.mean, self.config.std))
+        weight, bias = self.parameters[first]
+        scaled = weight.reshape(len(bias), planes, -1) / std
+        if self.layers[first].padding:  # Its zeros stand for the mean, and not for black.
+            x = x - mean[..., None]
+        else:
+            bias = bias - (scaled * mean).sum(axis=(1, 2))
+        self.parameters[first] = scaled.reshape(weight.shape), bias
+        return x
