@@ -1,0 +1,64 @@
+"""Scores of a classifier, and how sure they are. Intervals are two-sided, at 95%."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Interval = tuple[float, float]
+
+TAIL = 0.025
+_Z = NormalDist().inv_cdf(1 - TAIL)
+
+
+def balance(labels: NDArray[np.int64]) -> NDArray[np.float64]:
+    """A weight for each example, under which every class counts alike."""
+    return 1 / np.bincount(labels)[labels]
+
+
+def balanced_accuracy(labels: ArrayLike, answers: ArrayLike) -> float:
+    """The mean recall of the classes that occur in `labels`."""
+    labels = np.asarray(labels)
+    return float(np.average(labels == np.asarray(answers), weights=balance(labels)))
+
+
+def average_precision(truth: ArrayLike, scores: ArrayLike) -> float:
+    """The mean, over the positives, of the precision at each one's score. NaN if there are none."""
+    truth, scores = np.asarray(truth, bool), np.asarray(scores)
+    if not truth.any():
+        return math.nan
+    positives = np.sort(scores[truth])
+    hits = len(positives) - np.searchsorted(positives, positives)
+    return float(np.mean(hits / (len(scores) - np.searchsorted(np.sort(scores), positives))))
+
+
+def mean_average_precision(truth: ArrayLike, scores: ArrayLike, skip: int | None = None) -> float:
+    """Of (N, classes) arrays, over the classes that occur, but for the background's index `skip`."""
+    columns = enumerate(zip(np.transpose(truth), np.transpose(scores), strict=True))
+    each = [average_precision(present, column) for i, (present, column) in columns if i != skip and present.any()]
+    return float(np.mean(each)) if each else math.nan
+
+
+def auroc(truth: ArrayLike, scores: ArrayLike) -> float:
+    """The chance that a positive outscores a negative, with ties as halves. NaN unless there are both."""
+    truth, scores = np.asarray(truth, bool), np.asarray(scores)
+    if truth.all() or not truth.any():
+        return math.nan
+    negatives = np.sort(scores[~truth])
+    beaten = np.searchsorted(negatives, scores[truth], "left") + np.searchsorted(negatives, scores[truth], "right")
+    return float(beaten.mean() / (2 * len(negatives)))
+
+
+def share_interval(hits: int, total: int) -> Interval:
+    """Wilson's score interval."""
+    middle, spread = hits + _Z**2 / 2, _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4)
+    return max(0.0, (middle - spread) / (total + _Z**2)), min(1.0, (middle + spread) / (total + _Z**2))
+
+
+def mean_share_interval(hits: ArrayLike, totals: ArrayLike) -> Interval:
+    """For the mean of independent shares, from each one's own interval (the method of variance estimates recovery)."""
+    counts = list(zip(np.ravel(hits).tolist(), np.ravel(totals).tolist(), strict=True))
+    shares, ends = np.array([a / b for a, b in counts]), np.array([share_interval(*pair) for pair in counts])
+    below, above = np.linalg.norm(ends - shares[:, None], axis=0) / len(counts)
+    return float(shares.mean() - below), float(shares.mean() + above)
