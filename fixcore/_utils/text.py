@@ -1,6 +1,27 @@
-"""Text for people."""
+"""Text from people and for them."""
 
+import re
 import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+_NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][\x40-\xff]*")
+
+
+def read_text(path: Path) -> str:
+    """A text file, in whichever encoding an editor or a spreadsheet saved it."""
+    import chardet
+
+    data = path.read_bytes()
+    # The detector's models are of prose. A table's numbers and repeated names would drown its few telling words.
+    words = data if b"\0" in data else b" ".join(dict.fromkeys(_NON_ASCII_WORD.findall(data)))
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    return data.decode(chardet.detect(words, encoding_era=eras)["encoding"] or "utf-8", "replace")
 
 
 def plain(text: object) -> str:
@@ -8,6 +29,18 @@ def plain(text: object) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 image" and "1,200 images"."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
+
+
 def say(text: object) -> None:
     """Report progress, which is kept apart from results."""
-    print(plain(text), file=sys.stderr)
+    if sys.stderr:  # An application may have no console.
+        print(plain(text), file=sys.stderr)
+
+
+def progress(items: Iterable[T], title: str, total: int | None = None, unit: str = "images") -> Iterator[T]:
+    """The items, with a bar on stderr if that is a terminal and they take a while."""
+    shown = sys.stderr is not None and sys.stderr.isatty()
+    return iter(tqdm(items, title, total, leave=False, unit=f" {unit}", delay=1) if shown else items)
