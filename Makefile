@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/csrc/*)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/csrc/* kernels/csrc/jpeg/*)
 
-.PHONY: demo test lint travel sanitize dev gpu-check neon-check clean
+.PHONY: demo test lint travel sanitize fuzz dev gpu-check neon-check clean
 
 # Classify the sample digits. This needs no torch.
 demo: $(VENV)/.base
@@ -18,7 +18,7 @@ lint: dev
 	$(BIN)/mypy
 
 # The slow checks: the sanitisers, and the export in a browser, in Ray and in OpenVINO. Needs npm and Chromium.
-travel: sanitize $(VENV)/.travel examples/web/node_modules
+travel: sanitize fuzz $(VENV)/.travel examples/web/node_modules
 	$(BIN)/python -m pytest --override-ini addopts=-ra tests/travel
 
 # Run the native tests under GCC's AddressSanitizer and UBSan, in a copy of the tree.
@@ -31,6 +31,11 @@ sanitize: dev
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		$(abspath $(BIN))/python -m pytest --capture sys tests/backends/test_native.py tests/kernels/test_crop.py tests/kernels/test_pixels.py -k 'not onnx'
+
+# Fuzz the JPEG index under the same sanitisers. For a long run: make fuzz FUZZ="--seed 1 --seconds 1800"
+FUZZ ?= --runs 50000
+fuzz: dev
+	$(BIN)/python tests/io/fuzz_jpeg.py $(FUZZ)
 
 # Test and time the GPU paths with the packages that $(PYTHON) already has. It installs nothing.
 GPU_JSON ?= runs/gpu-check.json

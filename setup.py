@@ -1,4 +1,4 @@
-"""Builds the C++ extension. Everything else is in pyproject.toml."""
+"""Builds the C++ extensions. Everything else is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -12,16 +12,17 @@ SOURCES = Path("kernels/csrc")
 FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread"]
 EXTRA = os.environ.get("FIXCORE_FLAGS", "").split()  # For the compiler and the linker, such as a sanitiser's.
 
+
+def extension(name: str, folder: Path) -> Pybind11Extension:
+    return Pybind11Extension(
+        f"fixcore.kernels.{name}",
+        sorted(map(str, folder.glob("*.cpp"))),
+        depends=sorted(map(str, folder.glob("*.h"))),
+        cxx_std=17,
+        extra_compile_args=[*FLAGS, "-Wall", "-Wextra", *EXTRA],
+        extra_link_args=["-pthread", *EXTRA],
+    )
+
+
 ParallelCompile("FIXCORE_BUILD_JOBS").install()
-setup(
-    ext_modules=[
-        Pybind11Extension(
-            "fixcore.kernels._native",
-            sorted(map(str, SOURCES.glob("*.cpp"))),
-            depends=sorted(map(str, SOURCES.glob("*.h"))),
-            cxx_std=17,
-            extra_compile_args=[*FLAGS, "-Wall", "-Wextra", *EXTRA],
-            extra_link_args=["-pthread", *EXTRA],
-        )
-    ]
-)
+setup(ext_modules=[extension("_native", SOURCES), extension("_jpeg", SOURCES / "jpeg")])
