@@ -8,7 +8,18 @@ from numpy.typing import NDArray
 
 from fixcore.config import LONGEST_SIDE, Config
 from fixcore.errors import FixcoreError
-from fixcore.io.decode import Pixels, check_floats, check_pixel_count, view_image, white_level
+from fixcore.io.decode import is_source, open_file
+from fixcore.io.imagefile import ImageFile
+from fixcore.io.pixels import (
+    LARGE_THUMBNAIL,
+    Pixels,
+    block_means,
+    check_floats,
+    check_pixel_count,
+    is_array,
+    view_array,
+    white_level,
+)
 from fixcore.kernels import _native
 
 
@@ -42,6 +53,7 @@ class ArraySource:
         self.pixels = pixels
         self.size: tuple[int, int] = (pixels.shape[1], pixels.shape[0])
         self.channels: int = pixels.shape[2]
+        self.nbytes = pixels.nbytes
 
     def thumbnail(self, factor: int) -> Pixels:
         return block_means(self.pixels, factor)
@@ -50,40 +62,41 @@ class ArraySource:
         return block_means(self.pixels[y0:y1, x0:x1], factor)
 
 
-def open_source(image: Any) -> ImageSource:
-    """A source for anything that `load_image` takes. One that has to be decoded whole gives an `ArraySource`."""
-    if not (hasattr(image, "region") and isinstance(image, ImageSource)):
-        return ArraySource(view_image(image))
-    if image.channels not in (1, 3) or not all(1 <= side <= LONGEST_SIDE for side in image.size):
-        raise FixcoreError(f"an image source must have 1 or 3 channels, and sides from 1 to {LONGEST_SIDE:,}")
-    return image
+def open_source(image: Any, config: Config | None = None) -> ImageSource:
+    """A source for anything that `load_image` takes.
+
+    A file that must be decoded whole gives an `ArraySource`, as does one for which that is faster with this model.
+    """
+    if is_array(image):
+        return ArraySource(view_array(image))
+    if is_source(image):
+        if image.channels not in (1, 3) or not all(1 <= side <= LONGEST_SIDE for side in image.size):
+            raise FixcoreError(f"an image source must have 1 or 3 channels, and sides from 1 to {LONGEST_SIDE:,}")
+        return image
+    with open_file(image) as file:
+        return file.in_parts(config) or ArraySource(file.decode())
 
 
 def image_size(image: Any) -> tuple[int, int]:
-    """The upright width and height."""
-    return open_source(image).size
+    """The upright width and height. Of a file, only the header is parsed."""
+    if is_array(image) or is_source(image):
+        return open_source(image).size
+    with open_file(image) as file:
+        return file.size
 
 
 def read_glimpse(source: ImageSource, center: NDArray[np.float32], config: Config) -> NDArray[np.float32]:
     """The (scales, C, size, size) glimpse at (x, y) in the source's own colours: what `crop` gives for the array."""
-    glimpse = np.zeros((config.scales, source.channels, config.size, config.size), np.float32)
-    if not np.isfinite(center).all():
-        return glimpse
-    for scale in range(config.scales):
-        block = config.glimpse_pool << scale
-        side, inside, padding = config.size * block, [], []
-        for middle, extent in zip(np.float32(center), source.size, strict=True):
-            corner = min(max(math.floor(middle - np.float32((side - 1) / 2)), -side), extent)
-            if config.padding_mode == "edge":
-                corner = min(max(corner, 1 - side), extent - 1)
-            inside.append((max(corner, 0), min(corner + side, extent)))
-            padding.append((inside[-1][0] - corner, corner + side - inside[-1][1]))
-        (x0, x1), (y0, y1) = inside
-        if x0 < x1 and y0 < y1:
-            window = _checked(source.region(x0, y0, x1, y1, 1), (y1 - y0, x1 - x0, source.channels), "region")
-            window = np.pad(window, (*padding[::-1], (0, 0)), "edge" if config.padding_mode == "edge" else "constant")
-            glimpse[scale] = _native.pool(window[None], block)[0].transpose(2, 0, 1)
-    return glimpse
+    (x, y), (width, height) = center.tolist(), source.size
+    if not (math.isfinite(x) and math.isfinite(y)):
+        return np.zeros((config.scales, source.channels, config.size, config.size), np.float32)
+    side = config.window << (config.scales - 1)
+    (x0, x1), (y0, y1) = _span(x, side, width), _span(y, side, height)
+    window = _checked(source.region(x0, y0, x1, y1, 1), (y1 - y0, x1 - x0, source.channels), "region")
+    inside = np.array([[[x - x0, y - y0]]], np.float32)
+    return _native.crop(window[None], inside, config.size, config.scales, config.glimpse_pool, config.padding_mode)[
+        0, 0
+    ]
 
 
 def read_thumbnail(source: ImageSource, factor: int) -> Pixels:
@@ -92,33 +105,34 @@ def read_thumbnail(source: ImageSource, factor: int) -> Pixels:
     return _checked(source.thumbnail(factor), (rows, columns, source.channels), "thumbnail")
 
 
-def read_pooled(source: ImageSource, config: Config) -> NDArray[np.float32]:
-    """The (rows, columns, C) image from 0 to 1 that the overview takes, in the source's own colours."""
+def read_pooled(source: ImageSource, config: Config) -> Pixels:
+    """The (rows, columns, C) image that the overview takes, in the source's own colours.
+
+    It is float32, unless it is large and the source gave integers.
+    """
     (width, height), block = source.size, config.overview_pool
-    thumbnail = read_thumbnail(source, block)
-    pooled = np.divide(thumbnail, white_level(thumbnail), dtype=np.float32, order="C")
+    pooled = read_thumbnail(source, block)
+    if pooled.shape[0] * pooled.shape[1] <= LARGE_THUMBNAIL:
+        pooled = np.divide(pooled, white_level(pooled), dtype=np.float32, order="C")
+    elif not isinstance(source, ImageFile):
+        pooled = pooled.copy()  # The source may keep what it gave.
     if config.padding_mode == "zeros":
-        pooled[-1] *= (height % block or block) / block
-        pooled[:, -1] *= (width % block or block) / block
+        for edge, extent in (pooled[-1], height), (pooled[:, -1], width):
+            edge[:] = edge * ((extent % block or block) / block)
     return pooled
 
 
-def block_means(pixels: Pixels, factor: int) -> Pixels:
-    """(H, W, C) pixels reduced as a source reduces them. A factor over 1 gives float32."""
-    if factor == 1:
-        return pixels
-    height, width, _ = pixels.shape
-    means = _native.pool(pixels[None], factor)[0]
-    means[-1] *= factor / (height % factor or factor)
-    means[:, -1] *= factor / (width % factor or factor)
-    return means
+def _span(center: float, side: int, extent: int) -> tuple[int, int]:
+    """The pixels under a window, with one to spare for the crop's rounding. Failing any, the nearest one."""
+    first = math.floor(center - (side - 1) / 2)
+    return min(max(first, 0), extent - 1), min(max(first + side + 1, 1), extent)
 
 
 def _checked(pixels: Any, shape: tuple[int, int, int], method: str) -> Pixels:
     """A source may be the user's own."""
     if not isinstance(pixels, np.ndarray):
         raise FixcoreError(f"an image source's {method}() must return an array, not {type(pixels).__name__}")
-    if (pixels := view_image(pixels)).shape != shape:
+    if (pixels := view_array(pixels)).shape != shape:
         raise FixcoreError(f"an image source's {method}() returned the shape {pixels.shape}, where {shape} was due")
     if pixels.dtype.kind == "f":
         check_floats(pixels)

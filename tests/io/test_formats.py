@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from fixcore import FixcoreError, load_image
-from fixcore.io.decode import white_level
+from fixcore.io.pixels import white_level
 
 from helpers import SAMPLES, encoded, noise
 
@@ -80,13 +80,10 @@ def test_every_orientation_comes_out_upright(tmp_path, kind, orientation):
             np.testing.assert_allclose(load_image(source)[..., 0], UPRIGHT[orientation](stored).astype(int), atol=1)
 
 
-def test_a_file_that_claims_too_many_pixels_is_refused_unread(monkeypatch):
+def test_a_file_that_claims_too_many_pixels_is_refused_unread():
     header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 0, 0, 0, 0)
     data = bytearray(encoded(Image.new("L", (1, 1))))
     data[12:33] = header + struct.pack(">I", zlib.crc32(header))
-    with pytest.raises(FixcoreError, match="MAX_IMAGE_PIXELS"):
-        load_image(data)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     with pytest.raises(FixcoreError, match="60000×60000 is over the limit"):
         load_image(data)
 

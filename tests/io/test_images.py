@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from fixcore import FixcoreError, load_image
-from fixcore.io.decode import load_batch
+from fixcore.io.pixels import load_batch
 
 from helpers import encoded, noise
 

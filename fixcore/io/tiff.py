@@ -1,0 +1,170 @@
+"""TIFF, with BigTIFF, SVS and GeoTIFF, through tifffile: which image a file holds, and reading it in parts."""
+
+import io
+import logging
+import math
+import warnings
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage, TiffPageSeries
+
+from fixcore.config import LONGEST_SIDE, Config
+from fixcore.errors import FixcoreError
+from fixcore.io.imagefile import ImageFile, reading
+from fixcore.io.orientation import Box, Orientation
+from fixcore.io.pillow import PillowImage
+from fixcore.io.pixels import LARGE_THUMBNAIL, Pixels, block_means, check_pixel_count, white_level
+from fixcore.io.tiff_pages import JPEG, Level, Samples
+
+_CHUNK = 2**21  # About the most pixels that are decoded at a time for a thumbnail.
+_LARGE = 2**24  # The most pixels in an image of strips that is decoded whole, and in a strip that is decoded often.
+
+# It would print its remarks on odd tags, in a program that set up no logging.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+def open_tiff(file: IO[bytes], name: str, path: Path | None) -> ImageFile:
+    with tifffile.TiffFile(file, name="image") as tiff:
+        series = _main_series(tiff)
+        if series.keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
+            raise FixcoreError("it is a camera's raw file: develop it into a JPEG or an ordinary TIFF first")
+        if _needs_libtiff(series.keyframe):
+            return PillowImage(Image.open(file))
+        image = TiffSource(series, name, path or _contents(file))
+        if unread := _unread(tiff, series, image.samples):
+            warnings.warn(f"a TIFF holds {unread}: to choose, pass an array", stacklevel=1)
+        return image
+
+
+class TiffSource(ImageFile):
+    """One image and its pyramid. It keeps no file open, so threads and forked processes may share it."""
+
+    def __init__(self, series: TiffPageSeries, name: str, origin: Path | bytes) -> None:
+        page = series.keyframe
+        self._name, self._origin = name, origin
+        self._orientation = Orientation.from_tag(page.tags.valueof("Orientation"))
+        self.size = self._orientation.size(page.imagewidth, page.imagelength)
+        if not all(1 <= side <= LONGEST_SIDE for side in self.size):
+            raise FixcoreError(f"it is {self.size[0]}×{self.size[1]}, and a side must be from 1 to {LONGEST_SIDE:,}")
+        self.samples = Samples(page, len(_channel_pages(series)))
+        self.channels, self.nbytes = self.samples.channels, 0 if isinstance(origin, Path) else len(origin)
+        self._levels = {
+            scale: Level(_channel_pages(level))
+            for level in series.levels[::-1]
+            if (scale := _scale(level.keyframe, page))
+        }
+
+    def in_parts(self, config: Config | None) -> "TiffSource | None":
+        full = self._levels[1]
+        large = math.prod(self.size) > _LARGE and math.prod(full.segment_size) <= _LARGE
+        return self if full.tiled or large else None
+
+    def thumbnail(self, factor: int) -> Pixels:
+        return self.region(0, 0, *self.size, factor)
+
+    def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
+        """From the coarsest level whose pixels make up whole blocks."""
+        scale = max(scale for scale in self._levels if math.gcd(x0, y0, factor) % scale == 0)
+        box = x0 // scale, y0 // scale, -(-x1 // scale), -(-y1 // scale)
+        with reading(self._name), self._open() as file:
+            check_pixel_count(-((x0 - x1) // factor), -((y0 - y1) // factor), "it would have to be decoded")
+            return self._reduced(file, self._levels[scale], box, factor // scale)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._name, self._origin)
+
+    def _decode(self) -> Pixels:
+        with self._open() as file:
+            return self._crop(file, self._levels[1], (0, 0, *self.size))
+
+    def _open(self) -> IO[bytes]:
+        return self._origin.open("rb") if isinstance(self._origin, Path) else io.BytesIO(self._origin)
+
+    def _reduced(self, file: IO[bytes], level: Level, box: Box, factor: int) -> Pixels:
+        """The means of a box's blocks, a chunk at a time."""
+        x0, y0, x1, y1 = box
+        if factor == 1 and (x1 - x0) * (y1 - y0) <= _CHUNK:
+            return self._crop(file, level, box)
+        # A chunk is whole blocks, and as nearly as they allow whole tiles or strips.
+        across, down = (math.ceil(side / factor) * factor for side in self._orientation.size(*level.chunk(_CHUNK)))
+        rows, columns = -((y0 - y1) // factor), -((x0 - x1) // factor)
+        exact = factor > 1 and rows * columns <= LARGE_THUMBNAIL
+        reduced = np.empty((rows, columns, self.channels), np.float32 if exact else self.samples.dtype)
+        for top in range(y0, y1, down):
+            for left in range(x0, x1, across):
+                pixels = self._crop(file, level, (left, top, min(left + across, x1), min(top + down, y1)))
+                means = block_means(pixels, factor)
+                if means.dtype != reduced.dtype:
+                    means = np.rint(means * white_level(reduced))
+                row, column = (top - y0) // factor, (left - x0) // factor
+                reduced[row : row + means.shape[0], column : column + means.shape[1]] = means
+        return reduced
+
+    def _crop(self, file: IO[bytes], level: Level, box: Box) -> Pixels:
+        """A level whose size was rounded down lacks a last row or column, and the one before stands in for it."""
+        (x0, y0, x1, y1), (width, height) = box, self._orientation.size(*level.size)
+        inside = min(x0, width - 1), min(y0, height - 1), min(x1, width), min(y1, height)
+        stored = level.read(file, self._orientation.stored_box(inside, (width, height)))
+        pixels = self._orientation.upright(self.samples.to_pixels(stored))
+        lacking = (0, y1 - y0 - pixels.shape[0]), (0, x1 - x0 - pixels.shape[1]), (0, 0)
+        return pixels if inside == box else np.pad(pixels, lacking, "edge")
+
+
+def _main_series(tiff: tifffile.TiffFile) -> TiffPageSeries:
+    """The first image that is not a preview of another."""
+    if not (areas := [series.keyframe.imagewidth * series.keyframe.imagelength for series in tiff.series]):
+        raise FixcoreError("it is a damaged or truncated TIFF, which lists no image")
+    large = [series for series, area in zip(tiff.series, areas, strict=True) if 4 * area > max(areas) or not max(areas)]
+    return min(large, key=lambda series: series.keyframe.is_reduced)
+
+
+def _needs_libtiff(page: TiffPage) -> bool:
+    """tifffile leaves these colours unconverted, and lacks a few old kinds of compression."""
+    if page.compression == COMPRESSION.OJPEG or page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        return True
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return page.compression not in JPEG or page.planarconfig != 1
+    return page.photometric > PHOTOMETRIC.YCBCR
+
+
+def _channel_pages(series: TiffPageSeries) -> list[Any]:
+    """The pages of the first frame: one, or three where ImageJ or OME gave each channel its own."""
+    if series.keyframe.samplesperpixel == 1 and series.sizes.get("channel", 1) >= 3 and len(series) >= 3:
+        step = math.prod(series.shape[series.axes.index("C") + 1 :]) // series.keyframe.size
+        return [series[channel * step] for channel in range(3)]
+    return [series[0]]
+
+
+def _scale(level: TiffPage, full: TiffPage) -> int | None:
+    """The whole number by which a level is smaller, if there is one."""
+    scale = round(max(full.imagewidth, full.imagelength) / max(level.imagewidth, level.imagelength))
+    sides = (level.imagewidth, full.imagewidth), (level.imagelength, full.imagelength)
+    alike = (level.dtype, level.samplesperpixel) == (full.dtype, full.samplesperpixel) and not _needs_libtiff(level)
+    return scale if alike and all(abs(small - large / scale) <= 1 for small, large in sides) else None
+
+
+def _unread(tiff: tifffile.TiffFile, series: TiffPageSeries, samples: Samples) -> str:
+    """What the file holds beyond the image that is read, other than previews, masks and a slide's label."""
+    others = [
+        one for one in tiff.series if one is not series and one.kind != "svs" and not one.keyframe.subfiletype & 5
+    ]
+    pages = sum(one.size // one.keyframe.size * one.keyframe.imagedepth for one in (series, *others))
+    used = len(_channel_pages(series))
+    for kind, count, read in ("pages", pages, used), ("bands", samples.bands, samples.colours):
+        if count > read:
+            return f"{count} {kind}, of which only {'the first is' if read == 1 else 'three are'} read"
+    return ""
+
+
+def _contents(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read()
+
+
+def _reopen(name: str, origin: Path | bytes) -> TiffSource:
+    with reading(name), tifffile.TiffFile(origin if isinstance(origin, Path) else io.BytesIO(origin)) as tiff:
+        return TiffSource(_main_series(tiff), name, origin)

@@ -1,0 +1,120 @@
+"""The pages of a TIFF: where their samples lie, and what the samples mean."""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+
+from fixcore.errors import FixcoreError
+from fixcore.io.orientation import Box
+from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, full_range, narrow, on_black, white_level
+
+JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+
+
+class Level:
+    """An image at one resolution, in segments: tiles or strips, of one page or of a page for each channel."""
+
+    def __init__(self, pages: list[Any]) -> None:
+        page: TiffPage = pages[0].keyframe
+        planes, depth, height, width, self._interleaved = page.shaped
+        self.size, self.tiled, self._dtype = (width, height), page.is_tiled, page.dtype
+        self._decode, self._tables, self._header = page.decode, page.jpegtables, page.jpegheader
+        self.segment_size = (page.tilewidth, page.tilelength) if self.tiled else (width, min(page.rowsperstrip, height))
+        if not 0 < math.prod(self.segment_size) * self._interleaved * page.tiledepth <= 4 * MOST_PIXELS:
+            raise FixcoreError("its tiles or strips are empty, or too large to decode")
+        self._columns = math.ceil(width / self.segment_size[0])
+        each = self._columns * math.ceil(height / self.segment_size[1]) * math.ceil(depth / page.tiledepth)
+        self._planes = [(one, plane * each) for one in pages for plane in range(planes)]  # With its first segment.
+        self._raw = None  # The type of samples that lie in the file row after row, and so need no decoding.
+        if page.is_final and not self.tiled and all(one.is_contiguous for one in pages):
+            self._raw, self.segment_size = np.dtype(page.parent.byteorder + page.dtype.char), (width, 1)
+        for one in pages:
+            offsets, counts = one.dataoffsets, one.databytecounts
+            if min(len(offsets), len(counts)) < planes * each and not self._raw:
+                raise FixcoreError("it is a damaged TIFF, which does not list all its tiles or strips")
+            last = offsets.index(max(offsets))
+            end = offsets[0] + page.nbytes if self._raw else offsets[last] + counts[last]
+            if end > page.parent.filehandle.size:
+                raise FixcoreError("image file is truncated")
+
+    def chunk(self, pixels: int) -> tuple[int, int]:
+        """The width and height of a box of whole segments that has about so many pixels."""
+        width, height = self.segment_size
+        across = width * max(1, math.isqrt(pixels) // width)
+        return across, height * max(1, pixels // (across * height))
+
+    def read(self, file: IO[bytes], box: Box) -> NDArray[Any]:
+        """The (H, W, samples) of a box of the stored image. A segment that the file leaves out is zeros."""
+        (x0, y0, x1, y1), (width, height), step = box, self.segment_size, self._interleaved
+        if (x1 - x0) * (y1 - y0) * step * len(self._planes) > 4 * MOST_PIXELS:
+            raise FixcoreError(f"its {step * len(self._planes)} bands are too many to decode at this size")
+        samples = np.zeros((y1 - y0, x1 - x0, step * len(self._planes)), self._dtype)
+        for i, (page, first) in enumerate(self._planes):
+            plane = samples[..., i * step : (i + 1) * step]
+            if self._raw:
+                line = width * step * self._raw.itemsize
+                file.seek(page.dataoffsets[0] + (i % page.keyframe.shaped[0] * self.size[1] + y0) * line)
+                plane[:] = np.frombuffer(file.read((y1 - y0) * line), self._raw).reshape(-1, width, step)[:, x0:x1]
+                continue
+            for top in range(y0 - y0 % height, y1, height):
+                for left in range(x0 - x0 % width, x1, width):
+                    index = first + top // height * self._columns + left // width
+                    if page.databytecounts[index]:
+                        part = self._segment(file, page, index)[
+                            max(y0 - top, 0) : y1 - top, max(x0 - left, 0) : x1 - left
+                        ]
+                        plane[max(top - y0, 0) : top + height - y0, max(left - x0, 0) : left + width - x0] = part
+        return samples
+
+    def _segment(self, file: IO[bytes], page: Any, index: int) -> NDArray[Any]:
+        file.seek(page.dataoffsets[index])
+        data = file.read(page.databytecounts[index])
+        return self._decode(data, index, jpegtables=self._tables, jpegheader=self._header)[0][0]
+
+
+class Samples:
+    """How a page's samples become grey or RGB pixels. `pages` is how many of them make up the image."""
+
+    def __init__(self, page: TiffPage, pages: int) -> None:
+        if page.dtype is None or page.dtype.kind not in "buif" or not isinstance(page.bitspersample, int):
+            raise FixcoreError(f"TIFF samples of format {page.sampleformat} and {page.bitspersample} bits are not read")
+        self._photometric, self._bits, count = page.photometric, page.bitspersample, page.samplesperpixel * pages
+        self._palette = None
+        if self._photometric == PHOTOMETRIC.PALETTE and pages == 1:
+            colours = np.asarray(page.colormap).T  # Of 16 bits, though some programs write 8.
+            self._palette = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+
+        extras = list(page.extrasamples)
+        if self._photometric == PHOTOMETRIC.RGB and count == 4 and not extras:
+            extras = [EXTRASAMPLE.UNASSALPHA]
+        # Associated alpha is already multiplied into the colours.
+        self._alpha = extras.index(EXTRASAMPLE.UNASSALPHA) - len(extras) if EXTRASAMPLE.UNASSALPHA in extras else None
+        self.bands = count - sum(extra != EXTRASAMPLE.UNSPECIFIED for extra in extras)
+        self.colours = 4 if self._photometric == PHOTOMETRIC.SEPARATED else 3 if self.bands >= 3 else 1
+        _, _, self.channels = (blank := self.to_pixels(np.zeros((1, 1, count), page.dtype))).shape
+        self.dtype = blank.dtype
+
+    def to_pixels(self, samples: NDArray[Any]) -> Pixels:
+        if self._palette is not None:
+            pixels = self._palette.take(samples[..., 0], axis=0, mode="clip")
+        else:
+            pixels = self._levels(samples[..., : self.colours])
+        if self._photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
+            pixels = white_level(pixels) - pixels
+        pixels = on_black(pixels)  # The light that black ink leaves acts on the other three as alpha does.
+        if self._alpha is not None:
+            pixels = on_black(np.dstack([pixels, self._levels(samples[..., self._alpha])]))
+        return np.ascontiguousarray(pixels)
+
+    def _levels(self, samples: NDArray[Any]) -> Pixels:
+        if samples.dtype.kind == "f":
+            check_floats(samples)
+            return samples.astype(np.float32, copy=False)
+        if samples.itemsize > 2:
+            return narrow(samples)
+        unsigned = samples.view(f"u{samples.itemsize}")
+        # The least signed value is black, so that one value is one grey in every file and every tile.
+        return full_range(unsigned ^ 2 ** (self._bits - 1) if samples.dtype.kind == "i" else unsigned, self._bits)
