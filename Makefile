@@ -21,8 +21,10 @@ lint: dev
 travel: sanitize fuzz $(VENV)/.travel examples/web/node_modules
 	$(BIN)/python -m pytest --override-ini addopts=-ra tests/travel
 
-# Run the native tests under GCC's AddressSanitizer and UBSan, in a copy of the tree.
-SANITIZERS := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+# Run the native tests under GCC's AddressSanitizer and UBSan, in a copy of the tree. They take in AVX-512's
+# 16-lane kernels on any processor.
+SANITIZERS := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+	-DFIXCORE_TEST_WIDE
 sanitize: dev
 	rm -rf build/sanitized && mkdir -p build/sanitized
 	tar -c --exclude '*.so' --exclude node_modules fixcore kernels training export tests examples README.md \

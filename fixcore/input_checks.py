@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore.config import Config
-from fixcore.io.decode import check_pixel_count, white_level
+from fixcore.io.decode import check_pixel_count
 from fixcore.io.sources import read_thumbnail
 from fixcore.kernels import _native
 
@@ -38,7 +38,7 @@ class InputValidator:
         height, width, _ = pixels.shape
         if self._reads_all:
             check_pixel_count(width, height, "an overview reads all of them")
-        brightness, blank = _grid_stats(pixels, self._flat)
+        brightness, blank = _native.grid_stats(pixels, self._flat)
         return self._usual(width, height, brightness, depth + 1) and not blank
 
     def admit_batch(self, pixels: Any, depth: int) -> NDArray[np.bool_]:
@@ -46,7 +46,7 @@ class InputValidator:
         count, height, width, _ = pixels.shape
         if self._reads_all and count:
             check_pixel_count(width, height, "an overview reads all of them")
-        stats = _grid_stats_batch if isinstance(pixels, np.ndarray) else _grid_stats_on_device
+        stats = _native.grid_stats_batch if isinstance(pixels, np.ndarray) else _grid_stats_on_device
         brightness, blank = stats(pixels, self._flat)
         usual = (self._dark <= brightness) & (brightness <= self._light)
         if count:
@@ -62,7 +62,7 @@ class InputValidator:
             sample = read_thumbnail(source, max(width, height) // 64 + 1)
         else:
             return self._usual(width, height, None, depth + 1)
-        brightness, blank = _grid_stats(sample, self._flat)
+        brightness, blank = _native.grid_stats(sample, self._flat)
         return self._usual(width, height, brightness, depth + 1) and not blank
 
     def _usual(self, width: int, height: int, brightness: float | None, depth: int) -> bool:
@@ -91,16 +91,6 @@ class InputValidator:
 
 def seen_sizes(config: Config) -> str:
     return " to ".join(dict.fromkeys(f"{x}×{y}" for x, y in zip(config.seen_widths, config.seen_heights, strict=True)))
-
-
-def _grid_stats(pixels: Any, flat: float) -> tuple[float, bool]:
-    dense = pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1].astype(np.float32)
-    return _native.brightness(pixels), bool(abs(dense - dense[0, 0]).max() <= flat * white_level(pixels))
-
-
-def _grid_stats_batch(pixels: Any, flat: float) -> Any:
-    brightness, blank = np.array([_grid_stats(one, flat) for one in pixels], np.float32).reshape(-1, 2).T
-    return brightness, blank > 0
 
 
 def _grid_stats_on_device(pixels: Any, flat: float) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:

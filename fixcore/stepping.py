@@ -26,7 +26,7 @@ def cut_glimpse(frame: Frame, center: Floats, config: Config) -> Any:
     """(scales, C, size, size), in the frame's own colours."""
     size, scales, pool, mode = config.size, config.scales, config.glimpse_pool, config.padding_mode
     if isinstance(frame, np.ndarray):
-        return _native.crop(frame[None], center[None, None], size, scales, pool, mode)[0, 0]
+        return _native.glimpse(frame, center, size, scales, pool, mode == "edge")
     if is_source(frame):
         return read_glimpse(frame, center, config)
     at = frame[:0].float().new_tensor(center[None])

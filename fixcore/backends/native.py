@@ -1,19 +1,20 @@
 """The C++ engine."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fixcore import modelfile
-from fixcore.backends import NATIVE, Backend, Episode, Episodes, Stepper, beyond_native, threshold_of
+from fixcore.backends import NATIVE, Backend, Episode, Episodes, Floats, Step, beyond_native
 from fixcore.config import VISIT_COST, Config
 from fixcore.errors import FixcoreError
 from fixcore.io.decode import Pixels
 from fixcore.kernels import _native
+from fixcore.layers import layers
 from fixcore.stopping import StopRule
+
+_WHOLE_NUMBERS = ("size", "scales", "glimpse_pool", "channels", "width", "heads", "cache_length", "overview_pool")
 
 
 class NativeBackend(Backend):
@@ -27,35 +28,52 @@ class NativeBackend(Backend):
             raise FixcoreError(f"the native backend cannot run a model with {setting}: use the onnx or torch backend")
         self.metadata, self._threads = metadata, threads
         self._arguments = metadata, weights, threads
-        self._engine = _native.Engine(engine_numbers(config), weights | engine_tables(config), instruction_set)
+        tensors = weights | engine_tables(config)
+        self._engine = _native.Engine(engine_numbers(config), list(layers(config).values()), tensors, instruction_set)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeBackend, self._arguments
 
-    def run(self, pixels: Pixels, starts: NDArray[np.float32], rule: StopRule) -> Episodes:
-        outputs = self._engine.run(pixels, starts, rule.budget, threshold_of(rule, self.metadata.config), self._threads)
-        return Episodes(*outputs, np.ones(len(pixels), bool))
+    def run(self, pixels: Pixels, starts: Floats, rule: StopRule) -> Episodes:
+        return Episodes(*self._engine.run(pixels, starts, rule, self._threads))
 
-    def run_one(self, pixels: Pixels, start: NDArray[np.float32], rule: StopRule) -> Episode:
+    def run_one(self, pixels: Pixels, start: Floats, rule: StopRule) -> Episode:
         """Making and trimming the arrays of a batch would cost as much as half a fixation."""
-        return *self._engine.run_one(pixels, start, rule.budget, threshold_of(rule, self.metadata.config)), True
+        return self._engine.run_one(pixels, start, rule)
 
-    def stream(self) -> Stepper:
-        return _native.Stream(self._engine).step
+    def begin(self, image_size: Floats, pooled: Pixels | None, rule: StopRule) -> tuple[Floats, Step]:
+        """The pooled image may be of any type of pixel, so that a large thumbnail is never held as floats."""
+        stepper = _native.Stepper(self._engine, image_size, pooled, rule)
+        return stepper.center(), stepper.step
+
+    def stream(self) -> Any:
+        from fixcore import stepping
+
+        config, steps = self.metadata.config, []
+
+        def advance(pixels: Pixels, center: Floats) -> Any:
+            if not steps:
+                center, step = stepping.begin(self, pixels, stepping.pool_frame(pixels, config), center, StopRule(None))
+                steps.append(step)
+            size = np.array(stepping.frame_size(pixels), np.float32)
+            belief, following, *_ = steps[0](stepping.cut_glimpse(pixels, center, config), center, size)
+            return belief, center.copy(), following
+
+        return advance
 
 
 def engine_numbers(config: Config) -> dict[str, int]:
-    """The config as the engine reads it."""
-    numbers = {key: int(value) for key, value in vars(config).items() if isinstance(value, int)}
+    """What the engine reads of the config, beside its layers."""
+    numbers = {key: getattr(config, key) for key in _WHOLE_NUMBERS}
     numbers |= {key: choices.index(getattr(config, key)) for key, choices in NATIVE.items()}
-    for key, convs in {"convs": config.encoder_convs, "overview_convs": config.overview_convs}.items():
-        numbers[key] = len(convs)
-        numbers |= {f"{key}.{i}.{name}": x for i, conv in enumerate(convs) for name, x in asdict(conv).items()}
     return numbers | {
         "classes": len(config.classes),
+        "multilabel": config.multilabel,
+        "edge": config.padding_mode == "edge",
         "frequencies": len(config.position_frequencies()),
         "relative_positions": config.position_unit == "image",
         "relative_moves": config.move_unit == "image",
+        "clamp": config.clamp,
     }
 
 
@@ -66,12 +84,11 @@ def engine_tables(config: Config) -> modelfile.Weights:
         "visit_cost": np.array(VISIT_COST, np.float32),
         "start": np.array(config.start, np.float32),
         "mean": np.full(config.channels, config.mean, np.float32),
-        "std": np.full(config.channels, config.std, np.float32),
+        "gain": 1 / np.full(config.channels, config.std, np.float32),
         "from_grey": config.colour_matrix(1),
         "from_rgb": config.colour_matrix(3),
         "frequencies": config.position_frequencies(),
         "step_codes": config.step_codes(),
-        "thresholds": config.stop_thresholds(),
     }
 
 

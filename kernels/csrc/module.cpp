@@ -15,9 +15,9 @@ using Floats = py::array_t<float, py::array::c_style | py::array::forcecast | py
 
 using Shape = std::vector<Index>;
 
-Floats matrix(const void* floats, Index rows, Index columns) {
-  Floats result(Shape{rows, columns});
-  std::memcpy(result.mutable_data(), floats, rows * columns * sizeof(float));
+Floats copy_of(const void* floats, Shape shape) {
+  Floats result(std::move(shape));
+  std::memcpy(result.mutable_data(), floats, result.nbytes());
   return result;
 }
 
@@ -60,53 +60,84 @@ bool is_edge(const std::string& padding_mode) {
   return padding_mode == "edge";
 }
 
-Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, Index pool,
-                  const std::string& padding_mode, const std::string& set) {
-  const Ops& ops = ops_named(set);
-  const Images images = view(pixels);
-  expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
+Point point(const Floats& pair) {
+  expect(pair.size() == 2, "a point must be (x, y)");
+  return {pair.data()[0], pair.data()[1]};
+}
+
+Retina checked_retina(Index size, Index scales, Index pool, bool edge) {
   expect(size >= 1 && size <= 4096 && scales >= 1 && scales <= 8, "size must be 1 to 4096, and scales 1 to 8");
-  expect(pool >= 1 && pool <= 256 >> (scales - 1), "the widest block must be 1 to 256");
-  const Retina retina{size, scales, pool, is_edge(padding_mode)};
-  const Index each = centers.shape(1);
-  Floats memory(images.count * each * scales * images.channels * size * size + kWidest);
-  const auto* points = reinterpret_cast<const Point*>(centers.data());
-  float* out = memory.mutable_data();
+  expect(pool >= 1 && pool <= kWidestBlock >> (scales - 1), "the widest block must be 1 to 256");
+  return {size, scales, pool, edge};
+}
+
+// The glimpses at (count, each) centres, in an array of this shape.
+Floats cut(const Ops& ops, const Images& images, const Retina& retina, const Floats& centers, Index each, Shape shape) {
+  Floats memory(images.count * each * retina.floats(images.channels) + 2 * kWidest);
+  float* out = next_cache_line(memory.mutable_data());
   {
     py::gil_scoped_release release;
-    ops.crop(images, 0, images.count, points, each, retina, out);
+    crop(ops, images, retina, {0, images.count, each, reinterpret_cast<const Point*>(centers.data()), out});
   }
-  return Floats(Shape{images.count, each, scales, images.channels, size, size}, out, memory);
+  return Floats(std::move(shape), out, memory);
+}
+
+Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, Index pool,
+                  const std::string& padding_mode, const std::string& set) {
+  const Images images = view(pixels);
+  expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
+  return cut(ops_named(set), images, checked_retina(size, scales, pool, is_edge(padding_mode)), centers,
+             centers.shape(1), {images.count, centers.shape(1), scales, images.channels, size, size});
+}
+
+Floats crop_one(const py::array& pixels, const Floats& center, Index size, Index scales, Index pool, bool edge) {
+  const Images image = view(pixels, false);
+  expect(center.size() == 2, "the centre must be (x, y)");
+  const Retina retina = checked_retina(size, scales, pool, edge);
+  return cut(available_ops().front(), image, retina, center, 1, {scales, image.channels, size, size});
 }
 
 Floats pool_batch(const py::array& pixels, Index block, const std::string& padding_mode, const std::string& set) {
   const Ops& ops = ops_named(set);
   const Images images = view(pixels);
-  expect(block >= 1 && block <= 256, "block must be 1 to 256");
-  const Index rows = blocks_in(images.height, block), columns = blocks_in(images.width, block);
+  expect(block >= 1 && block <= kWidestBlock, "block must be 1 to 256");
   const bool edge = is_edge(padding_mode);
+  const Index rows = blocks_in(images.height, block), columns = blocks_in(images.width, block);
   Floats means(Shape{images.count, rows, columns, images.channels});
-  float* out = means.mutable_data();
+  Canvas out{means.mutable_data(), columns * images.channels, images.channels, 1};
   {
     py::gil_scoped_release release;
-    for (Index i = 0; i < images.count; ++i) ops.pool(images, i, block, out + i * rows * columns * images.channels);
-    const auto gain = [&](Index i, Index extent) { return float(block) / float(std::min(block, extent - i * block)); };
-    for (Index row = 0; edge && row < images.count * rows; ++row) {
-      for (Index x = row % rows + 1 < rows ? columns - 1 : 0; x < columns; ++x) {
-        const float factor = gain(row % rows, images.height) * gain(x, images.width);
-        for (Index c = 0; c < images.channels; ++c) out[(row * columns + x) * images.channels + c] *= factor;
-      }
+    for (Index image = 0; image < images.count; ++image) {
+      for (Index row = 0; row < rows; ++row, out.data += out.row_step) pool_row(ops, images, image, block, edge, row, out);
     }
   }
   return means;
 }
 
+py::tuple grid_stats(const py::array& pixels, float flat) {
+  const Images image = view(pixels, false);
+  return py::make_tuple(brightness(image, 0), is_blank(image, 0, flat));
+}
+
+py::tuple grid_stats_batch(const py::array& pixels, float flat) {
+  const Images images = view(pixels);
+  Floats means(images.count);
+  py::array_t<bool> blank(images.count);
+  float* mean = means.mutable_data();
+  bool* flag = blank.mutable_data();
+  for (Index i = 0; i < images.count; ++i) mean[i] = brightness(images, i), flag[i] = is_blank(images, i, flat);
+  return py::make_tuple(means, blank);
+}
+
 using Numbers = std::map<std::string, Index>;
+using Layers = std::vector<std::tuple<std::string, std::string, Shape, Index, Index>>;  // fixcore.layers.Layer
 using Arrays = std::map<std::string, Floats>;
 
-Network read_network(const Numbers& numbers, const Arrays& tensors) {
+Network read_network(const Numbers& numbers, const Layers& listed, const Arrays& tensors) {
   const Config config([&](const std::string& name) { return numbers.count(name) ? numbers.at(name) : -1; });
-  return Network(config, [&](const std::string& name, Index count) {
+  std::vector<Layer> layers;
+  for (const auto& [name, kind, shape, stride, padding] : listed) layers.push_back({name, shape, stride, padding});
+  return Network(config, layers, [&](const std::string& name, Index count) {
     const auto found = tensors.find(name);
     if (found == tensors.end() || found->second.size() != count) {
       throw py::value_error("tensor " + name + " is missing or has the wrong size");
@@ -115,77 +146,115 @@ Network read_network(const Numbers& numbers, const Arrays& tensors) {
   });
 }
 
+// From a fixcore.stopping.StopRule.
+StopRule read_rule(const py::handle& rule) {
+  const auto thresholds = rule.attr("thresholds").cast<py::tuple>();
+  expect(!thresholds.empty(), "a rule must have a threshold or None");
+  StopRule read{rule.attr("budget").cast<std::optional<Index>>().value_or(0), {}, rule.attr("learned").cast<bool>()};
+  read.thresholds.reserve(thresholds.size());
+  for (const py::handle threshold : thresholds) {
+    read.thresholds.push_back(threshold.is_none() ? std::numeric_limits<float>::infinity() : threshold.cast<float>());
+  }
+  return read;
+}
+
+const Images& with_colours(const Images& images) {
+  expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
+  return images;
+}
+
 class Engine {
  public:
-  Engine(const Numbers& numbers, const Arrays& tensors, const std::string& instruction_set)
-      : ops_(ops_named(instruction_set)), network_(read_network(numbers, tensors)) {}
+  const Ops& ops;
+  const Network network;
 
-  py::tuple run(const py::array& pixels, const Floats& starts, Index fixations, float threshold, Index threads) const {
-    const Request request = checked(view(pixels), starts, fixations, threshold);
-    const Index count = request.images.count, classes = network_.config.classes;
-    Floats probs(Shape{count, classes}), path(Shape{count, fixations, 2}), beliefs(Shape{count, fixations, classes});
+  Engine(const Numbers& numbers, const Layers& layers, const Arrays& tensors, const std::string& instruction_set)
+      : ops(ops_named(instruction_set)), network(read_network(numbers, layers, tensors)) {}
+
+  py::tuple run(const py::array& pixels, const Floats& starts, const py::handle& rule, Index threads) const {
+    const Request request = checked(view(pixels), starts, rule);
+    const Index count = request.images.count, budget = request.rule.budget, classes = network.config.classes;
+    Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
     py::array_t<Index> steps(count), reasons(count);
+    py::array_t<bool> familiar(count);
     const Episodes out{probs.mutable_data(), steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()),
-                       beliefs.mutable_data(), reinterpret_cast<StopReason*>(reasons.mutable_data())};
+                       beliefs.mutable_data(), reinterpret_cast<StopReason*>(reasons.mutable_data()),
+                       familiar.mutable_data()};
     {
       py::gil_scoped_release release;
-      fixcore::run(network_, ops_, request, out, threads);
+      fixcore::run(network, ops, request, out, threads);
     }
-    return py::make_tuple(probs, steps, path, beliefs, reasons);
+    return py::make_tuple(probs, steps, path, beliefs, reasons, familiar);
   }
 
-  py::tuple run_one(const py::array& pixels, const Floats& start, Index fixations, float threshold) const {
-    const Request request = checked(view(pixels, false), start, fixations, threshold);
-    const Index classes = network_.config.classes;
-    std::vector<float> beliefs((fixations + 1) * classes);  // The last row takes the final probabilities.
-    std::vector<Point> path(fixations);
+  py::tuple run_one(const py::array& pixels, const Floats& start, const py::handle& rule) const {
+    const Request request = checked(view(pixels, false), start, rule);
+    const Index budget = request.rule.budget, classes = network.config.classes;
+    std::vector<float> beliefs((budget + 1) * classes);  // The last row takes the final probabilities.
+    std::vector<Point> path(budget);
     Index steps;
     StopReason reason;
+    bool familiar;
     {
       py::gil_scoped_release release;
-      const Episodes out{&beliefs[fixations * classes], &steps, path.data(), beliefs.data(), &reason};
-      fixcore::run(network_, ops_, request, out, 1);
+      const Episodes out{&beliefs[budget * classes], &steps, path.data(), beliefs.data(), &reason, &familiar};
+      fixcore::run(network, ops, request, out, 1);
     }
-    return py::make_tuple(matrix(beliefs.data(), steps, classes), matrix(path.data(), steps, 2), Index(reason));
+    return py::make_tuple(copy_of(beliefs.data(), {steps, classes}), copy_of(path.data(), {steps, 2}), Index(reason),
+                          familiar);
   }
 
  private:
-  friend class BoundStream;
-
-  Request checked(const Images& images, const Floats& starts, Index fixations, float threshold) const {
-    expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
+  Request checked(const Images& images, const Floats& starts, const py::handle& rule) const {
+    Request request{with_colours(images), reinterpret_cast<const Point*>(starts.data()), read_rule(rule)};
     expect(starts.ndim() == 2 && starts.shape(0) == images.count && starts.shape(1) == 2, "starts must be (N, 2)");
-    expect(fixations >= 1 && fixations <= network_.config.cache_length, "fixations must be 1 to the cache length");
-    return {images, reinterpret_cast<const Point*>(starts.data()), fixations, threshold};
+    const Index budget = request.rule.budget;
+    expect(budget >= 1 && budget <= network.config.cache_length, "the budget must be 1 to the cache length");
+    return request;
   }
-
-  const Ops ops_;
-  const Network network_;
 };
 
-class BoundStream {
+// One episode, whose glimpses the host cuts.
+class Stepper {
  public:
-  explicit BoundStream(const Engine& engine) : engine_(engine) {
-    const Config& config = engine.network_.config;
-    stream_.state.resize(config.state_size(config.cache_length));
+  Stepper(const Engine& engine, const Floats& image_size, const std::optional<py::array>& pooled, const py::handle& rule)
+      : config_(engine.network.config), rule_(read_rule(rule)),
+        group_(engine.network, engine.ops, rule_, 1, config_.cache_length) {
+    expect(pooled || config_.action != Config::Action::overview, "an overview must be given the pooled image");
+    const Images images = pooled ? with_colours(view(*pooled, false)) : Images{};
+    const Scene scene{extent(image_size), &images, 0, 1};
+    py::gil_scoped_release release;
+    group_.add(scene, {std::nanf(""), std::nanf("")});
   }
 
-  // It keeps the GIL, so that two threads cannot step one stream at once.
-  py::tuple step(const py::array& pixels, const Floats& at) {
-    const Config& config = engine_.network_.config;
-    const Images image = view(pixels, false);
-    expect(image.channels == 1 || image.channels == 3, "pixels must have 1 or 3 channels");
-    expect(config.core != Config::Core::transformer || stream_.step < config.cache_length, "the cache is full");
-    expect(at.size() == 2, "the centre must be (x, y)");
-    stream_.center = {at.data()[0], at.data()[1]};
-    Floats belief(config.classes);
-    const Point center = advance(engine_.network_, engine_.ops_, image, stream_, belief.mutable_data());
-    return py::make_tuple(belief, Floats(2, &center.x), Floats(2, &stream_.center.x));
+  Floats center() { return copy_of(&group_[0].center, {2}); }
+
+  // It keeps the GIL, so that two threads cannot step one episode at once.
+  py::tuple step(const Floats& glimpse, const Floats& at, const Floats& image_size) {
+    const Retina& retina = config_.retina;
+    const bool shaped = glimpse.ndim() == 4 && glimpse.shape(0) == retina.scales && glimpse.shape(2) == retina.size &&
+                        glimpse.shape(3) == retina.size && (glimpse.shape(1) == 1 || glimpse.shape(1) == 3);
+    expect(shaped, "a glimpse must be (scales, 1 or 3, size, size)");
+    expect(config_.core != Config::Core::transformer || group_.step() < config_.cache_length, "the cache is full");
+    Floats belief(config_.classes);
+    group_[0].center = point(at), group_[0].extent = extent(image_size);
+    group_.see(0, glimpse.data(), glimpse.shape(1));
+    group_.think();
+    const StopReason reason = group_.believe(0, belief.mutable_data());
+    group_.move();
+    return py::make_tuple(belief, center(), Index(reason), group_[0].familiar);
   }
 
  private:
-  const Engine& engine_;
-  Stream stream_;
+  static Point extent(const Floats& image_size) {
+    const Point size = point(image_size);
+    expect(size.x >= 1 && size.y >= 1, "an image must have pixels");
+    return size;
+  }
+
+  const Config& config_;
+  const StopRule rule_;
+  Group group_;
 };
 
 }  // namespace
@@ -196,18 +265,23 @@ PYBIND11_MODULE(_native, module) {
   module.doc() = "The C++ crop and engine. _native.pyi describes them.";
   module.def("crop", &crop_batch, "pixels"_a, "centers"_a, "size"_a, "scales"_a, "pool"_a = 1,
              "padding_mode"_a = "zeros", "instruction_set"_a = "");
+  module.def("glimpse", &crop_one);
   module.def("pool", &pool_batch, "pixels"_a, "block"_a, "padding_mode"_a = "zeros", "instruction_set"_a = "");
-  module.def("brightness", [](const py::array& pixels) { return brightness(view(pixels, false)); });
+  module.def("brightness", [](const py::array& pixels) { return brightness(view(pixels, false), 0); });
+  module.def("grid_stats", &grid_stats);
+  module.def("grid_stats_batch", &grid_stats_batch);
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Ops& ops : available_ops()) names.emplace_back(ops.name);
     return names;
   });
   py::class_<Engine>(module, "Engine")
-      .def(py::init<const Numbers&, const Arrays&, const std::string&>(), "numbers"_a, "tensors"_a, "instruction_set"_a)
-      .def("run", &Engine::run, "pixels"_a, "starts"_a, "fixations"_a, "threshold"_a, "threads"_a)
+      .def(py::init<const Numbers&, const Layers&, const Arrays&, const std::string&>())
+      .def("run", &Engine::run)
       .def("run_one", &Engine::run_one);
-  py::class_<BoundStream>(module, "Stream")
-      .def(py::init<const Engine&>(), py::keep_alive<1, 2>())
-      .def("step", &BoundStream::step);
+  py::class_<Stepper>(module, "Stepper")
+      .def(py::init<const Engine&, const Floats&, const std::optional<py::array>&, const py::handle&>(),
+           py::keep_alive<1, 2>())
+      .def("center", &Stepper::center)
+      .def("step", &Stepper::step);
 }

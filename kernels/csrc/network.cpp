@@ -1,8 +1,158 @@
 #include "network.h"
 
+#include <map>
 #include <stdexcept>
 
 namespace fixcore {
+namespace {
+
+constexpr Index kAny = 0;          // Outputs: as many as the layer has.
+constexpr Index kLargest = 1 << 28;  // As in fixcore/layers.py.
+
+// Hands out layers by name, and checks each against what will be fed to it.
+class Loader {
+ public:
+  Loader(const std::vector<Layer>& layers, const Tensors& tensors) : tensors_(tensors) {
+    for (const Layer& layer : layers) layers_[layer.name] = &layer;
+  }
+
+  bool has(const std::string& name) const { return layers_.count(name); }
+  Index widest() const { return widest_; }
+
+  std::vector<float> table(const std::string& name, Index count) const {
+    const float* data = tensors_(name, count);
+    return {data, data + count};
+  }
+
+  Norm norm(const std::string& name, Index width) const {
+    return {table(name + ".weight", width), table(name + ".bias", width)};
+  }
+
+  // On a flattened (inputs, side, side) map.
+  Conv linear(const std::string& name, Index inputs, Index outputs = kAny, Index side = 1) {
+    const Layer& layer = find(name, 2, outputs);
+    expect(layer.shape[1] == inputs * side * side, name);
+    return load(layer, inputs, side);
+  }
+
+  Conv conv(const std::string& name, Index inputs, Index outputs = kAny) {
+    const Layer& layer = find(name, 4, outputs);
+    const Index kernel = layer.shape[2];
+    expect(layer.shape[1] == inputs && layer.shape[3] == kernel && layer.padding <= kernel / 2, name);
+    return load(layer, inputs, kernel);
+  }
+
+  // prefix.0, prefix.1 and so on, each on the one before.
+  std::vector<Conv> convs(const std::string& prefix, Index inputs) {
+    std::vector<Conv> chain;
+    for (std::string name; has(name = prefix + "." + std::to_string(chain.size())); inputs = chain.back().outputs) {
+      chain.push_back(conv(name, inputs));
+    }
+    return chain;
+  }
+
+  Mlp mlp(const std::string& name, Index inputs, Index outputs) {
+    Conv hidden = has(name + ".hidden") ? linear(name + ".hidden", inputs) : Conv();
+    Conv out = linear(name + ".out", hidden ? hidden.outputs : inputs, outputs);
+    return {std::move(hidden), std::move(out)};
+  }
+
+  static void expect(bool fits, const std::string& name) {
+    if (!fits) throw std::invalid_argument("layer " + name + " is missing or has the wrong size");
+  }
+
+ private:
+  const Layer& find(const std::string& name, std::size_t axes, Index outputs) const {
+    expect(has(name), name);
+    const Layer& layer = *layers_.at(name);
+    expect(layer.shape.size() == axes && (outputs == kAny || layer.shape[0] == outputs), name);
+    expect(layer.stride >= 1 && layer.stride <= 1024 && layer.padding >= 0, name);
+    expect(axes == 4 || (layer.stride == 1 && layer.padding == 0), name);
+    Index room = kLargest;
+    for (const Index side : layer.shape) expect(side >= 1 && (room /= side) >= 1, name);
+    return layer;
+  }
+
+  Conv load(const Layer& layer, Index inputs, Index kernel) {
+    const Index outputs = layer.shape[0];
+    const float* weight = tensors_(layer.name + ".weight", outputs * inputs * kernel * kernel);
+    widest_ = std::max(widest_, outputs);
+    return {inputs, outputs, kernel, layer.stride, layer.padding, weight, tensors_(layer.name + ".bias", outputs)};
+  }
+
+  std::map<std::string, const Layer*> layers_;
+  const Tensors& tensors_;
+  Index widest_ = 0;
+};
+
+void load_tables(Network& net, const Loader& loader) {
+  const Config& c = net.config;
+  net.max_move = loader.table("max_move", 1)[0];
+  net.visit_cost = loader.table("visit_cost", 1)[0];
+  net.start = {loader.table("start", 2)[0], loader.table("start", 2)[1]};
+  net.frequencies = loader.table("frequencies", c.frequencies);
+  net.step_codes = loader.table("step_codes", c.cache_length * c.width);
+  net.colours = {c.channels, {}, {}, {}, {}};
+  const auto read = [&](const char* name, Index count, float* to) {
+    std::copy_n(loader.table(name, count).data(), count, to);
+  };
+  read("from_grey", c.channels, net.colours.from_grey);
+  read("from_rgb", 3 * c.channels, net.colours.from_rgb);
+  read("mean", c.channels, net.colours.mean);
+  read("gain", c.channels, net.colours.gain);
+}
+
+void load_encoder(Network& net, Loader& loader) {
+  const Config& c = net.config;
+  Index side = c.retina.size, planes = c.retina.scales * c.channels;
+  if (c.encoder == Config::Encoder::ram) {
+    net.encoder.push_back(loader.linear("encoder.what", planes, kAny, side));
+    net.where = loader.linear("encoder.where", 2, net.encoder[0].outputs);
+    net.join = loader.linear("encoder.join", 2 * net.where.outputs, c.width);
+    return;
+  }
+  net.encoder = loader.convs("encoder.convs", planes);
+  for (const Conv& conv : net.encoder) {
+    Loader::expect(conv.kernel <= side + 2 * conv.padding, "encoder.convs");
+    side = conv.out_side(side), planes = conv.outputs;
+  }
+  net.encoder.push_back(loader.linear("encoder.project", planes, c.width, side));
+  net.encoder_norm = loader.norm("encoder.norm", c.width);
+}
+
+void load_decoder(Network& net, Loader& loader) {
+  const Index width = net.config.width;
+  if (net.config.core != Config::Core::transformer) {
+    const Index gates = (net.config.core == Config::Core::lstm ? 4 : 1) * width;
+    net.from_token = loader.linear("decoder.from_token", width, gates);
+    net.from_state = loader.linear("decoder.from_state", width, gates);
+    return;
+  }
+  for (std::string name; loader.has((name = "decoder.blocks." + std::to_string(net.blocks.size())) + ".qkv");) {
+    net.blocks.push_back({loader.norm(name + ".attention_norm", width), loader.norm(name + ".feedforward_norm", width),
+                          loader.linear(name + ".qkv", width, 3 * width),
+                          loader.linear(name + ".attention_out", width, width),
+                          loader.mlp(name + ".feedforward", width, width)});
+  }
+  net.decoder_norm = loader.norm("decoder.norm", width);
+}
+
+// Returns how many features it gives to judge familiarity by.
+Index load_policy(Network& net, Loader& loader) {
+  const Config& c = net.config;
+  if (c.action != Config::Action::overview) {
+    net.move_head = loader.mlp("move_head", c.width, c.action == Config::Action::polar ? 3 : 2);
+    return c.width;
+  }
+  net.overview = loader.convs("overview.convs", c.channels);
+  Index planes = c.channels, features = 0;
+  for (const Conv& conv : net.overview) features += planes = conv.outputs;
+  net.overview.push_back(loader.conv("overview.out", planes, 3));
+  for (const Conv& conv : net.overview) Loader::expect(conv.kernel == 2 * conv.padding + 1, "overview.convs");
+  return features;
+}
+
+}  // namespace
 
 Config::Config(const Numbers& numbers) {
   const auto within = [&](const std::string& name, Index low, Index high) {
@@ -10,134 +160,34 @@ Config::Config(const Numbers& numbers) {
     if (value < low || value > high) throw std::invalid_argument("the config's " + name + " is out of range");
     return value;
   };
-  const auto size = [&](const std::string& name) { return within(name, 1, 16384); };
-  const auto layers_named = [&](const std::string& name) {
-    std::vector<Conv> found(within(name, 0, 1024));
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      const std::string key = name + "." + std::to_string(i);
-      found[i] = {size(key + ".channels"), within(key + ".kernel", 1, 1024), within(key + ".stride", 1, 1024)};
-    }
-    return found;
-  };
-  retina = {within("size", 1, 1024), within("scales", 1, 8)};
+  const Index scales = within("scales", 1, 8), pool = within("glimpse_pool", 1, kWidestBlock >> (scales - 1));
+  retina = {within("size", 1, 1024), scales, pool, within("edge", 0, 1) == 1};
   encoder = Encoder(within("encoder", 0, 1));
   core = Core(within("core", 0, 2));
   action = Action(within("action", 0, 2));
-  convs = layers_named("convs");
-  overview_convs = layers_named("overview_convs");
-  channels = within("channels", 1, 3);
+  channels = within("channels", 1, numbers("channels") == 3 ? 3 : 1);
   classes = within("classes", 1, 1 << 20);
-  glimpse_width = size("glimpse_width");
-  width = size("width");
-  layers = size("layers");
-  heads = size("heads");
-  feedforward = size("feedforward");
-  head_width = within("head_width", 0, 16384);
+  width = within("width", 1, 16384);
+  heads = within("heads", 1, width);
   frequencies = within("frequencies", 0, width / 4);
-  cache_length = size("cache_length");
-  overview_pool = within("overview_pool", 1, 256);
-  relative_positions = numbers("relative_positions");
-  relative_moves = numbers("relative_moves");
-  clamp = numbers("clamp");
-  stop_head = numbers("stop_head");
+  cache_length = within("cache_length", 1, 1024);
+  overview_pool = within("overview_pool", 1, kWidestBlock);
+  multilabel = within("multilabel", 0, 1);
+  relative_positions = within("relative_positions", 0, 1);
+  relative_moves = within("relative_moves", 0, 1);
+  clamp = within("clamp", 0, 1);
 }
 
-Network::Network(const Config& c, const Tensors& tensors) : config(c) {
-  const auto copy = [&](const std::string& name, Index count) {
-    const float* data = tensors(name, count);
-    return std::vector<float>(data, data + count);
-  };
-  const auto norm = [&](const std::string& name) {
-    return Norm{copy(name + ".weight", c.width), copy(name + ".bias", c.width)};
-  };
-  // The file orders a layer's inputs as (planes, pixels), and the engine as (pixels, planes).
-  const auto linear = [&](const std::string& name, Index planes, Index outputs, Index pixels = 1) {
-    const Index inputs = planes * pixels;
-    const float* weight = tensors(name + ".weight", outputs * inputs);
-    std::vector<float> reordered(outputs * inputs);
-    for (Index output = 0; output < outputs; ++output) {
-      for (Index plane = 0; plane < planes; ++plane) {
-        for (Index pixel = 0; pixel < pixels; ++pixel) reordered[output * inputs + pixel * planes + plane] = *weight++;
-      }
-    }
-    return Linear(inputs, outputs, reordered.data(), tensors(name + ".bias", outputs));
-  };
-  const auto mlp = [&](const std::string& name, Index hidden, Index outputs) {
-    if (!hidden) return Mlp{{}, linear(name + ".out", c.width, outputs)};
-    return Mlp{linear(name + ".hidden", c.width, hidden), linear(name + ".out", hidden, outputs)};
-  };
-
-  max_move = *tensors("max_move", 1);
-  visit_cost = *tensors("visit_cost", 1);
-  start = {tensors("start", 2)[0], tensors("start", 2)[1]};
-  mean = copy("mean", c.channels);
-  deviation = copy("std", c.channels);
-  from_grey = copy("from_grey", c.channels);
-  from_rgb = copy("from_rgb", 3 * c.channels);
-  frequencies = copy("frequencies", c.frequencies);
-  step_codes = copy("step_codes", c.cache_length * c.width);
-  thresholds = copy("thresholds", c.cache_length);
-
-  Index side = c.retina.size, planes = c.retina.scales * c.channels;
-  if (c.encoder == Config::Encoder::ram) {
-    what = linear("encoder.what", planes, c.glimpse_width, side * side);
-    where = linear("encoder.where", 2, c.glimpse_width);
-    join = linear("encoder.join", 2 * c.glimpse_width, c.width);
-  } else {
-    for (const auto& [channels, kernel, stride] : c.convs) {
-      if (kernel > side) throw std::invalid_argument("a convolution is wider than its input");
-      const std::string name = "encoder.convs." + std::to_string(convs.size());
-      convs.push_back({planes, kernel, stride, linear(name, planes, channels, kernel * kernel)});
-      side = convs.back().out_side(side);
-      planes = channels;
-    }
-    project = linear("encoder.project", planes, c.width, side * side);
-    encoder_norm = norm("encoder.norm");
-  }
-
-  if (c.core == Config::Core::transformer) {
-    for (Index i = 0; i < c.layers; ++i) {
-      const std::string name = "decoder.blocks." + std::to_string(i);
-      blocks.push_back({norm(name + ".attention_norm"), norm(name + ".feedforward_norm"),
-                        linear(name + ".qkv", c.width, 3 * c.width), linear(name + ".attention_out", c.width, c.width),
-                        mlp(name + ".feedforward", c.feedforward, c.width)});
-    }
-    decoder_norm = norm("decoder.norm");
-  } else {
-    const Index gates = (c.core == Config::Core::lstm ? 4 : 1) * c.width;
-    from_token = linear("decoder.from_token", c.width, gates);
-    from_state = linear("decoder.from_state", c.width, gates);
-  }
-
-  class_head = mlp("class_head", c.head_width, c.classes);
-  if (c.stop_head) stop_head = mlp("stop_head", c.head_width, 1);
-  if (c.action != Config::Action::overview) {
-    move_head = mlp("move_head", c.head_width, c.action == Config::Action::polar ? 3 : 2);
-    return;
-  }
-  planes = c.channels;
-  for (const auto& [channels, kernel, stride] : c.overview_convs) {
-    if (kernel % 2 == 0) throw std::invalid_argument("an overview's kernels must be odd");
-    const std::string name = "overview.convs." + std::to_string(overview.size());
-    overview.push_back({planes, kernel, stride, linear(name, planes, channels, kernel * kernel)});
-    planes = channels;
-  }
-  overview.push_back({planes, 1, 1, linear("overview.out", planes, 3)});
-}
-
-void Network::recolour(const float* in, Index count, Index channels, Index step, Index channel_step, Index colour,
-                       float* out, Index out_step) const {
-  const float offset = mean[colour], gain = 1 / deviation[colour];
-  if (channels == 1) {
-    const float share = from_grey[colour];
-    for (Index i = 0; i < count; ++i) out[i * out_step] = (in[i * step] * share - offset) * gain;
-    return;
-  }
-  const float* mix = from_rgb.data() + colour;
-  const float red = mix[0], green = mix[config.channels], blue = mix[2 * config.channels];
-  for (Index i = 0; i < count; ++i, in += step) {
-    out[i * out_step] = (in[0] * red + in[channel_step] * green + in[2 * channel_step] * blue - offset) * gain;
-  }
+Network::Network(const Config& c, const std::vector<Layer>& layers, const Tensors& tensors) : config(c) {
+  Loader loader(layers, tensors);
+  load_tables(*this, loader);
+  load_encoder(*this, loader);
+  load_decoder(*this, loader);
+  class_head = loader.mlp("class_head", c.width, c.classes);
+  if (loader.has("stop_head.out")) stop_head = loader.mlp("stop_head", c.width, 1);
+  const Index features = load_policy(*this, loader);
+  if (loader.has("familiarity")) familiarity = loader.linear("familiarity", features);
+  widest = loader.widest();
 }
 
 }  // namespace fixcore

@@ -5,18 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "ops.h"
+#include "crop.h"
 
 namespace fixcore {
 
-// fixcore/config.py describes these fields, and has checked their ranges. backends/native.py has the orders.
+// What fixcore/config.py says beyond the layers. backends/__init__.py has the orders of the enums.
 struct Config {
   enum class Encoder { conv, ram };
   enum class Core { transformer, rnn, lstm };
   enum class Action { polar, xy_linear, overview };
-  struct Conv {
-    Index channels, kernel, stride;
-  };
 
   // Returns the number of this name, or -1.
   using Numbers = std::function<Index(const std::string& name)>;
@@ -26,77 +23,60 @@ struct Config {
   Encoder encoder;
   Core core;
   Action action;
-  std::vector<Conv> convs, overview_convs;
-  Index channels, classes, glimpse_width, width, layers, heads, feedforward, head_width, frequencies, cache_length;
-  Index overview_pool;
-  bool relative_positions, relative_moves, clamp, stop_head;
+  Index channels, classes, width, heads, frequencies, cache_length, overview_pool;
+  bool multilabel, relative_positions, relative_moves, clamp;
+};
 
-  // The floats that an episode of this many steps carries: keys and values, or a recurrent state.
-  Index state_size(Index steps) const { return core == Core::transformer ? layers * steps * 2 * width : 2 * width; }
+// As in fixcore/layers.py.
+struct Layer {
+  std::string name;
+  std::vector<Index> shape;
+  Index stride, padding;
 };
 
 // Returns the tensor of this name, and throws unless it has exactly `count` floats.
 using Tensors = std::function<const float*(const std::string& name, Index count)>;
 
-// Maps are (rows, columns, planes), so that a row of a window is one run of floats.
-struct Conv {
-  Index planes, kernel, stride;  // of the input
-  Linear linear;                 // from one (kernel, kernel, planes) window
-
-  Index out_side(Index side) const { return (side - kernel) / stride + 1; }
-
-  // Writes the windows of one row of `count` outputs, from a map whose rows are `line` floats. It reads and writes
-  // up to 7 floats too many, since short runs are not worth a call to memcpy.
-  float* unfold(const float* map, Index line, Index count, float* windows) const {
-    const Index run = kernel * planes;
-    for (Index x = 0; x < count; ++x, map += stride * planes) {
-      for (Index k = 0; k < kernel; ++k, windows += run) {
-        for (Index i = 0; i < run; i += 8) std::memcpy(windows + i, map + k * line + i, 8 * sizeof(float));
-      }
-    }
-    return windows;
-  }
-};
-
 struct Mlp {
-  Linear hidden, out;  // `hidden` may be empty.
+  Conv hidden, out;  // It may lack `hidden`.
 };
 
 struct Block {
   Norm attention_norm, feedforward_norm;
-  Linear qkv, attention_out;
+  Conv qkv, attention_out;
   Mlp feedforward;
 };
 
 struct Network {
-  Network(const Config& config, const Tensors& tensors);
+  // Throws std::invalid_argument unless the layers fit the config and each other.
+  Network(const Config& config, const std::vector<Layer>& layers, const Tensors& tensors);
 
-  // Takes `count` pixels of an image with `channels` to one of the model's colours, standardised.
-  // Steps are in floats: between the input's pixels and its channels, and between the output's pixels.
-  void recolour(const float* in, Index count, Index channels, Index step, Index channel_step, Index colour, float* out,
-                Index out_step) const;
+  // The floats that an episode of this many steps carries: keys and values, or a recurrent output and cell.
+  Index state_size(Index steps) const {
+    return 2 * config.width * (config.core == Config::Core::transformer ? static_cast<Index>(blocks.size()) * steps : 1);
+  }
 
   Config config;
+  Colours colours;
   float max_move, visit_cost;
   Point start;
-  std::vector<float> mean, deviation;      // (channels)
-  std::vector<float> from_grey, from_rgb;  // (1, channels) and (3, channels)
-  std::vector<float> frequencies;          // (width / 4), or none
-  std::vector<float> step_codes;           // (cache_length, width)
-  std::vector<float> thresholds;           // (cache_length)
+  std::vector<float> frequencies;  // (width / 4), or none
+  std::vector<float> step_codes;   // (cache_length, width)
+  Index widest = 0;                // The most outputs of a layer.
 
-  // Each part has one of two forms, and the other stays empty.
-  std::vector<Conv> convs;
-  Linear project;
+  // The last is the linear layer on the flattened map: a convolution as wide as that map.
+  std::vector<Conv> encoder;
+  // From here on, a model lacks the layers of the forms that it does not take.
   Norm encoder_norm;
-  Linear what, where, join;
+  Conv where, join;
 
   std::vector<Block> blocks;
   Norm decoder_norm;
-  Linear from_token, from_state;
+  Conv from_token, from_state;
 
   Mlp class_head, move_head, stop_head;  // The value head only serves training.
   std::vector<Conv> overview;            // The last gives each cell's shift and score.
+  Conv familiarity;
 };
 
 }  // namespace fixcore

@@ -3,8 +3,46 @@
 #include <algorithm>
 #include <cmath>
 
+#include "average.h"
+#include "copy.h"
+
 namespace fixcore {
 namespace {
+
+template <int In, int Out>
+INLINE void standardise_run(const Colours colours, const float* pixels, Index area, Index count, float* out, Index step) {
+  const float* mix = In == 1 ? colours.from_grey : colours.from_rgb;
+#pragma omp simd
+  for (Index i = 0; i < count; ++i) {
+    UNROLL for (int c = 0; c < Out; ++c) {
+      float value = pixels[i] * mix[c];
+      if (In == 3) value = value + pixels[area + i] * mix[Out + c] + pixels[2 * area + i] * mix[2 * Out + c];
+      out[i * step + c] = (value - colours.mean[c]) * colours.gain[c];
+    }
+  }
+}
+
+template <int In, int Out>
+INLINE void standardise_rows(const Colours& colours, const float* pixels, Index rows, Index columns, const Canvas& out) {
+  const Index area = rows * columns;
+  if (out.row_step == columns * out.column_step) rows = 1, columns = area;
+  for (Index y = 0; y < rows; ++y, pixels += columns) {
+    float* to = out.data + y * out.row_step;
+    if (out.column_step == Out) {  // With a constant step, the compiler interleaves whole vectors.
+      standardise_run<In, Out>(colours, pixels, area, columns, to, Out);
+    } else {
+      standardise_run<In, Out>(colours, pixels, area, columns, to, out.column_step);
+    }
+  }
+}
+
+INLINE void standardise(const Colours& colours, const float* pixels, Index channels, Index rows, Index columns,
+                        const Canvas& out) {
+  if (channels == 1 && colours.channels == 1) return standardise_rows<1, 1>(colours, pixels, rows, columns, out);
+  if (channels == 1) return standardise_rows<1, 3>(colours, pixels, rows, columns, out);
+  if (colours.channels == 1) return standardise_rows<3, 1>(colours, pixels, rows, columns, out);
+  standardise_rows<3, 3>(colours, pixels, rows, columns, out);
+}
 
 template <int Lanes>
 INLINE void layer_norm(const Norm& norm, const float* x, Index rows, float* y) {
@@ -62,6 +100,15 @@ INLINE float softmax(const float* logits, Index count, float* probs) {
   for (Index i = 0; i < count; ++i) sum += probs[i];
   for (Index i = 0; i < count; ++i) probs[i] /= sum;
   return 1 / sum;
+}
+
+INLINE float sigmoids(const float* logits, Index count, float* probs) {
+  float least = 1;
+  for (Index i = 0; i < count; ++i) {
+    const float p = probs[i] = sigmoid(logits[i]), sureness = std::max(p, 1 - p);
+    if (sureness < least || std::isnan(p)) least = sureness;
+  }
+  return least;
 }
 
 template <int Lanes>
@@ -133,22 +180,26 @@ struct Entry<Result (*)(Args...)> {
 
 #define ENTRY(set, ...) Entry<decltype(&__VA_ARGS__)>::set<__VA_ARGS__>
 // Heads are short, so attention takes at most 8 lanes.
-#define OPS(set, lanes)                                                                              \
-  Ops {                                                                                              \
-    #set, ENTRY(set, crop<lanes>), ENTRY(set, pool), ENTRY(set, multiply<lanes>),                    \
-        ENTRY(set, layer_norm<lanes>), ENTRY(set, add_waves), ENTRY(set, attend<std::min(lanes, 8)>), \
-        ENTRY(set, lstm), ENTRY(set, softmax<lanes>)                                                 \
+#define OPS(name, set, lanes)                                                                                 \
+  Ops {                                                                                                       \
+    name, ENTRY(set, copy<lanes>), ENTRY(set, copy_small<lanes>), ENTRY(set, average<lanes>),                 \
+        ENTRY(set, convolve<lanes>), ENTRY(set, standardise), ENTRY(set, layer_norm<lanes>),                  \
+        ENTRY(set, add_waves), ENTRY(set, attend<std::min(lanes, 8)>), ENTRY(set, lstm),                      \
+        ENTRY(set, softmax<lanes>), ENTRY(set, sigmoids)                                                      \
   }
 
 std::vector<Ops> detect() {
   std::vector<Ops> all;
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    all.push_back(OPS(avx512, 16));
+    all.push_back(OPS("avx512", avx512, 16));
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) all.push_back(OPS(avx2, 8));
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) all.push_back(OPS("avx2", avx2, 8));
 #endif
-  all.push_back(OPS(portable, 4));
+#if defined(FIXCORE_TEST_WIDE)  // AVX-512's form of each kernel, for the tests on a processor without it.
+  all.push_back(OPS("wide", portable, 16));
+#endif
+  all.push_back(OPS("portable", portable, 4));
   return all;
 }
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "crop.h"
-#include "linear.h"
+#include "conv.h"
+#include "pixels.h"
 
 namespace fixcore {
 
@@ -12,16 +12,24 @@ struct Norm {
   std::vector<float> weight, bias;
 };
 
+// Takes an image's colours to the model's, and standardises them.
+struct Colours {
+  Index channels;                   // The model's: 1 or 3.
+  float from_grey[3], from_rgb[9];  // (1, channels) and (3, channels)
+  float mean[3], gain[3];
+};
+
 // Matrices are row-major and dense. A row's result never depends on the other rows, to the bit.
 struct Ops {
   const char* name;
-  // The glimpses of `count` images from `first` on, at (count, each) centres. `out` needs kWidest floats to spare.
-  void (*crop)(const Images& images, Index first, Index count, const Point* centers, Index each, Retina retina,
-               float* out);
-  // The (rows, columns, channels) means of one image's blocks, of a side up to 256.
-  void (*pool)(const Images& images, Index image, Index block, float* out);
-  // (rows, inputs) to (rows, outputs).
-  void (*linear)(const Linear& layer, const float* x, Index rows, float* y, Then then);
+  // copy.h, average.h and conv.h describe these four.
+  void (*copy)(const Images& images, const Window& window, const Window& next, float* out);
+  Index (*copy_small)(const Images& images, Index size, const Glimpses& glimpses, Index done);
+  void (*average)(const Images& images, const Window& window, const Canvas& out);
+  void (*convolve)(const Conv& conv, const Maps<const float>& in, const Maps<float>& out, const Grid& grid, Then then);
+  // (channels, rows, columns) pixels from 0 to 1, to a canvas whose channels are adjacent.
+  void (*standardise)(const Colours& colours, const float* pixels, Index channels, Index rows, Index columns,
+                      const Canvas& out);
   // (rows, width) to (rows, width). x may be y.
   void (*layer_norm)(const Norm& norm, const float* x, Index rows, float* y);
   // Adds to y the sines of `position` times each frequency, then the cosines.
@@ -34,6 +42,13 @@ struct Ops {
   void (*lstm)(const float* gates, Index width, float* state);
   // `count` logits to probabilities, of which it returns the largest. `probs` is rounded up to kWidest.
   float (*softmax)(const float* logits, Index count, float* probs);
+  // The same by a sigmoid of each. It returns the least of max(p, 1 - p).
+  float (*sigmoids)(const float* logits, Index count, float* probs);
+
+  // (rows, inputs) to (rows, outputs).
+  void linear(const Conv& layer, const float* x, Index rows, float* y, Then then) const {
+    convolve(layer, {x}, {y}, {1, 1, rows}, then);
+  }
 };
 
 // The instruction sets that this processor can run, fastest first.

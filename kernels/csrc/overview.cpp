@@ -1,100 +1,144 @@
 #include "overview.h"
 
-#include <memory>
+#include "buffer.h"
 
 namespace fixcore {
 namespace {
 
-// A (rows, columns, planes) map with a margin of zeros around it.
-struct Map {
-  Index rows, columns, planes, margin, line;
-  std::unique_ptr<float[]> floats;
-
-  Map(Index rows, Index columns, Index planes, Index margin)
-      : rows(rows), columns(columns), planes(planes), margin(margin), line((columns + 2 * margin) * planes),
-        floats(new float[(rows + 2 * margin) * line + kWidest]) {
-    std::fill(floats.get(), row(0), 0.0f);
-    for (Index y = 0; y + 1 < rows; ++y) std::fill(row(y) + columns * planes, row(y + 1), 0.0f);
-    std::fill(row(rows - 1) + columns * planes, floats.get() + (rows + 2 * margin) * line + kWidest, 0.0f);
-  }
-  float* row(Index y) const { return floats.get() + (y + margin) * line + margin * planes; }
-};
-
-Map pooled(const Network& net, const Ops& ops, const Images& images, Index image) {
-  const Index block = net.config.overview_pool, channels = net.config.channels;
-  Map map(blocks_in(images.height, block), blocks_in(images.width, block), channels, net.overview[0].kernel / 2);
-  std::vector<float> means(map.columns * images.channels);
-  for (Index y = 0; y < map.rows; ++y) {
-    Images band = images;
-    band.data += y * block * images.row_stride;
-    band.height = std::min(block, images.height - y * block);
-    ops.pool(band, image, block, means.data());
-    for (Index c = 0; c < channels; ++c) {
-      net.recolour(means.data(), map.columns, images.channels, images.channels, 1, c, map.row(y) + c, channels);
+// Rows go through the convolutions one at a time, and each keeps only those under its kernel. So the maps stay in
+// the cache, and their memory grows with the image's width alone.
+class Pipeline {
+ public:
+  // The rows of the last map go to `out`. With `sums`, it keeps what means() needs.
+  Pipeline(const Ops& ops, const std::vector<Conv>& convs, Index columns, bool sums, float* out) : ops_(ops), out_(out) {
+    for (const Conv& conv : convs) {
+      const Index line = (columns + 2 * conv.padding) * conv.inputs;
+      columns = conv.out_side(columns);
+      const Index summed = sums && &conv != &convs.back() ? columns * conv.outputs : 0;
+      stages_.push_back({conv, line, columns, conv.padding, 0, Buffer(conv.kernel * line), Buffer(summed)});
     }
   }
-  return map;
-}
 
-// A row at a time, so that its windows stay in cache.
-Map convolve(const Ops& ops, const Conv& conv, const Map& in, Index margin, Then then) {
-  Map out(blocks_in(in.rows, conv.stride), blocks_in(in.columns, conv.stride), conv.linear.outputs(), margin);
-  std::vector<float> windows(out.columns * conv.linear.inputs() + kWidest);
-  for (Index y = 0; y < out.rows; ++y) {
-    conv.unfold(in.floats.get() + y * conv.stride * in.line, in.line, out.columns, windows.data());
-    ops.linear(conv.linear, windows.data(), out.columns, out.row(y), then);
+  // Where the next row of a stage's input goes.
+  float* slot(std::size_t index = 0) {
+    if (index == stages_.size()) return out_;
+    Stage& stage = stages_[index];
+    return stage.rows.data() + std::max<Index>(stage.held, 0) * stage.line + stage.conv.padding * stage.conv.inputs;
   }
-  return out;
-}
+
+  // Takes the row in the slot as far through the stages as it can go.
+  void push(std::size_t index = 0) {
+    for (; index < stages_.size(); ++index) {
+      Stage& stage = stages_[index];
+      const Conv& conv = stage.conv;
+      if (++stage.held < conv.kernel) return;
+      float *rows = stage.rows.data(), *out = slot(index + 1), *sums = stage.sums.data();
+      const Then then = index + 1 < stages_.size() ? Then::relu : Then::store;
+      ops_.convolve(conv, {rows, 0, stage.line}, {out}, {1, 1, stage.columns}, then);
+      for (Index i = 0; i < stage.sums.size(); ++i) sums[i] += out[i];
+      stage.held -= conv.stride, ++stage.done;
+      if (stage.held > 0) std::memmove(rows, rows + conv.stride * stage.line, stage.held * stage.line * sizeof(float));
+    }
+    out_ += stages_.back().columns * stages_.back().conv.outputs;
+  }
+
+  // Pads each map's lower edge.
+  void finish() {
+    for (std::size_t index = 0; index < stages_.size(); ++index) {
+      const Conv& conv = stages_[index].conv;
+      for (Index row = 0; row < conv.padding; ++row) {
+        std::fill_n(slot(index), stages_[index].line - 2 * conv.padding * conv.inputs, 0.0f);
+        push(index);
+      }
+    }
+  }
+
+  // Of each channel of each map but the last.
+  std::vector<float> means() {
+    std::vector<float> means;
+    for (Stage& stage : stages_) {
+      for (Index channel = 0; stage.sums.size() && channel < stage.conv.outputs; ++channel) {
+        double sum = 0;
+        for (Index i = channel; i < stage.sums.size(); i += stage.conv.outputs) sum += stage.sums.data()[i];
+        means.push_back(static_cast<float>(sum / static_cast<double>(stage.done * stage.columns)));
+      }
+    }
+    return means;
+  }
+
+ private:
+  struct Stage {
+    const Conv& conv;
+    Index line;     // The floats in a row of its input, with the padding.
+    Index columns;  // Of its output.
+    Index held;     // The rows of its input that are in place. Below 0, there are rows that its stride passes over.
+    Index done;     // The rows of its output.
+    Buffer rows;    // (kernel, line)
+    Buffer sums;    // (columns, outputs): its output, summed down the rows
+  };
+
+  const Ops& ops_;
+  float* out_;
+  std::vector<Stage> stages_;
+};
 
 }  // namespace
 
-Places::Places(const Network& net, const Ops& ops, const Images& images, Index image)
-    : cell_side_(static_cast<float>(net.config.overview_pool)), origin_(cell_side_ / 2),
-      extent_{static_cast<float>(images.width), static_cast<float>(images.height)} {
-  Map map = pooled(net, ops, images, image);
-  for (std::size_t i = 0; i < net.overview.size(); ++i) {
-    const bool last = i + 1 == net.overview.size();
-    const Index margin = last ? 0 : net.overview[i + 1].kernel / 2;
-    map = convolve(ops, net.overview[i], map, margin, last ? Then::store : Then::relu);
-    cell_side_ *= static_cast<float>(net.overview[i].stride);
+Overview::Overview(const Network& net, const Ops& ops, const Scene& scene)
+    : reach_(static_cast<float>(net.config.retina.size * net.config.retina.pool) / 2), visit_cost_(net.visit_cost),
+      origin_(static_cast<float>(net.config.overview_pool) / 2), extent_(scene.extent), cell_side_(2 * origin_) {
+  const Images& images = *scene.images;
+  const Index rows = rows_ = blocks_in(images.height, scene.block);
+  const Index columns = columns_ = blocks_in(images.width, scene.block);
+  for (const Conv& conv : net.overview) {
+    rows_ = conv.out_side(rows_), columns_ = conv.out_side(columns_), cell_side_ *= static_cast<float>(conv.stride);
   }
-  rows_ = map.rows, columns_ = map.columns;
-  cells_.assign(map.row(0), map.row(rows_));
+  cells_.resize(rows_ * columns_ * 3);
+
+  Pipeline pipeline(ops, net.overview, columns, static_cast<bool>(net.familiarity), cells_.data());
+  Buffer pooled(images.channels * columns);
+  for (Index row = 0; row < rows; ++row) {
+    pool_row(ops, images, scene.image, scene.block, net.config.retina.edge, row, {pooled.data(), 0, 1, columns});
+    ops.standardise(net.colours, pooled.data(), images.channels, 1, columns, {pipeline.slot(), 0, net.config.channels, 1});
+    pipeline.push();
+  }
+  pipeline.finish();
+  features_ = pipeline.means();
 }
 
-Point Places::point(Index row, Index column) const {
-  const float* shift = &cells_[3 * (row * columns_ + column)];
-  const auto along = [&](Index cell, float shift, float extent) {
-    return std::clamp(static_cast<float>(cell) * cell_side_ + origin_ + cell_side_ * std::tanh(shift), 0.0f, extent);
-  };
-  return {along(column, shift[0], extent_.x), along(row, shift[1], extent_.y)};
+float Overview::place(Index cell, float shift, float extent) const {
+  return std::clamp(static_cast<float>(cell) * cell_side_ + origin_ + cell_side_ * shift, 0.0f, extent);
 }
 
-Point Places::best() const {
+std::pair<Index, Index> Overview::cells_near(float center, Index count, float extent) const {
+  Index begin = 0, end = count;
+  while (begin < end && !(place(begin, 1, extent) - center > -reach_)) ++begin;
+  while (begin < end && !(place(end - 1, -1, extent) - center < reach_)) --end;
+  return {begin, end};
+}
+
+Point Overview::first() const {
   Index best = 0;
   float top = cells_[2];
   for (Index i = 1; i < rows_ * columns_; ++i) {
-    if (cells_[3 * i + 2] > top) top = cells_[3 * i + 2], best = i;
+    if (__builtin_expect(cells_[3 * i + 2] > top, false)) top = cells_[3 * i + 2], best = i;
   }
-  return point(best / columns_, best % columns_);
+  const float* shift = &cells_[3 * best];
+  return {place(best % columns_, std::tanh(shift[0]), extent_.x), place(best / columns_, std::tanh(shift[1]), extent_.y)};
 }
 
-void Places::visit(Point center, float reach, float cost) {
-  // A point is within a cell's side of its anchor, and the last anchor may lie beyond the image: hence 2 to spare.
-  const auto cell = [&](float position, float spare, Index count) {
-    const float index = position / cell_side_ + spare;
-    return index > 0 ? static_cast<Index>(std::min(index, static_cast<float>(count))) : 0;  // NaN gives 0.
-  };
-  const Index bottom = std::min(rows_, cell(center.y + reach, 3, rows_));
-  const Index right = std::min(columns_, cell(center.x + reach, 3, columns_));
-  for (Index row = cell(center.y - reach, -2, rows_); row < bottom; ++row) {
-    for (Index column = cell(center.x - reach, -2, columns_); column < right; ++column) {
-      const auto [x, y] = point(row, column);
-      const bool near = std::abs(x - center.x) < reach && std::abs(y - center.y) < reach;
-      if (near) cells_[3 * (row * columns_ + column) + 2] -= cost;
+Point Overview::next(Point center, Point, const float*) {
+  const auto [top, bottom] = cells_near(center.y, rows_, extent_.y);
+  const auto [left, right] = cells_near(center.x, columns_, extent_.x);
+  for (Index row = top; row < bottom; ++row) {
+    for (Index column = left; column < right; ++column) {
+      float* cell = &cells_[3 * (row * columns_ + column)];
+      const bool near = std::abs(place(column, std::tanh(cell[0]), extent_.x) - center.x) < reach_ &&
+                        std::abs(place(row, std::tanh(cell[1]), extent_.y) - center.y) < reach_;
+      if (near) cell[2] -= visit_cost_;
     }
   }
+  return first();
 }
 
 }  // namespace fixcore

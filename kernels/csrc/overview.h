@@ -1,30 +1,34 @@
-// The overview. fixcore/nn/overview.py defines it.
+// The overview: a location policy that ranks the cells of a map of the whole image. fixcore/nn/overview.py defines it.
 #pragma once
 
 #include <vector>
 
-#include "network.h"
+#include "policy.h"
 
 namespace fixcore {
 
-// For each cell of the map, where to look and how much.
-class Places {
+class Overview : public Policy {
  public:
-  Places() = default;
-  Places(const Network& network, const Ops& ops, const Images& images, Index image);
+  Overview(const Network& network, const Ops& ops, const Scene& scene);
 
   // The point with the highest score, or the first of equals.
-  Point best() const;
-  // Lowers the score of every place whose point is less than `reach` from `center` on both axes.
-  void visit(Point center, float reach, float cost);
+  Point first() const override;
+  // The same, once every place in the window at `center` is put behind those that are visited less.
+  Point next(Point center, Point extent, const float* move) override;
+  const float* features() const override { return features_.data(); }
 
  private:
-  Point point(Index row, Index column) const;
+  // Along one axis: the point of a cell, given the tanh of its shift.
+  float place(Index cell, float shift, float extent) const;
+  // Along one axis: the cells [first, second) whose point may be in the window at `center`.
+  std::pair<Index, Index> cells_near(float center, Index count, float extent) const;
 
-  std::vector<float> cells_;  // (rows, columns, 3): the shifts before their tanh, then the score
-  Index rows_ = 0, columns_ = 0;
-  float cell_side_ = 1, origin_ = 0;
-  Point extent_{};
+  const float reach_, visit_cost_, origin_;
+  const Point extent_;
+  float cell_side_;
+  Index rows_, columns_;
+  std::vector<float> cells_;     // (rows, columns, 3): the shifts before their tanh, then the score
+  std::vector<float> features_;  // The mean of each channel of each convolution, if the model judges familiarity.
 };
 
 }  // namespace fixcore

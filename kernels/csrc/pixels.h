@@ -17,6 +17,46 @@ struct Images {
   PixelType type;
   Index count, height, width, channels;
   Index image_stride, row_stride, column_stride, channel_stride;
+
+  const char* plane(Index image, Index channel) const { return data + image * image_stride + channel * channel_stride; }
+};
+
+// In pixels. Pixel i covers [i, i + 1).
+struct Point {
+  float x, y;
+};
+
+// Where the floats of a picture go. Steps are in floats.
+struct Canvas {
+  float* data;
+  Index row_step, column_step, channel_step;
+};
+
+constexpr Index kWidestBlock = 256;  // A column of its bytes sums in 16 bits.
+
+// A part of an image, as `columns` by `rows` square blocks of pixels. It may lie outside the image.
+struct Window {
+  Index image, left, top, block, columns, rows;
+  bool edge;  // Whether a pixel outside the image is the nearest one inside, rather than 0.
+};
+
+// Glimpses of `count` images from `first` on, at (count, each) centres.
+struct Glimpses {
+  Index first, count, each;
+  const Point* centers;
+  float* out;  // (count, each, scales, channels, size, size), with kWidest floats to spare
+};
+
+// A run of `count` pixels along one axis, of which [begin, end) are in the image. Pixel `begin` is the image's `first`.
+struct Span {
+  Index begin, end, first;
+
+  // With `edge`, a run that misses the image is moved to touch it, which changes none of its values.
+  INLINE Span(Index start, Index count, Index extent, bool edge) {
+    if (edge) start = std::clamp(start, 1 - count, extent - 1);
+    begin = std::clamp<Index>(-start, 0, count), end = std::clamp(extent - start, begin, count);
+    first = std::clamp<Index>(start, 0, extent - 1);
+  }
 };
 
 struct Bit {
@@ -78,8 +118,16 @@ auto with_pixel_type(PixelType type, const Function& function) {
   }
 }
 
-// The mean of a grid of at most 12 by 12 of the first image's pixels, from 0 to 1.
-inline float brightness(const Images& images) {
+inline Index pixel_size(PixelType type) {
+  return with_pixel_type(type, [](auto pixel) -> Index { return sizeof pixel; });
+}
+
+inline float white_level(PixelType type) {
+  return with_pixel_type(type, [](auto pixel) { return kWhite<decltype(pixel)>; });
+}
+
+// The mean of a grid of at most 12 by 12 of an image's pixels, from 0 to 1.
+inline float brightness(const Images& images, Index image) {
   return with_pixel_type(images.type, [&](auto pixel) {
     using Pixel = decltype(pixel);
     using Sum = std::conditional_t<std::is_integral_v<Pixel>, Index, float>;
@@ -88,13 +136,32 @@ inline float brightness(const Images& images) {
     Index count = 0;
     for (Index channel = 0; channel < images.channels; ++channel) {
       for (Index y = down / 2; y < images.height; y += down) {
-        const char* row = images.data + y * images.row_stride + channel * images.channel_stride;
+        const char* row = images.plane(image, channel) + y * images.row_stride;
         for (Index x = across / 2; x < images.width; x += across, ++count) {
           sum += read<Pixel, Sum>(row + x * images.column_stride);
         }
       }
     }
     return static_cast<float>(sum) / (static_cast<float>(count) * kWhite<Pixel>);
+  });
+}
+
+// Whether a grid of at most 64 by 64 of an image's pixels is all within `flat`, from 0 to 1, of the first.
+inline bool is_blank(const Images& images, Index image, float flat) {
+  return with_pixel_type(images.type, [&](auto pixel) {
+    using Pixel = decltype(pixel);
+    const Index down = images.height / 64 + 1, across = images.width / 64 + 1, rows = blocks_in(images.height, down);
+    for (Index channel = 0; channel < images.channels; ++channel) {
+      const char* plane = images.plane(image, channel);
+      const float first = read<Pixel>(plane);
+      for (Index i = 0; i < rows; ++i) {
+        const char* row = plane + (i + rows / 2) % rows * down * images.row_stride;  // A subject is likeliest here.
+        for (Index x = 0; x < images.width; x += across) {
+          if (!(std::abs(read<Pixel>(row + x * images.column_stride) - first) <= flat * kWhite<Pixel>)) return false;
+        }
+      }
+    }
+    return true;
   });
 }
 

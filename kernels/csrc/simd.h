@@ -4,11 +4,15 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 // Code takes the instruction set of the function that it is inlined into: see the end of ops.cpp.
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define INLINE inline INLINED
 // Unrolling lets an array of accumulators live in registers.
 #define UNROLL _Pragma("GCC unroll 16")
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the kernels take a word's first byte for its lowest");
 
 namespace fixcore {
 
@@ -16,7 +20,8 @@ using Index = std::int64_t;
 
 constexpr Index kWidest = 16;  // The floats in the widest vector, and in a cache line.
 
-constexpr Index round_up(Index count, Index unit) { return (count + unit - 1) / unit * unit; }
+constexpr Index blocks_in(Index count, Index block) { return (count + block - 1) / block; }
+constexpr Index round_up(Index count, Index unit) { return blocks_in(count, unit) * unit; }
 
 template <typename Lane, int Lanes>
 struct VectorOf {
@@ -26,6 +31,13 @@ struct VectorOf {
 template <int Lanes>
 struct Simd {
   using Vector = typename VectorOf<float, Lanes>::Type;
+  using Words = typename VectorOf<std::int32_t, Lanes>::Type;
+
+#if defined(__aarch64__)
+  static constexpr int kRegisters = 32;
+#else
+  static constexpr int kRegisters = Lanes == 16 ? 32 : 16;
+#endif
 
   // A vector at any address. Clang takes a plain reference to a vector for aligned, whatever its type says.
   struct __attribute__((packed, may_alias)) Unaligned {
@@ -33,6 +45,12 @@ struct Simd {
   };
   static INLINE const Unaligned& at(const float* address) { return *reinterpret_cast<const Unaligned*>(address); }
   static INLINE Unaligned& at(float* address) { return *reinterpret_cast<Unaligned*>(address); }
+
+  // A lane less than 0 has its top bit set. GCC would not keep a comparison of the widest vectors in a vector.
+  static INLINE void relu(Vector& v) {
+    const Words bits = reinterpret_cast<Words>(v);
+    v = reinterpret_cast<Vector>(bits & ~(bits >> 31));
+  }
 
   static INLINE float sum(const Vector& v) {
     if constexpr (Lanes == 4) {
@@ -44,15 +62,24 @@ struct Simd {
   }
 };
 
-using Bytes = VectorOf<std::uint8_t, 16>::Type;
+// Lanes of a wider type, from as many values at any address. GCC makes one instruction of this loop.
+template <typename Value, typename Vector>
+INLINE void widen(const void* address, Vector& wide) {
+  constexpr int kLanes = sizeof wide / sizeof wide[0];
+  typename VectorOf<Value, kLanes>::Type values;
+  std::memcpy(&values, address, sizeof values);
+  _Pragma("GCC unroll 32") for (int i = 0; i < kLanes; ++i) wide[i] = values[i];
+}
 
-// With AVX-512 this is two instructions. Without it, GCC stays in vectors only if the lanes double a step at a time.
-template <int Lanes>
-INLINE void widen(const Bytes& bytes, Simd<16>::Vector& floats) {
-  using Middle = typename VectorOf<std::conditional_t<Lanes == 16, std::int32_t, std::uint16_t>, 16>::Type;
-  using Words = VectorOf<std::int32_t, 16>::Type;
-  const Words words = __builtin_convertvector(__builtin_convertvector(bytes, Middle), Words);
-  floats = __builtin_convertvector(words, Simd<16>::Vector);
+// Lane i takes lane source(i).
+template <int (*source)(int), typename Vector, int... Lane>
+INLINE void shuffle(Vector& v, std::integer_sequence<int, Lane...>) {
+#if defined(__clang__)
+  v = __builtin_shufflevector(v, v, source(Lane)...);
+#else
+  constexpr Vector kSources{source(Lane)...};
+  v = __builtin_shuffle(v, kSources);
+#endif
 }
 
 template <typename To, typename From>

@@ -9,17 +9,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fixcore import Predictor
+from fixcore import Predictor, stepping
 from fixcore.backends import NATIVE
 from fixcore.backends.native import NativeBackend
 from fixcore.config import Config, Conv
 from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
-from fixcore.nn.glimpse import survey
+from fixcore.nn.glimpse import look, survey
 from fixcore.nn.overview import visit
+from fixcore.nn.step import begin, decode_step, stop_limits
 from fixcore.stopping import StopRule
 
-from helpers import ODD, noise, random_model
+from helpers import ODD, PHOTO, noise, random_model
 
 every_instruction_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 OVERVIEW_CONVS = st.builds(Conv, st.integers(1, 20), st.sampled_from([1, 3, 5]), st.integers(1, 3))
@@ -30,12 +31,18 @@ def configs(draw):
     size = side = draw(st.integers(1, 12))
     convs = []
     for _ in range(draw(st.integers(0, 3))):
-        convs.append(Conv(draw(st.integers(1, 70)), draw(st.integers(1, min(side, 5))), draw(st.integers(1, 3))))
-        side = (side - convs[-1].kernel) // convs[-1].stride + 1
+        kernel, stride = draw(st.integers(1, 5)), draw(st.integers(1, 3))
+        padding = draw(st.integers(max(kernel - side + 1, 0) // 2, kernel // 2))
+        convs.append(Conv(draw(st.integers(1, 70)), kernel, stride, padding))
+        side = (side + 2 * padding - kernel) // stride + 1
+    overview_convs = tuple(draw(st.lists(OVERVIEW_CONVS, max_size=3)))
     heads, relative = draw(st.integers(1, 4)), draw(st.booleans())
     return Config(
         classes=tuple(map(str, range(draw(st.integers(2, 70))))),
+        multilabel=draw(st.booleans()),
         size=size,
+        glimpse_pool=draw(st.integers(1, 3)),
+        padding_mode=draw(st.sampled_from(["zeros", "edge"])),
         scales=draw(st.integers(1, 3)),
         channels=draw(st.sampled_from([1, 3])),
         mean=(0.4,),
@@ -52,7 +59,9 @@ def configs(draw):
         action=draw(st.sampled_from(NATIVE["action"])),
         position_code=draw(st.sampled_from(NATIVE["position_code"])),
         overview_pool=draw(st.sampled_from([1, 2, 3, 4, 8, 50])),
-        overview_convs=tuple(draw(st.lists(OVERVIEW_CONVS, max_size=3))),
+        overview_convs=overview_convs,
+        familiarity=bool(overview_convs) and draw(st.booleans()),
+        stop_head=draw(st.booleans()),
         position_unit=draw(st.sampled_from(["pixel", "image"])),
         move_unit="image" if relative else "pixel",
         max_move=0.5 if relative else 20.0,
@@ -71,18 +80,19 @@ def check_against_torch(config, instruction_set, count, channels):
     episodes = engine.run(pixels, starts, StopRule(config.cache_length))
 
     centers = torch.from_numpy(episodes.fixations)
-    glimpses = crop(torch.from_numpy(pixels).permute(0, 3, 1, 2), centers, config.size, config.scales)
+    images, mode = torch.from_numpy(pixels).permute(0, 3, 1, 2), config.padding_mode
+    glimpses = crop(images, centers, config.size, config.scales, pool=config.glimpse_pool, padding_mode=mode)
     glimpses = torch.einsum("btsiyx,io->btsoyx", glimpses, torch.from_numpy(config.colour_matrix(channels)))
     logits, aims, *_ = model(glimpses, centers, size)
     if config.has_overview:  # Of places that all but tie, the engine may take either.
-        places = survey(model, torch.from_numpy(pixels).permute(0, 3, 1, 2))
+        places = survey(model, images)
         for t in range(config.cache_length - 1):
-            places = visit(places, centers[:, t], config.size)
+            places = visit(places, centers[:, t], config.window)
             best = places[..., 2] >= places[..., 2].amax(dim=1, keepdim=True) - 1e-3
             assert (best & ((places[..., :2] - centers[:, t + 1, None]).abs().amax(dim=2) < 1e-2)).any(dim=1).all()
         aims = centers.roll(-1, dims=1)
     np.testing.assert_array_equal(episodes.fixations[:, 0], starts)
-    np.testing.assert_allclose(np.log(episodes.beliefs), logits.log_softmax(-1), rtol=0, atol=1e-4)
+    np.testing.assert_allclose(np.log(episodes.beliefs), model.beliefs(logits.double()).log(), rtol=0, atol=1e-4)
     np.testing.assert_allclose(episodes.fixations[:, 1:], model.clamp_centers(aims, size)[:, :-1], rtol=0, atol=1e-2)
 
 
@@ -97,6 +107,44 @@ def test_any_config_matches_torch(instruction_set, config, count, channels):
 def test_a_model_of_the_thesiss_size_matches_torch(instruction_set):
     config = Config(classes=tuple("0123456789"), width=128, layers=3, heads=8, feedforward=512, clamp=False)
     check_against_torch(config, instruction_set, 5, 1)
+
+
+@every_instruction_set
+def test_a_photo_model_matches_torch(instruction_set):
+    convs = tuple(Conv(channels, 3, 2, padding=1) for channels in (16, 32, 64, 96))
+    overview = {"overview_pool": 2, "overview_convs": (Conv(16, 3, 2), Conv(32, 3, 2), Conv(32, 3))}
+    check_against_torch(replace(PHOTO, size=48, convs=convs, width=64, **overview), instruction_set, 4, 3)
+
+
+@settings(max_examples=40)
+@given(config=configs(), channels=st.sampled_from([1, 3]), novelty=st.sampled_from([0.999, 1.001]))
+def test_familiarity_ends_where_torch_ends_it(config, channels, novelty):
+    config = replace(config, familiarity=True, overview_convs=config.overview_convs or (Conv(3, 3),))
+    model, pixels, rule = random_model(config), noise(1, 23, 41, channels), StopRule(1)
+    images, start = torch.from_numpy(pixels).permute(0, 3, 1, 2), torch.tensor([[9.0, 12.0]])
+    size, state, limits = torch.tensor([41.0, 23.0]), begin(model, images, start)[1], stop_limits(model, rule)
+    features = decode_step(model, look(model, images, start), start, torch.tensor(0), size, state, limits).features
+    gain = novelty**0.5 / model.familiarity(features).norm()
+    for parameter in model.familiarity.parameters():
+        parameter.mul_(gain)
+    episodes = NativeBackend(Metadata(config), model.weights()).run(pixels, start.numpy(), rule)
+    assert episodes.familiar.tolist() == [novelty < 1]
+
+
+@settings(max_examples=60)
+@given(config=configs(), channels=st.sampled_from([1, 3]), threshold=st.none() | st.floats(0, 0.6))
+def test_stepping_on_the_hosts_glimpses_changes_no_bit(config, channels, threshold):
+    engine, image = NativeBackend(Metadata(config), random_model(config).weights()), noise(23, 41, channels)
+    rule, start = StopRule(config.cache_length, (None, threshold), config.stop_head), np.float32([np.nan, 7])
+    stepped = stepping.play(engine, image, stepping.pool_frame(image, config), start, rule)
+    np.testing.assert_equal(stepped, engine.run_one(image, start[None], rule))
+
+
+def test_an_overview_takes_a_thumbnail_of_integers():
+    engine, thumbnail = NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()), noise(30, 50, 3)
+    kinds = (np.float32(thumbnail) / 255, thumbnail, thumbnail * np.uint16(257), 1 - np.float32(thumbnail) / 255)
+    *same, other = (engine.begin(np.float32([200, 120]), pooled, StopRule(1))[0].tolist() for pooled in kinds)
+    assert same == [same[0]] * 3 and other != same[0]
 
 
 def test_the_portable_path_is_always_there():
@@ -148,3 +196,14 @@ def test_the_extension_refuses_what_would_take_it_out_of_bounds():
     ]:
         with pytest.raises(ValueError, match="must"):
             engine.run(*arguments[:2], StopRule(arguments[2]))
+
+    size, glimpse = np.float32([9, 9]), np.zeros((2, 3, 7, 7), np.float32)
+    center, step = engine.begin(size, None, StopRule(None))
+    for arguments in [(glimpse[1:], center, size), (glimpse, center[1:], size), (glimpse, center, -size)]:
+        with pytest.raises(ValueError, match="must"):
+            step(*arguments)
+    with pytest.raises(ValueError, match="cache is full"):
+        for _ in range(ODD.cache_length + 1):
+            step(glimpse, center, size)
+    with pytest.raises(ValueError, match="pooled"):
+        NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()).begin(size, None, StopRule(None))

@@ -8,6 +8,7 @@ import pytest
 
 from fixcore import Predictor, modelfile
 from fixcore.backends.native import engine_numbers, engine_tables
+from fixcore.layers import layers
 
 from helpers import ROOT, noise
 
@@ -17,10 +18,7 @@ pytestmark = pytest.mark.skipif(not os.environ.get("FIXCORE_TEST_NEON"), reason=
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     path, folder = tmp_path_factory.mktemp("neon") / "engine", ROOT / "kernels" / "csrc"
-    sources = [
-        ROOT / "tests" / "neon_main.cpp",
-        *(folder / f"{name}.cpp" for name in ("engine", "network", "ops", "overview")),
-    ]
+    sources = [ROOT / "tests" / "neon_main.cpp", *(file for file in folder.glob("*.cpp") if file.stem != "module")]
     flags = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread", "-static"]
     subprocess.run(["aarch64-linux-gnu-g++", *flags, "-I", folder, *sources, "-o", path], check=True)
     return path
@@ -28,7 +26,7 @@ def program(tmp_path_factory):
 
 def test_the_products_are_neon_instructions(program):
     listing = subprocess.run(["aarch64-linux-gnu-objdump", "-d", program], capture_output=True, text=True).stdout
-    product = [code for code in listing.split("\n\n") if "multiply" in code.partition("\n")[0]]
+    product = [code for code in listing.split("\n\n") if "convolve" in code.partition("\n")[0]]
     assert sum(line.count("fmla\tv") for line in product) >= 12
 
 
@@ -43,9 +41,11 @@ def test_arm_agrees_with_this_machine(program, tmp_path, scenes, odd_file, name)
         array.tofile(tmp_path / name)
     numbers = engine_numbers(c) | dict(zip("NHWC", pixels.shape, strict=True))
     (tmp_path / "numbers").write_text("".join(f"{name} {value:d}\n" for name, value in numbers.items()))
+    lines = (" ".join(map(str, (x.name, x.stride, x.padding, *x.shape))) for x in layers(c).values())
+    (tmp_path / "layers").write_text("\n".join(lines))
     subprocess.run(["qemu-aarch64", program], cwd=tmp_path, check=True)
 
-    expected = Predictor(file).batch(pixels, start=starts, max_fixations=c.cache_length).beliefs
+    expected = Predictor(file).batch(pixels, start=starts, max_fixations=c.cache_length, early_stop=False).beliefs
     got = np.fromfile(tmp_path / "beliefs", np.float32).reshape(expected.shape)
     np.testing.assert_allclose(np.log(got[:, 0]), np.log(expected[:, 0]), rtol=0, atol=1e-4)
     assert np.isclose(got, expected, rtol=0, atol=1e-4, equal_nan=True).all(axis=(1, 2)).mean() >= 0.995

@@ -19,6 +19,12 @@ HAS_TRITON = INTERPRETED or torch.cuda.is_available()
 DEVICE = {"reference": "cpu", "cpp": "cpu", "triton": "cpu" if INTERPRETED else "cuda"}
 WHITE = {np.uint8: 255, np.uint16: 65535, np.float32: 1, np.float64: 1}
 MODES = ["zeros", "edge"]
+DENSE = {  # From (N, H, W, 3) bytes.
+    "rgb": lambda x: x,
+    "grey": lambda x: x[..., :1].copy(),
+    "floats": lambda x: np.float32(x[..., :1]),
+    "planes": lambda x: x.transpose(0, 3, 1, 2).copy().transpose(0, 2, 3, 1),
+}
 
 
 @pytest.fixture(scope="module", params=["reference", "cpp"] + ["triton"] * HAS_TRITON)
@@ -157,10 +163,10 @@ def test_bad_options_are_named(options):
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 @settings(max_examples=60)
-@given(st.integers(1, 4), st.integers(1, 40), st.integers(1, 40), st.integers(1, 18))
-def test_small_windows_on_dense_bytes_are_exact(instruction_set, batch, height, width, size):
-    """These take a path of their own, whose loads run on into the next row and the next image."""
-    images = noise(batch, height, width, 1)
-    centers = np.random.default_rng(0).uniform(-size, (width + size, height + size), (batch, 99, 2)).astype(np.float32)
+@given(st.integers(1, 4), st.integers(1, 40), st.integers(1, 40), st.integers(1, 36), st.sampled_from(list(DENSE)))
+def test_single_pixels_of_dense_arrays_are_exact(instruction_set, batch, height, width, size, layout):
+    """These take paths of their own. For a small window, the loads run on into the next row and the next image."""
+    images = DENSE[layout](noise(batch, height, width, 3))
+    centers = np.random.default_rng(0).uniform(-size, (width + size, height + size), (batch, 30, 2)).astype(np.float32)
     expected = reference.crop(torch.from_numpy(images).movedim(3, 1), torch.from_numpy(centers), size, 1)
     np.testing.assert_array_equal(_native.crop(images, centers, size, 1, instruction_set=instruction_set), expected)

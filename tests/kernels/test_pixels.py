@@ -1,5 +1,7 @@
 """The C++ reads any array in place, and stays inside it. `make sanitize` runs these under the sanitisers."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -7,15 +9,25 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fixcore.backends.native import engine_numbers, engine_tables
+from fixcore.backends.native import NativeBackend, engine_numbers, engine_tables
 from fixcore.io.decode import white_level
 from fixcore.kernels import _native, reference
+from fixcore.layers import layers
+from fixcore.modelfile import Metadata
+from fixcore.stepping import play, pool_frame
+from fixcore.stopping import StopRule
 
-from helpers import KINDS, noise, random_model
+from helpers import KINDS, PHOTO, noise, random_model
 
 TYPES = ["u1", "?", *(order + kind for order in "<>" for kind in ("u2", "f2", "f4", "f8"))]
 SETS = st.sampled_from(_native.instruction_sets())
 MODES = st.sampled_from(["zeros", "edge"])
+MODELS = KINDS | {"photo": PHOTO}
+
+
+@cache
+def weights_of(kind):
+    return random_model(MODELS[kind]).weights()
 
 
 @st.composite
@@ -67,28 +79,59 @@ def test_the_widest_block_of_white_does_not_overflow():
     assert _native.pool(np.full((1, 256, 256, 3), 255, np.uint8), 256).tolist() == [[[[1, 1, 1]]]]
 
 
-@settings(max_examples=300)
-@given(st.sampled_from(list(KINDS)), st.data(), st.sampled_from([-1, 0, 1, 2, 3, 7, 2**14, 2**40]))
-def test_a_config_that_its_tensors_do_not_fit_is_refused_or_runs(kind, data, value):
-    config = KINDS[kind]
-    numbers, tensors = engine_numbers(config), random_model(config).weights() | engine_tables(config)
-    numbers[data.draw(st.sampled_from(sorted(numbers)))] = value
-    try:
-        engine = _native.Engine(numbers, tensors, "")
-    except ValueError as error:
-        assert any(cause in str(error) for cause in ("out of range", "wrong size", "wider than", "odd"))
+@pytest.mark.parametrize("view", [np.s_[..., 2::-1], np.s_[..., :3], np.s_[..., :0:-1], np.s_[..., 1:]])
+@pytest.mark.parametrize("stored", [np.uint8, np.float32])
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+def test_views_of_rgba_are_read_as_their_copies(view, stored, instruction_set):
+    pixels, centers = noise(1, 37, 2100, 4).astype(stored)[view], np.float32([[[2090, 30], [5, 5]]])
+    for read in (
+        lambda x: _native.pool(x, 4, "edge", instruction_set),
+        lambda x: _native.crop(x, centers, 20, 2, 1, "edge", instruction_set),
+    ):
+        np.testing.assert_array_equal(read(pixels), read(pixels.copy()))
+
+
+@settings(max_examples=50)
+@given(arrays(), st.floats(0, 1))
+def test_an_image_is_blank_if_its_grid_is_flat(array, flat):
+    pixels, floats = array
+    grid = floats[..., :: pixels.shape[1] // 64 + 1, :: pixels.shape[2] // 64 + 1]
+    spreads = (grid - grid[..., :1, :1]).abs().amax(dim=(1, 2, 3)).numpy()
+    means, blank = _native.grid_stats_batch(pixels, flat)
+    assert ((blank == (spreads <= flat)) | np.isclose(spreads, flat, atol=1e-6)).all()
+    assert _native.grid_stats(pixels[-1], flat) == (means[-1], blank[-1]) and means[0] == _native.brightness(pixels[0])
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(list(MODELS)), st.data(), st.sampled_from([-1, 0, 1, 2, 3, 7, 2**14, 2**40]))
+def test_a_config_or_layer_that_the_tensors_do_not_fit_is_refused_or_runs(kind, data, value):
+    config = MODELS[kind]
+    numbers, listed = engine_numbers(config), layers(config)
+    name = data.draw(st.sampled_from([*numbers, *listed]))
+    if name in numbers:
+        numbers[name] = value
     else:
-        assert engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), 4, np.inf, 1)[1].tolist() == [4] * 5
+        layer = listed.pop(name)
+        shapes = [{"shape": (*layer.shape[:i], value, *layer.shape[i + 1 :])} for i in range(len(layer.shape) + 1)]
+        if change := data.draw(st.sampled_from([{}, {"stride": value}, {"padding": value}, *shapes])):
+            listed[name] = layer._replace(**change)
+    try:
+        engine = _native.Engine(numbers, list(listed.values()), weights_of(kind) | engine_tables(config), "")
+    except ValueError as error:
+        assert any(cause in str(error) for cause in ("out of range", "wrong size"))
+    else:
+        episodes = engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), StopRule(4), 1)
+        assert episodes[1].tolist() == [4] * 5
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("scale", [0, 1e10, 1e38])
 def test_wild_weights_pixels_and_centres_run_to_the_end(kind, scale):
-    config = KINDS[kind]
-    weights = {name: np.sign(array) * np.float32(scale) for name, array in random_model(config).weights().items()}
-    engine = _native.Engine(engine_numbers(config), weights | engine_tables(config), "")
+    config = MODELS[kind]
+    weights = {name: np.sign(array) * np.float32(scale) for name, array in weights_of(kind).items()}
+    engine = NativeBackend(Metadata(config), weights, threads=2)
     starts = np.float32([[np.nan, 3], [3e38, -3e38], [np.inf, -np.inf], [5, 5]])
     for pixels in (noise(4, 19, 23, 3), np.full((4, 1, 1, 1), np.nan), np.full((4, 40, 9, 1), np.inf)):
-        assert engine.run(pixels, starts, 5, np.inf, 2)[1].max() <= 5
-        stream = _native.Stream(engine)
-        assert [stream.step(image, start)[0].shape for image, start in zip(pixels, starts, strict=True)] == [(3,)] * 4
+        assert engine.run(pixels, starts, StopRule(5)).steps.tolist() == [5] * 4
+        for image, start in zip(pixels, starts, strict=True):
+            assert play(engine, image, pool_frame(image, config), start, StopRule(5))[0].shape == (5, 3)

@@ -1,0 +1,198 @@
+// The one layer with weights: a convolution, computed straight from its input. A linear layer is one of kernel 1.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "simd.h"
+
+namespace fixcore {
+
+// Maps are (images, rows, columns, planes), so that a row of a kernel's window is one run of floats.
+// Steps are in floats. The columns of a row are dense.
+template <typename Float>
+struct Maps {
+  Float* data;
+  Index image_step = 0, row_step = 0;
+};
+
+// The positions of a convolution's output.
+struct Grid {
+  Index images, rows, columns;
+};
+
+// What a layer does with its result.
+enum class Then { store, relu, add };
+
+// The weights are packed so that a product reads them from front to back. Outputs come in panels of one cache line.
+// A panel holds its bias, then a line for each of the window's (kernel, kernel, inputs) values.
+class Conv {
+ public:
+  Index inputs = 0, outputs = 0, kernel = 1, stride = 1, padding = 0;
+
+  Conv() = default;
+  // `weight` is (outputs, inputs, kernel, kernel).
+  Conv(Index inputs, Index outputs, Index kernel, Index stride, Index padding, const float* weight, const float* bias)
+      : inputs(inputs), outputs(outputs), kernel(kernel), stride(stride), padding(padding),
+        lines_(round_up(outputs, kWidest) / kWidest * panel_lines()) {
+    for (Index output = 0; output < outputs; ++output) {
+      Line* panel = &lines_[output / kWidest * panel_lines()];
+      panel[0].floats[output % kWidest] = bias[output];
+      for (Index input = 0; input < inputs; ++input) {
+        for (Index tap = 0; tap < kernel * kernel; ++tap) {
+          panel[1 + tap * inputs + input].floats[output % kWidest] = *weight++;
+        }
+      }
+    }
+  }
+
+  // A model may lack a layer, which then has no outputs.
+  explicit operator bool() const { return outputs > 0; }
+  Index out_side(Index side) const { return (side + 2 * padding - kernel) / stride + 1; }
+  Index panel_lines() const { return 1 + kernel * kernel * inputs; }
+  const float* bias(Index output) const { return lines_[output / kWidest * panel_lines()].floats + output % kWidest; }
+
+ private:
+  struct alignas(kWidest * sizeof(float)) Line {
+    float floats[kWidest];
+  };
+  std::vector<Line> lines_;
+};
+
+namespace detail {
+
+// Some positions of the grid: where each one's window starts, and where its outputs go.
+template <int Rows>
+struct Positions {
+  const float* x[Rows];
+  float* y[Rows];
+  Index row_step;
+};
+
+// Walks the grid, so that a tile may span the rows of a small map and the images of a batch.
+class Cursor {
+ public:
+  INLINE Cursor(const Conv& conv, Maps<const float> in, Maps<float> out, Grid grid)
+      : in_(in), out_(out), grid_(grid), x_(in.data), y_(out.data), stride_(conv.stride),
+        x_step_(conv.stride * conv.inputs), y_step_(conv.outputs), left_(grid.images * grid.rows * grid.columns) {}
+
+  INLINE Index left() const { return left_; }
+
+  // If too few are left, the last is repeated.
+  template <int Rows>
+  INLINE Positions<Rows> take() {
+    Positions<Rows> at;
+    at.row_step = in_.row_step;
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      at.x[r] = x_, at.y[r] = y_;
+      if (--left_ > 0) advance();
+    }
+    return at;
+  }
+
+ private:
+  INLINE void advance() {
+    x_ += x_step_, y_ += y_step_;
+    if (++column_ < grid_.columns) return;
+    column_ = 0;
+    if (++row_ == grid_.rows) row_ = 0, in_.data += in_.image_step, out_.data += out_.image_step;
+    x_ = in_.data + row_ * stride_ * in_.row_step, y_ = out_.data + row_ * out_.row_step;
+  }
+
+  Maps<const float> in_;
+  Maps<float> out_;
+  const Grid grid_;
+  const float* x_;
+  float* y_;
+  const Index stride_, x_step_, y_step_;
+  Index left_, row_ = 0, column_ = 0;
+};
+
+// Rows by Vectors of results from output `first` on, summed in registers. Only the last vector may be cut short.
+template <int Lanes, int Rows, int Vectors>
+INLINE void convolve_tile(const Conv& conv, const Positions<Rows>& at, Index first, Then then) {
+  using S = Simd<Lanes>;
+  const Index run = conv.kernel * conv.inputs, panel = conv.panel_lines() * kWidest;
+  const float* line = conv.bias(first);
+  const auto weights = [&](int v) INLINED { return line + v * Lanes / kWidest * panel + v * Lanes % kWidest; };
+
+  typename S::Vector sums[Rows][Vectors];
+  UNROLL for (int r = 0; r < Rows; ++r) {
+    UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = S::at(weights(v)).v;
+  }
+  for (Index row = 0; row < conv.kernel; ++row) {
+    Index i = row * at.row_step;
+    const Index end = i + run;
+    do {
+      line += kWidest;
+      if constexpr (Rows < Vectors) {  // The shorter side of the tile stays in registers.
+        UNROLL for (int v = 0; v < Vectors; ++v) {
+          UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] += at.x[r][i] * S::at(weights(v)).v;
+        }
+      } else {
+        UNROLL for (int r = 0; r < Rows; ++r) {
+          UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += at.x[r][i] * S::at(weights(v)).v;
+        }
+      }
+    } while (++i != end);
+  }
+
+  const Index last = first + (Vectors - 1) * Lanes, lanes = conv.outputs - last;
+  if (then == Then::add) {
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += S::at(at.y[r] + first + v * Lanes).v;
+    }
+  } else if (then == Then::relu) {
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      UNROLL for (int v = 0; v < Vectors; ++v) S::relu(sums[r][v]);
+    }
+  }
+  UNROLL for (int r = 0; r < Rows; ++r) {
+    UNROLL for (int v = 0; v + 1 < Vectors; ++v) S::at(at.y[r] + first + v * Lanes).v = sums[r][v];
+  }
+  if (lanes >= Lanes) {
+    UNROLL for (int r = 0; r < Rows; ++r) S::at(at.y[r] + last).v = sums[r][Vectors - 1];
+  } else {
+    float tails[Rows][Lanes];
+    UNROLL for (int r = 0; r < Rows; ++r) S::at(tails[r]).v = sums[r][Vectors - 1];
+    for (Index lane = 0; lane < lanes; ++lane) {
+      UNROLL for (int r = 0; r < Rows; ++r) at.y[r][last + lane] = tails[r][lane];
+    }
+  }
+}
+
+// As many tiles of this width as fit, then one narrower tile.
+template <int Lanes, int Rows, int Vectors>
+INLINE void convolve_positions(const Conv& conv, const Positions<Rows>& at, Then then, Index first = 0) {
+  for (; conv.outputs - first > (Vectors - 1) * Lanes; first += Vectors * Lanes) {
+    convolve_tile<Lanes, Rows, Vectors>(conv, at, first, then);
+  }
+  if constexpr (Vectors > 1) convolve_positions<Lanes, Rows, Vectors - 1>(conv, at, then, first);
+}
+
+}  // namespace detail
+
+// `in` starts at the corner of its padding. With Then::add, up to kWidest floats after `out` are read.
+// Every tile sums in the same order, so that a result does not depend on the positions beside it.
+template <int Lanes>
+INLINE void convolve(const Conv& conv, const Maps<const float>& in, const Maps<float>& out, const Grid& grid,
+                     Then then) {
+  constexpr int kAcross = Simd<Lanes>::kRegisters / 8;  // Six rows of sums take three quarters of the registers.
+  for (detail::Cursor cursor(conv, in, out, grid); cursor.left() > 0;) {
+    if constexpr (Lanes == kWidest) {
+      if (conv.outputs <= Lanes && cursor.left() >= 8) {  // It takes 8 sums to hide the latency of a multiply-add.
+        detail::convolve_positions<Lanes, 8, 1>(conv, cursor.take<8>(), then);
+        continue;
+      }
+    }
+    if (cursor.left() > 3) {
+      detail::convolve_positions<Lanes, 6, kAcross>(conv, cursor.take<6>(), then);
+    } else if (cursor.left() > 1) {
+      detail::convolve_positions<Lanes, 3, 4>(conv, cursor.take<3>(), then);
+    } else {
+      detail::convolve_positions<Lanes, 1, 8>(conv, cursor.take<1>(), then);
+    }
+  }
+}
+
+}  // namespace fixcore

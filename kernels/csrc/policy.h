@@ -1,0 +1,33 @@
+// Where to look. fixcore/nn/policies.py defines the policies.
+#pragma once
+
+#include <memory>
+
+#include "network.h"
+
+namespace fixcore {
+
+// What an episode begins from.
+struct Scene {
+  Point extent;  // The width and the height.
+  // For an overview: the pixels whose blocks it averages. They are the image itself, or come pooled, with a block of 1.
+  const Images* images;
+  Index image, block;
+};
+
+// The location policy of one episode.
+class Policy {
+ public:
+  virtual ~Policy() = default;
+
+  // The model's own first centre.
+  virtual Point first() const = 0;
+  // The centre after `center`, before any clamping. `move` is the output of the move head, if the model has one.
+  virtual Point next(Point center, Point extent, const float* move) = 0;
+  // What it has learned of the whole image, to judge familiarity by, or null.
+  virtual const float* features() const { return nullptr; }
+};
+
+std::unique_ptr<Policy> make_policy(const Network& network, const Ops& ops, const Scene& scene);
+
+}  // namespace fixcore
