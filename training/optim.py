@@ -49,14 +49,11 @@ def make_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.O
     inner = [name for name in matrices if not name.endswith(outer)]
     muon = [Muon([matrices.pop(name) for name in inner], settings.weight_decay)] if settings.kind == "muon" else []
     slower = [name for name in matrices if name.endswith(("move_head.out.weight", "value_head.out.weight"))]
-    own = []
-    if settings.policy_rate != 1:
-        own = [{"params": [matrices.pop(name) for name in slower], "factor": settings.policy_rate}]
-    groups: list[dict[str, Any]] = [
-        {"params": list(matrices.values())},
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-        *own,
-    ]
+    rate = settings.policy_rate
+    own = [{"params": [matrices.pop(name) for name in slower], "factor": rate}] if rate != 1 else []
+    decaying = {"params": list(matrices.values())}
+    vectors = {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0}
+    groups: list[Any] = [decaying, vectors, *own]
     return [torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True), *muon]
 
 

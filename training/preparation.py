@@ -10,7 +10,6 @@ from fixcore._utils.text import say
 from fixcore.errors import UsageError
 from fixcore.training import recipes
 from fixcore.training.autoconfig import describe_plan, plan
-from fixcore.training.data.annotations import read_boxes
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.recipe import Recipe, lineage, load_recipe, parse_recipe
 from fixcore.training.tasks import TASKS
@@ -34,9 +33,7 @@ def prepare(
         data = recipe
 
     report = (lambda text: None) if quiet else say
-    dataset = open_dataset(Path(data) if _is_path(data) else data, report)
-    if boxes:
-        read_boxes(Path(boxes), dataset)
+    dataset = open_dataset(Path(data) if _is_path(data) else data, report, Path(boxes) if boxes else None)
     variant = "pretrained" if overrides.get("pretrained", own.get("pretrained")) else ""
     if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
         own, variant = {}, variant or os.fspath(recipe).partition("/")[2]

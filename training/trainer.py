@@ -97,9 +97,8 @@ class Trainer:
             deadline = clock.limit - task.seconds_to_finish(task.plain_model())
         progress.minutes, saved, now = clock.minutes, -math.inf, clock.elapsed()
         validations = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))  # Short runs validate less often.
-        pause = 1 if sys.stderr.isatty() else 30  # A log file keeps every redrawing.
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        bar = tqdm(total=1.0, initial=progress.share, bar_format=layout, mininterval=pause, disable=not is_main)
+        shown = is_main and sys.stderr is not None and sys.stderr.isatty()
+        bar = tqdm(total=1.0, initial=progress.share, bar_format="{l_bar}{bar}| {remaining} left", disable=not shown)
         with bar, closing(self.batches(progress)) as batches:
             for batch, context in batches:
                 if is_main and now - saved >= CHECKPOINT_SECONDS:
@@ -118,8 +117,7 @@ class Trainer:
                     figures |= self._validate(progress) if validating else {}
                     record = {name: round(value, 6) for name, value in figures.items()}
                     folder.log({"step": progress.step, "seconds": round(now, 1), "stage": stage} | record)
-                    bar.set_description_str(stage, refresh=False)
-                    bar.set_postfix_str(f"step {progress.step}", refresh=False)
+                    bar.set_description(f"{stage}, step {progress.step}", refresh=False)
                 bar.update(progress.share - bar.n)
         if is_main:
             folder.save(task, self.optimizers)

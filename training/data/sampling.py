@@ -54,7 +54,7 @@ class ImageSampler:
 
     def __init__(self, dataset: ImageDataset, task: TaskConfig) -> None:
         self.task, self.by_class = task, hold_out(dataset)[0]
-        boxed = {box.label for sample in dataset.train for box in sample.boxes}
+        boxed = {sample.labels[0] for sample in dataset.train if sample.boxes}
         self.background = [bool(boxed) and name not in boxed for name in dataset.classes]
         self.grounds = [one for samples in compress(self.by_class, self.background) for one in samples]
         self.boxes = [box[:4] for samples in self.by_class for one in samples for box in one.boxes]
@@ -79,9 +79,8 @@ class ImageSampler:
         """
         sample = _any(self.by_class[label], rng)
         boxes = rng.permutation(np.reshape([box[:4] for box in sample.boxes], (-1, 2, 2)))
-        if not (
-            self.grounds and self.boxes and (len(boxes) or self.background[label]) and rng.random() < self.task.paste
-        ):
+        can_paste = self.grounds and self.boxes and (len(boxes) or self.background[label])
+        if not (can_paste and rng.random() < self.task.paste):
             return sample.pixels(), boxes.mean(axis=1)
         if len(boxes):
             corner, far = max(boxes, key=lambda box: np.prod(box[1] - box[0]))
@@ -89,10 +88,8 @@ class ImageSampler:
         else:
             size = np.minimum(np.diff(np.reshape(_any(self.boxes, rng), (2, 2)), axis=0)[0], sample.size)
             corner = rng.uniform(0, sample.size - size)
-        (x, y), (width, height) = (
-            np.clip(corner, 0, np.subtract(sample.size, 1)).astype(int),
-            np.ceil(size).astype(int),
-        )
+        x, y = np.clip(corner, 0, np.subtract(sample.size, 1)).astype(int)
+        width, height = np.ceil(size).astype(int)
         return paste(sample.pixels()[y : y + height, x : x + width], _any(self.grounds, rng).pixels(), rng)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fixcore._utils.files import StrPath
+from fixcore._utils.text import read_text
 from fixcore.errors import FixcoreError, UsageError, describe
 
 RECIPES = Path(__file__).parent
@@ -52,9 +53,7 @@ def override(tables: Table, overrides: Mapping[str, Any]) -> None:
 
 def _read(path: Path) -> Table:
     try:
-        data = path.read_bytes()
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # As Windows PowerShell writes it.
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        return tomllib.loads(read_text(path))
     except (OSError, ValueError) as error:
         raise FixcoreError(f"cannot read recipe {path}: {describe(error)}") from error
 
