@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore.config import Config
-from fixcore.errors import UsageError
-from fixcore.io.decode import Pixels, check_floats, check_pixel_count, to_uint8
+from fixcore.errors import FixcoreError, UsageError
+from fixcore.io.pixels import Pixels, check_floats, check_pixel_count, to_uint8
 from fixcore.io.sources import read_thumbnail
 
-RESIZED_FROM = 2**26  # The most pixels that are taken from a source to be resized.
+RESIZED_FROM = 2**26  # The most pixels that are taken from a source to be resized,
+RESIZED_TO = 2**28  # and that come out.
 
 
 class Placement(NamedTuple):
@@ -50,7 +51,8 @@ def adapt(config: Config, image: Any, resize: bool, invert: bool) -> tuple[Pixel
         least, most = np.transpose([config.seen_widths, config.seen_heights])
         scaled = np.rint(size * min((most / size).min(), max(1, (least / size).min()))).clip(1).astype(int)
         padded = np.maximum(scaled, least)
-        check_pixel_count(int(padded[0]), int(padded[1]), "resize would make it")
+        if padded.prod() > RESIZED_TO:
+            raise FixcoreError(f"resize would make {padded[0]}×{padded[1]} pixels, and the limit is {RESIZED_TO:,}")
         picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
         pixels = np.atleast_3d(np.asarray(picture.resize(scaled.tolist(), Image.Resampling.BILINEAR)))
     before, after = (padded - scaled) // 2, (padded - scaled + 1) // 2

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore._utils.schema import check_range
+from fixcore._utils.schema import brief, check_range
 from fixcore.errors import UsageError
 
 # "image" measures x in widths of the image and y in heights.
@@ -18,6 +18,8 @@ STOP_REASONS = ("confident", "policy", "budget")
 CONFIDENT, POLICY, BUDGET = range(3)
 
 LONGEST_SIDE = 2**24  # Of an image. Beyond it, a float32 centre cannot name every pixel.
+WIDEST_RETINA = 2**14  # The side of a glimpse's coarsest scale, in pixels of the image.
+MOST_LAYERS = 256  # Of the transformer, and in each list of convolutions.
 SEEN = ("seen_widths", "seen_heights", "seen_brightness")
 VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
 
@@ -93,48 +95,67 @@ class Config:
     thresholds: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
+        self._check_labels()
+        self._check_retina()
+        self._check_network()
+        self._check_overview()
+        self._check_episode()
+
+    def _check_labels(self) -> None:
         if len(set(self.classes)) != len(self.classes) or len(self.classes) < 2:
             raise UsageError("classes must be two or more different names")
+        check_range("the number of classes", len(self.classes), 2, 2**20)
         if self.background and self.background not in self.classes:
-            raise UsageError(f"background must be one of the classes, not {self.background!r}")
+            raise UsageError(f"background must be one of the classes, not {brief(self.background)}")
+
+    def _check_retina(self) -> None:
         if self.channels not in (1, 3):
-            raise UsageError(f"channels must be 1 or 3, not {self.channels}")
+            raise UsageError(f"channels must be 1 or 3, not {brief(self.channels)}")
         if {len(self.mean), len(self.std)} - {1, self.channels} or min(self.std) <= 0:
             raise UsageError("mean and std must hold one value, or one for each channel, and std must be positive")
+        for mean in self.mean:
+            check_range("mean", mean, -1e9, 1e9)
+        for std in self.std:
+            check_range("std", std, 1e-9, 1e9)
         check_range("size", self.size, 1, 1024)
         check_range("scales", self.scales, 1, 8)
         check_range("glimpse_pool", self.glimpse_pool, 1, 256 >> (self.scales - 1))
-        check_range("layers", self.layers, 1, 256)
-        for key in ("width", "heads", "feedforward", "glimpse_width"):
-            check_range(key, getattr(self, key), 1, 16384)
-        check_range("head_width", self.head_width, 0, 16384)
+        check_range("size * glimpse_pool * 2**(scales - 1)", self.window << (self.scales - 1), 1, WIDEST_RETINA)
         for key in SEEN:
             seen, least = getattr(self, key), 0 if key == "seen_brightness" else 1
             if seen and not (len(seen) == 2 and least <= seen[0] <= seen[1] <= LONGEST_SIDE):
-                raise UsageError(f"{key} must be empty, or the least and the most, not {list(seen)}")
+                raise UsageError(f"{key} must be empty, or the least and the most, not {brief(list(seen))}")
         if len(self.seen_widths) != len(self.seen_heights):
             raise UsageError("seen_widths and seen_heights go together")
+
+    def _check_network(self) -> None:
+        check_range("layers", self.layers, 1, MOST_LAYERS)
+        check_range("the length of convs", len(self.convs), 0, MOST_LAYERS)
+        for key in ("width", "heads", "feedforward", "glimpse_width"):
+            check_range(key, getattr(self, key), 1, 16384)
+        check_range("head_width", self.head_width, 0, 16384)
         check_range("the length of resnet_blocks", len(self.resnet_blocks), 1, 4)
         for count in self.resnet_blocks:
             check_range("resnet_blocks", count, 1, 64)
         if self.encoder == "resnet" and self.channels != 3:
             raise UsageError("encoder 'resnet' needs 3 channels")
-        self._check_overview()
         if self.width % 4 or self.width % self.heads:
             raise UsageError(f"width must be a multiple of 4 and of heads ({self.heads}), not {self.width}")
         self.feature_sides()
         for period in self.position_periods:
             check_range("position_periods", period, 1e-6)
-        check_range("max_move", self.max_move, 0, 2**24)
-        check_range("bins", self.bins, 1, 256)
         if self.position_code == "concat_all" and self.width < 8:
             raise UsageError("position_code 'concat_all' needs a width of 8 or more")
+
+    def _check_episode(self) -> None:
+        check_range("max_move", self.max_move, 0, 2**24)
+        check_range("bins", self.bins, 1, 256)
         if self.start_token and self.action in ("random", "overview"):
             raise UsageError(f"start_token needs an action with a move head, not {self.action!r}")
         for share in self.start:
             check_range("start", share, -1024, 1024)
         check_range("cache_length", self.cache_length, 1, 1024)
-        check_range("fixations", self.fixations, 1)
+        check_range("fixations", self.fixations, 1, 1024)
         if self.fixations > self.cache_length:
             raise UsageError(f"fixations ({self.fixations}) must not exceed cache_length ({self.cache_length})")
         if len(self.thresholds) not in (0, self.cache_length):
@@ -142,6 +163,7 @@ class Config:
 
     def _check_overview(self) -> None:
         check_range("overview_pool", self.overview_pool, 1, 256)
+        check_range("the length of overview_convs", len(self.overview_convs), 0, MOST_LAYERS)
         for i, conv in enumerate(self.overview_convs):
             check_range(f"overview_convs[{i}].channels", conv.channels, 1, 1024)
             check_range(f"overview_convs[{i}].stride", conv.stride, 1, 16)
@@ -212,10 +234,6 @@ class Config:
         free = self.width - taken
         angles = np.outer(np.arange(self.cache_length), 10000.0 ** -(np.arange(0, free, 2) / free))
         return np.hstack([np.zeros((self.cache_length, taken)), np.sin(angles), np.cos(angles)]).astype(np.float32)
-
-    def stop_thresholds(self, override: float = np.nan) -> NDArray[np.float32]:
-        """(cache_length,): the confidence that ends an episode at each step, unless `override` is a number."""
-        return np.full(self.cache_length, (self.thresholds or np.inf) if np.isnan(override) else override, np.float32)
 
     def colour_matrix(self, image_channels: int) -> NDArray[np.float32]:
         """(image_channels, channels): takes a pixel of the image to the model's colours."""

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore.config import Config
-from fixcore.io.decode import check_pixel_count
+from fixcore.errors import FixcoreError
+from fixcore.io.pixels import check_pixel_count
 from fixcore.io.sources import read_thumbnail
 from fixcore.kernels import _native
+from fixcore.layers import overview_density
 
 SIZE_SLACK = 2.5  # A factor.
 BRIGHTNESS_SLACK = 0.25
 SATURATED = 0.98  # A brightness.
 FLAT = 0.05  # A blank frame varies by less than this many of the training's standard deviations.
+LARGEST_MAP = 2**30  # The values in any one layer of an overview.
 SAMPLED = 2**20  # The most pixels of a source from which a thumbnail is taken for this check alone.
 
 
@@ -23,7 +26,7 @@ class InputValidator:
     """Judges each image, and warns of the first whose size or brightness is unlike the training."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._reads_all, self.warned = config, config.has_overview, False
+        self._config, self._density, self.warned = config, overview_density(config), False
         shortest, longest = map(max, config.seen_widths or (0, math.inf), config.seen_heights or (0, math.inf))
         darkest, lightest = config.seen_brightness or (-math.inf, math.inf)
         self._shortest, self._longest = shortest / SIZE_SLACK, longest * SIZE_SLACK  # Of an image's longer side.
@@ -31,21 +34,29 @@ class InputValidator:
         self._light = min(lightest + BRIGHTNESS_SLACK, max(SATURATED, (lightest + 1) / 2))
         self._flat = FLAT * min(config.std)
 
+    def check_cost(self, width: int, height: int, in_memory: bool = False) -> None:
+        """Refuse an image that is too large for the model's overview."""
+        if in_memory:
+            check_pixel_count(width, height, "an overview reads all of them")
+        if (values := width * height * self._density) > LARGEST_MAP:
+            cost = f"{values:,.0f} values, and the limit is {LARGEST_MAP:,}"
+            raise FixcoreError(f"the overview of {width}×{height} pixels would hold {cost}")
+
     def admit(self, pixels: Any, depth: int) -> bool:
         """Whether (H, W, C) pixels are familiar. `depth` counts the calls between the user's and this one."""
         if type(pixels) is not np.ndarray:
             return bool(self.admit_batch(pixels[None], depth + 1)[0])
         height, width, _ = pixels.shape
-        if self._reads_all:
-            check_pixel_count(width, height, "an overview reads all of them")
+        if self._density:
+            self.check_cost(width, height, in_memory=True)
         brightness, blank = _native.grid_stats(pixels, self._flat)
         return self._usual(width, height, brightness, depth + 1) and not blank
 
     def admit_batch(self, pixels: Any, depth: int) -> NDArray[np.bool_]:
         """The same for an (N, H, W, C) array, or a tensor on a GPU."""
         count, height, width, _ = pixels.shape
-        if self._reads_all and count:
-            check_pixel_count(width, height, "an overview reads all of them")
+        if self._density:
+            self.check_cost(width, height, in_memory=True)
         stats = _native.grid_stats_batch if isinstance(pixels, np.ndarray) else _grid_stats_on_device
         brightness, blank = stats(pixels, self._flat)
         usual = (self._dark <= brightness) & (brightness <= self._light)

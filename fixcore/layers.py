@@ -50,6 +50,15 @@ def check_size(config: Config) -> Config:
     return config
 
 
+def overview_density(config: Config) -> float:
+    """The values in the overview's largest map, for each pixel of the image."""
+    densities, side = [config.channels / config.overview_pool**2], config.overview_pool
+    for conv in layers(config, "overview.").values():
+        side *= conv.stride
+        densities.append(conv.shape[0] / side**2)
+    return max(densities) if config.has_overview else 0
+
+
 def _conv(name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> Layer:
     return Layer(name, "conv", (outputs, inputs, kernel, kernel), stride, padding)
 

@@ -14,13 +14,15 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from fixcore._utils.files import StrPath, write_files
-from fixcore._utils.schema import parse
+from fixcore._utils.schema import brief, parse
 from fixcore.config import SEEN, Config
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.layers import check_size, tensor_shapes
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "mnist-cued-50"
+LONGEST_ENTRY = 2**24  # The characters of JSON under one key of the metadata,
+DEEPEST_ENTRY = 32  # and its levels of lists and tables, since printing and pickling them recurses.
 _BUNDLED = Path(__file__).parent / "models"
 
 Weights = dict[str, NDArray[np.float32]]
@@ -53,21 +55,34 @@ class Metadata:
     @classmethod
     def decode(cls, strings: Mapping[str, str]) -> "Metadata":
         def entry(key: str, kind: type) -> Any:
+            if key not in strings:
+                raise FixcoreError(f"not a fixcore model: its metadata has no {key!r}")
+            if len(strings[key]) > LONGEST_ENTRY:
+                raise FixcoreError(f"its metadata's {key!r} is over the limit of {LONGEST_ENTRY:,} characters")
             try:
                 value = json.loads(strings[key])
-            except KeyError:
-                raise FixcoreError(f"not a fixcore model: its metadata has no {key!r}") from None
             except (ValueError, RecursionError):
                 value = None
             if not isinstance(value, kind):
                 raise FixcoreError(f"its metadata has a damaged {key!r}")
+            if _too_deep(value):
+                raise FixcoreError(f"its metadata's {key!r} is nested over the limit of {DEEPEST_ENTRY} levels")
             return value
 
         if (version := entry("format_version", int)) != FORMAT_VERSION:
-            raise FixcoreError(f"it has format {version} and this fixcore reads {FORMAT_VERSION}: upgrade fixcore")
+            raise FixcoreError(
+                f"it has format {brief(version)} and this fixcore reads {FORMAT_VERSION}: upgrade fixcore"
+            )
         config = entry("architecture", dict) | entry("preprocessing", dict)
         config |= {key: entry(key, list) for key in ("classes", "thresholds")}
         return cls(check_size(parse(Config, config)), entry("recipe", dict), entry("metrics", dict))
+
+
+def _too_deep(value: object, levels: int = DEEPEST_ENTRY) -> bool:
+    if not isinstance(value, list | dict):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not levels or any(_too_deep(item, levels - 1) for item in items)
 
 
 def bundled_models() -> list[str]:
@@ -117,7 +132,7 @@ def load(path: Path) -> tuple[Metadata, Weights]:
             metadata = Metadata.decode(file.metadata() or {})
             expected = tensor_shapes(metadata.config)
             for name in sorted(expected.keys() ^ set(file.keys())):
-                raise FixcoreError(f"tensor {name!r} is {'missing' if name in expected else 'not in the config'}")
+                raise FixcoreError(f"tensor {brief(name)} is {'missing' if name in expected else 'not in the config'}")
             weights = {}
             for name, shape in expected.items():
                 header = file.get_slice(name)

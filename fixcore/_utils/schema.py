@@ -4,6 +4,7 @@ A validation library would cost more at import than a whole cold prediction does
 """
 
 import math
+import reprlib
 from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
 from numbers import Integral
@@ -15,6 +16,19 @@ from fixcore.errors import UsageError
 T = TypeVar("T")
 
 _NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "a string"}
+_WIDEST = 64  # The bits in a whole number.
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:  # Python refuses to print some thousands of digits.
+        return repr(x) if x.bit_length() <= _WIDEST else f"a number of about {int(math.log10(abs(x))) + 1} digits"
+
+
+def brief(value: object) -> str:
+    """`repr` for a message: short, however long or deeply nested the value."""
+    printer = _Brief()
+    printer.maxlevel, printer.maxstring = 2, 60
+    return printer.repr(value)
 
 
 def parse(kind: type[T], data: object, key: str = "") -> T:
@@ -22,10 +36,10 @@ def parse(kind: type[T], data: object, key: str = "") -> T:
     prefix = f"{key}." if key else ""
     table = _table(data, key)
     known = {field.name: field for field in fields(kind)}  # type: ignore[arg-type]
-    for name in sorted(table.keys() - known.keys()):
+    for name in sorted(map(str, table.keys() - known.keys())):
         close = get_close_matches(name, known, n=1)
         hint = f"did you mean {prefix + close[0]!r}?" if close else f"the keys are {', '.join(known)}"
-        raise UsageError(f"unknown key {prefix + name!r}; {hint}")
+        raise UsageError(f"unknown key {brief(prefix + name)}; {hint}")
     for name, field in known.items():
         if name not in table and field.default is MISSING and field.default_factory is MISSING:
             raise UsageError(f"missing key {prefix + name!r}")
@@ -35,19 +49,19 @@ def parse(kind: type[T], data: object, key: str = "") -> T:
 def check_range(key: str, value: float, low: float, high: float = math.inf) -> None:
     if not low <= value <= high:
         bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise UsageError(f"{key} must be {bounds}, not {value}")
+        raise UsageError(f"{key} must be {bounds}, not {brief(value)}")
 
 
 def whole_number(key: str, value: object, low: int, high: int) -> int:
     """Check an argument that comes from Python, and so may be of any type."""
     if not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise UsageError(f"{key} must be a whole number from {low} to {high}, not {value!r}")
+        raise UsageError(f"{key} must be a whole number from {low} to {high}, not {brief(value)}")
     return int(value)
 
 
 def _table(data: object, key: str) -> dict[str, Any]:
     if not isinstance(data, dict):
-        raise UsageError(f"{key or 'the top level'} must be a table, not {data!r}")
+        raise UsageError(f"{key or 'the top level'} must be a table, not {brief(data)}")
     return data
 
 
@@ -61,15 +75,17 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         return {name: _convert(args[1], item, f"{key}.{name}") for name, item in _table(value, key).items()}
     if origin is Literal:
         if value not in args:
-            raise UsageError(f"{key} must be one of {', '.join(map(repr, args))}, not {value!r}")
+            raise UsageError(f"{key} must be one of {', '.join(map(repr, args))}, not {brief(value)}")
         return value
     if origin is tuple:
         any_length = args[-1] is Ellipsis
         if not isinstance(value, list | tuple) or not (any_length or len(value) == len(args)):
-            raise UsageError(f"{key} must be a list{'' if any_length else f' of {len(args)}'}, not {value!r}")
+            raise UsageError(f"{key} must be a list{'' if any_length else f' of {len(args)}'}, not {brief(value)}")
         return tuple(_convert(args[0], item, f"{key}[{i}]") for i, item in enumerate(value))
     if kind is float and type(value) is int and abs(value) < 2**1023:
         value = float(value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        raise UsageError(f"{key} must be {_NAMES[kind]}, not {value!r}")
+        raise UsageError(f"{key} must be {_NAMES[kind]}, not {brief(value)}")
+    if kind is int and value.bit_length() > _WIDEST:
+        raise UsageError(f"{key} must be below 2**{_WIDEST}, not {brief(value)}")
     return value
