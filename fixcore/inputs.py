@@ -8,21 +8,21 @@ from numpy.typing import ArrayLike, NDArray
 from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.input_checks import InputValidator
-from fixcore.io.decode import check_floats, on_device, view_image
+from fixcore.io.decode import is_source
+from fixcore.io.pixels import check_floats, on_device, view_array
 from fixcore.io.sources import ArraySource, open_source
 from fixcore.kernels import _native, crop
-from fixcore.stepping import is_source
 
 _FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.
 
 
-def open_frame(image: Any, gpu: str | None) -> Any:
+def open_frame(image: Any, config: Config | None, gpu: str | None) -> Any:
     """An (H, W, C) array, such a tensor if it is already on the `gpu`, or else a source that is read in parts."""
     if type(image) is np.ndarray:
-        return view_image(image)
+        return view_array(image)
     if gpu and (tensor := on_device(image, gpu, batched=False)) is not None:
         return tensor
-    source = open_source(image)
+    source = open_source(image, config)
     return source.pixels if type(source) is ArraySource else source
 
 

@@ -18,10 +18,11 @@ from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.input_checks import InputValidator
 from fixcore.inputs import check_seen, is_float, open_frame, points
-from fixcore.io.decode import load_batch, on_device, view_image
+from fixcore.io.decode import is_source, view_image
+from fixcore.io.pixels import load_batch, on_device
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction, best_index, check_beliefs
-from fixcore.stepping import is_source, play, pool_frame
+from fixcore.stepping import play, pool_frame
 from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
@@ -171,15 +172,17 @@ class Predictor:
         """`depth` counts the calls between the user's and a warning."""
         config, placement = self.config, None
         if resize or invert:
-            frame, placement = adapt(config, open_frame(image, None), resize, invert)
+            frame, placement = adapt(config, open_frame(image, None, None), resize, invert)
             image, start = frame, placement.inward(start)
         else:
-            frame = open_frame(image, self._gpu)
+            frame = open_frame(image, config, self._gpu)
             if not isinstance(image, (np.ndarray, bytes)):  # Kept for plot(), so a file's pixels are not.
                 image = Path(image).absolute() if isinstance(image, str | os.PathLike) else frame
-        if is_source(frame) and self._backend.cannot_step():
-            frame = view_image(frame)
-        if is_source(frame):
+        in_parts = type(frame) is not np.ndarray and is_source(frame)
+        if in_parts and self._backend.cannot_step():
+            frame, in_parts = view_image(frame), False
+        if in_parts:
+            self._gate.check_cost(*frame.size)
             pooled = pool_frame(frame, config)
             usual = self._gate.admit_source(frame, pooled, depth)
             beliefs, fixations, reason, familiar = play(self._backend, frame, pooled, start[0], rule)

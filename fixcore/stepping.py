@@ -6,6 +6,7 @@ import numpy as np
 
 from fixcore.backends import Backend, Episode, Floats, Step
 from fixcore.config import BUDGET, Config
+from fixcore.io.decode import is_source
 from fixcore.io.sources import read_glimpse, read_pooled
 from fixcore.kernels import _native, crop
 from fixcore.stopping import StopRule
@@ -14,12 +15,8 @@ from fixcore.stopping import StopRule
 Frame = Any
 
 
-def is_source(frame: Frame) -> bool:
-    return type(frame) is not np.ndarray and hasattr(frame, "region")
-
-
 def frame_size(frame: Frame) -> tuple[int, int]:
-    return frame.size if is_source(frame) else (frame.shape[1], frame.shape[0])
+    return frame.shape[1::-1] if type(frame) is np.ndarray or not is_source(frame) else frame.size
 
 
 def cut_glimpse(frame: Frame, center: Floats, config: Config) -> Any:

@@ -5,25 +5,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fixcore.backends import Backend
+from fixcore.backends import Backend, Step
+from fixcore.config import STOP_REASONS
 from fixcore.errors import FixcoreError
 from fixcore.input_checks import InputValidator
-from fixcore.inputs import check_seen, is_float, points
-from fixcore.io.decode import view_image
-from fixcore.results import Prediction
+from fixcore.inputs import check_seen, is_float, open_frame, points
+from fixcore.io.decode import is_source
+from fixcore.results import Prediction, check_beliefs
+from fixcore.stepping import begin, cut_glimpse, frame_size, pool_frame
+from fixcore.stopping import StopRule
 
 
 class Stream:
     """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time."""
 
-    def __init__(self, backend: Backend, gate: InputValidator, gpu: Any, start: ArrayLike | None) -> None:
-        self._backend, self._gate, self._start = backend, gate, points("start", start, 1)[0]
-        self._config = backend.metadata.config
+    def __init__(self, backend: Backend, validator: InputValidator, gpu: str | None, start: ArrayLike | None) -> None:
+        if reason := backend.cannot_step():
+            raise FixcoreError(reason)
+        self._backend, self._validator, self._gpu, self._start = backend, validator, gpu, points("start", start, 1)[0]
+        self._config = config = backend.metadata.config
+        self._rule = StopRule.of(config, None)
+        self._capacity = config.cache_length if config.core == "transformer" else None
+        self._size, self._size_array = (0, 0), np.zeros(2, np.float32)
         self.reset()
 
     def reset(self) -> None:
         """Forget every frame, and look at the start again."""
-        self._advance, self._gaze, self._steps = self._backend.stream(), self._start, 0
+        self._advance: Step | None = None
+        self._gaze, self._steps = self._start, 0
 
     @property
     def steps(self) -> int:
@@ -43,21 +52,30 @@ class Stream:
     def step(self, frame: Any) -> Prediction:
         """Fixate a frame, of any kind that a predictor takes. The result holds this frame's fixation alone.
 
-        Its `stop_reason` is "confident" if the model has seen enough, and otherwise "budget". A frame that is
-        refused leaves the stream as it was.
+        Its `stop_reason` is "confident" or "policy" if the model has seen enough, and otherwise "budget". A frame
+        that is refused leaves the stream as it was.
         """
-        config = self._config
-        if config.core == "transformer" and self._steps == config.cache_length:
+        if self._steps == self._capacity:
             raise FixcoreError(f"this stream's cache is full after {self._steps} frames: call reset() to begin again")
-        pixels = view_image(frame)
-        if is_float(pixels):
-            own = np.array(config.start, np.float32) * np.array(pixels.shape[1::-1], np.float32)
-            check_seen(config, pixels[None], np.where(np.isnan(self._gaze), own, self._gaze)[None, None])
-        usual = self._gate.admit(pixels, depth=1)
-        belief, center, self._gaze = self._advance(pixels, self._gaze)
-        self._steps += 1
-        confident = config.thresholds and belief.max() >= config.thresholds[min(self._steps, config.cache_length) - 1]
-        return Prediction(belief[None], center[None], "confident" if confident else "budget", usual, config, pixels)
+        config, center, advance = self._config, self._gaze, self._advance
+        frame = open_frame(frame, config, self._gpu)
+        if type(frame) is not np.ndarray and is_source(frame):
+            self._validator.check_cost(*frame.size)
+            pooled = None if advance else pool_frame(frame, config)
+            usual = self._validator.admit_source(frame, pooled, depth=1)
+        else:
+            usual = self._validator.admit(frame, depth=1)
+            pooled = None if advance else pool_frame(frame, config)
+        if not advance:
+            center, advance = begin(self._backend, frame, pooled, center, self._rule)
+        if is_float(frame):
+            check_seen(config, frame[None], center[None, None])
+        if (size := frame_size(frame)) != self._size:  # Making the array would take a tenth of a native step.
+            self._size, self._size_array = size, np.array(size, np.float32)
+        belief, self._gaze, reason, familiar = advance(cut_glimpse(frame, center, config), center, self._size_array)
+        self._advance, self._steps = advance, self._steps + 1
+        check_beliefs(belief)
+        return Prediction(belief[None], center[None], STOP_REASONS[reason], usual and familiar, config, frame)
 
     def __reduce__(self) -> Any:
         raise FixcoreError("a stream cannot be pickled or copied: pickle its predictor, and begin another")

@@ -47,16 +47,6 @@ Episode = tuple[Floats, Floats, int, bool]
 StepResult = tuple[Floats, Floats, int, bool]
 # Takes a (scales, C, size, size) glimpse from 0 to 1 in the image's own colours, its (2,) centre and the image's size.
 Step = Callable[[Any, Floats, Floats], StepResult]
-# Until every backend has `begin`.
-Glance = tuple[Floats, Floats, Floats]
-Stepper = Callable[[Any, Floats], Glance]
-
-
-def threshold_of(rule: StopRule, config: Config) -> float:
-    """As `model.onnx` takes a rule: NaN is the model's own."""
-    if rule == StopRule.of(config, rule.budget):
-        return np.nan
-    return np.inf if (threshold := rule.threshold(0)) is None else threshold
 
 
 class Backend(Protocol):

@@ -46,21 +46,6 @@ class NativeBackend(Backend):
         stepper = _native.Stepper(self._engine, image_size, pooled, rule)
         return stepper.center(), stepper.step
 
-    def stream(self) -> Any:
-        from fixcore import stepping
-
-        config, steps = self.metadata.config, []
-
-        def advance(pixels: Pixels, center: Floats) -> Any:
-            if not steps:
-                center, step = stepping.begin(self, pixels, stepping.pool_frame(pixels, config), center, StopRule(None))
-                steps.append(step)
-            size = np.array(stepping.frame_size(pixels), np.float32)
-            belief, following, *_ = steps[0](stepping.cut_glimpse(pixels, center, config), center, size)
-            return belief, center.copy(), following
-
-        return advance
-
 
 def engine_numbers(config: Config) -> dict[str, int]:
     """What the engine reads of the config, beside its layers."""

@@ -128,24 +128,6 @@ class OnnxBackend(Backend):
             return str(error)
         return ""
 
-    def stream(self) -> Any:
-        from fixcore import stepping
-
-        if reason := self.cannot_step():
-            raise FixcoreError(reason)
-        config, advance = self.metadata.config, None
-
-        def step(pixels: Any, at: Floats) -> Any:
-            nonlocal advance
-            if not advance:
-                at, advance = stepping.begin(self, pixels, stepping.pool_frame(pixels, config), at, StopRule(None))
-            belief, following, *_ = advance(
-                stepping.cut_glimpse(pixels, at, config), at, np.float32(pixels.shape[1::-1])
-            )
-            return belief, at, following
-
-        return step
-
     def _stepping_files(self) -> list[str]:
         return ["step.onnx", "overview.onnx"] if self.metadata.config.has_overview else ["step.onnx"]
 

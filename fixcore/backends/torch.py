@@ -14,7 +14,7 @@ from fixcore import modelfile
 from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
 from fixcore.backends.cuda import GraphRunner
 from fixcore.devices import torch_device, torch_threads
-from fixcore.io.decode import usual_type
+from fixcore.io.pixels import usual_type, white_level
 from fixcore.nn import Model, rollout
 from fixcore.nn.glimpse import Images, Thumbnail, recolour
 from fixcore.nn.step import State, begin, decode_step, stop_limits
@@ -71,6 +71,8 @@ class TorchBackend(Backend):
 
     def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         with self._inferring():
+            if isinstance(pooled, np.ndarray):  # A large one may come as integers.
+                pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)
             size = self._tensor(image_size)
             thumbnail = Thumbnail(size, None if pooled is None else self._tensor(pooled).permute(2, 0, 1)[None])
             start, state = self._runner.begin(thumbnail, size.new_full((1, 2), torch.nan))
@@ -87,22 +89,6 @@ class TorchBackend(Backend):
             return belief.numpy(), following.numpy(), reason, familiar
 
         return start[0].cpu().numpy(), step
-
-    def stream(self) -> Any:
-        from fixcore import stepping
-
-        config, advance = self.metadata.config, None
-
-        def step(pixels: Any, at: Floats) -> Any:
-            nonlocal advance
-            if not advance:
-                at, advance = stepping.begin(self, pixels, stepping.pool_frame(pixels, config), at, StopRule(None))
-            belief, following, *_ = advance(
-                stepping.cut_glimpse(pixels, at, config), at, np.float32(pixels.shape[1::-1])
-            )
-            return belief, at, following
-
-        return step
 
     def _tensor(self, values: Any) -> Tensor:
         if isinstance(values, np.ndarray):

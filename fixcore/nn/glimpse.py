@@ -92,14 +92,6 @@ def overview_map(model: Model, images: Images | Thumbnail) -> OverviewMap:
     )
 
 
-def survey(model: Model, images: Images) -> Tensor:
-    return overview_map(model, images).places
-
-
-def survey_with_anchors(model: Model, images: Images) -> tuple[Tensor, Tensor]:
-    return overview_map(model, images)[:2]
-
-
 def recolour(model: Model, pixels: Tensor) -> Tensor:
     """(..., C, h, w) in the model's colours."""
     if pixels.shape[-3] == model.config.channels:

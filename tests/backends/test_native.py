@@ -15,7 +15,7 @@ from fixcore.backends.native import NativeBackend
 from fixcore.config import Config, Conv
 from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
-from fixcore.nn.glimpse import look, survey
+from fixcore.nn.glimpse import look, overview_map
 from fixcore.nn.overview import visit
 from fixcore.nn.step import begin, decode_step, stop_limits
 from fixcore.stopping import StopRule
@@ -85,7 +85,7 @@ def check_against_torch(config, instruction_set, count, channels):
     glimpses = torch.einsum("btsiyx,io->btsoyx", glimpses, torch.from_numpy(config.colour_matrix(channels)))
     logits, aims, *_ = model(glimpses, centers, size)
     if config.has_overview:  # Of places that all but tie, the engine may take either.
-        places = survey(model, images)
+        places = overview_map(model, images).places
         for t in range(config.cache_length - 1):
             places = visit(places, centers[:, t], config.window)
             best = places[..., 2] >= places[..., 2].amax(dim=1, keepdim=True) - 1e-3
