@@ -1,12 +1,13 @@
 """The GPU's tests and benchmarks, into one JSON file. `make gpu-check` runs this from an uninstalled checkout."""
 
+import json
+import os
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import torch
@@ -22,19 +23,13 @@ from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.sessions import has_cuda
 
 ROOT = Path(__file__).parent.parent
-TEST_SECONDS = 200  # The whole check is meant to fit in eight minutes. It has not been timed on a GPU.
 
 
-def run_tests() -> dict[str, Any]:
-    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "--tb=short", "--show-capture=no"]
-    done = subprocess.run(
-        [*command, "tests/backends/test_gpu.py", "-k", "not cpu"],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-        timeout=TEST_SECONDS,
-    )
-    return {"passed": done.returncode == 0, "output": (done.stdout + done.stderr).splitlines()[-80:]}
+class Part(NamedTuple):
+    """A process of its own, so that it can be timed out, and so that a CUDA fault in it spoils no other."""
+
+    arguments: list[str]  # For Python.
+    seconds: float  # It also gets whatever earlier parts left over.
 
 
 def one_image(device: str, seconds: float) -> dict[str, float]:
@@ -45,8 +40,22 @@ def one_image(device: str, seconds: float) -> dict[str, float]:
         "fixcore_us": lambda: predictor(image, early_stop=False),
         "eager_us": torch.inference_mode()(lambda: eager(image[None]).cpu()),
     }
-    times = {name: timing.p50 * 1e6 for name, timing in time_in_turns(calls, seconds).items()}
+    times = _microseconds(calls, seconds)
     return times | {"speedup": times["eager_us"] / times["fixcore_us"]}
+
+
+def other_models(device: str, seconds: float) -> dict[str, float]:
+    """An overview model's episode, and one step of a stream, on images that are on the device."""
+    overview, stream = Predictor("mnist-megapixel", "torch", device), Predictor("catch", "torch", device).stream()
+    large, frame = (torch.eye(side, dtype=torch.uint8, device=device) for side in (1500, 24))
+    return _microseconds(
+        {"overview_us": lambda: overview(large, early_stop=False), "stream_step_us": lambda: stream.step(frame)},
+        seconds,
+    )
+
+
+def _microseconds(calls: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+    return {name: timing.p50 * 1e6 for name, timing in time_in_turns(calls, seconds).items()}
 
 
 def backend(name: str, seconds: float) -> dict[str, Any]:
@@ -55,40 +64,63 @@ def backend(name: str, seconds: float) -> dict[str, Any]:
     return bench(DEFAULT_MODEL, name, "cuda", 1, seconds)
 
 
-def check(parts: dict[str, Callable[[], Any]], out: Path) -> bool:
+MEASURES: dict[str, Callable[[], Any]] = {
+    "one_image": lambda: one_image("cuda", 1) | other_models("cuda", 1),
+    "crop": lambda: profiler.profile("cuda", seconds=0.2),
+    "torch": lambda: backend("torch", 0.5),
+    "onnx": lambda: backend("onnx", 0.5),
+    "crop_against_compile": lambda: profiler.profile(
+        "cuda", seconds=0.2, compiled=True, cases=[profiler.Case(batch=1), profiler.Case(), *profiler.GPU_CASES]
+    ),
+}
+_PYTEST = ["-m", "pytest", "-q", "--noconftest", "--tb=short", "--show-capture=no", "tests/backends/test_gpu.py", "-k"]
+# 400 seconds in all, which leaves 80 of the eight minutes for the build. It has not been timed on a GPU.
+PARTS = {
+    "prediction_tests": Part([*_PYTEST, "not cpu and not training"], 120),
+    "training_tests": Part([*_PYTEST, "not cpu and training"], 80),
+    **{name: Part(["-m", "benchmarks.gpu_check", "--measure", name], 40) for name in MEASURES},
+}
+
+
+def run_part(arguments: list[str], seconds: float) -> dict[str, Any]:
+    """Whether it passed, and either the figures that it printed as its last line, or the end of its output."""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    try:
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=ROOT, env=offline, capture_output=True, text=True, timeout=seconds
+        )
+    except subprocess.TimeoutExpired as error:
+        return {"passed": False, "output": [*os.fsdecode(error.stdout or b"").splitlines()[-80:], "out of time"]}
+    if not done.returncode and done.stdout.endswith("}\n"):
+        return {"passed": True} | json.loads(done.stdout.splitlines()[-1])
+    return {"passed": not done.returncode, "output": (done.stdout + done.stderr).splitlines()[-80:]}
+
+
+def check(parts: dict[str, Part], out: Path) -> bool:
     """Run each part, and say whether all went well. One that fails is recorded, and the rest go on."""
     results: dict[str, Any] = {"machine": machine()}
+    deadline = time.monotonic()
     for name, part in parts.items():
-        began = time.monotonic()
-        try:
-            results[name] = part()
-        except Exception:
-            results[name] = {"passed": False, "output": traceback.format_exc().splitlines()}
-        click.echo(
-            f"{name}: {'ok' if results[name].get('passed', True) else 'FAILED'} in {time.monotonic() - began:.0f} s"
-        )
+        began, deadline = time.monotonic(), deadline + part.seconds
+        results[name] = run_part(part.arguments, deadline - began)
+        click.echo(f"{name}: {'ok' if results[name]['passed'] else 'FAILED'} in {time.monotonic() - began:.0f} s")
         save(out, results)
-    return all(result.get("passed", True) for result in results.values())
+    return all(results[name]["passed"] for name in parts)
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="runs/gpu-check.json")
-def main(out: Path) -> None:
+@click.option("--measure", type=click.Choice(list(MEASURES)), help="Only print these figures.")
+def main(out: Path, measure: str | None) -> None:
     """Test and time the GPU paths."""
     try:
         torch_device("cuda")
     except FixcoreError as error:
         raise click.ClickException(str(error)) from error
-    compiled_cases = [profiler.Case(batch=1), profiler.Case(), *profiler.GPU_CASES]
-    parts: dict[str, Callable[[], Any]] = {
-        "tests": run_tests,
-        "one_image": lambda: one_image("cuda", 1),
-        "crop": lambda: profiler.profile("cuda", seconds=0.2),
-        "torch": lambda: backend("torch", 0.5),
-        "onnx": lambda: backend("onnx", 0.5),
-        "crop_against_compile": lambda: profiler.profile("cuda", seconds=0.2, compiled=True, cases=compiled_cases),
-    }
-    passed = check(parts, out)
+    if measure:
+        click.echo(json.dumps(MEASURES[measure]()))
+        return
+    passed = check(PARTS, out)
     click.echo(out)
     raise SystemExit(0 if passed else 1)
 

@@ -3,6 +3,7 @@
 `make gpu-check` runs this file without conftest.py, so it uses no fixture from there.
 """
 
+import gc
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,13 +17,14 @@ from fixcore import FixcoreError, Predictor, sessions, training
 from fixcore.backends import cuda
 from fixcore.backends.torch import EagerRunner
 from fixcore.kernels import crop, reference
+from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.nn.policies import POLICIES
 from fixcore.nn.step import begin
 from fixcore.stopping import StopRule
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
-from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model
+from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model, save_model
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -30,19 +32,23 @@ each_backend = pytest.mark.parametrize("backend", ["torch", "onnx"])
 SCENES = reporting_scenes(TaskConfig(), SMALL_MNIST)
 
 
-@cache
-def gpu_predictor(backend, device):
+def on_gpu(model, backend, device):
     if device == "cuda":
         if backend == "onnx" and not sessions.has_cuda():
             pytest.skip("needs onnxruntime-gpu")
-        return Predictor(backend=backend, device="cuda")
-    predictor = Predictor(backend=backend)
+        return Predictor(model, backend, "cuda")
+    predictor = Predictor(model, backend)
     predictor._gpu = "cpu"
     if backend == "torch":
         predictor._backend._runner = cuda.GraphRunner(predictor._backend._model)
     else:
         predictor._backend._bind = True
     return predictor
+
+
+@cache
+def gpu_predictor(backend, device):
+    return on_gpu(DEFAULT_MODEL, backend, device)
 
 
 @needs_gpu
@@ -115,6 +121,61 @@ def test_the_predictor_agrees_with_the_native_engine(backend, device, monkeypatc
         np.testing.assert_allclose(got.beliefs[:, 0], expected.beliefs[:, 0], rtol=0, atol=1e-4)
         assert (got.index == expected.index).mean() >= 0.995 and got[0].plot().size
     assert (from_host.index[::-1] == expected.index).mean() >= 0.995
+
+
+@each_device
+@each_backend
+@pytest.mark.parametrize("kind", ["polar", "photo", "lstm"])
+def test_any_model_and_its_streams_agree_with_eager_torch(backend, device, kind, tmp_path, monkeypatch):
+    """With early stopping, from a worker thread, under the caller's autocast, and with frames that stay put."""
+    file, frames = save_model(tmp_path / "m.safetensors", random_model(MODELS[kind])), noise(9, 33, 58, 3)
+    count = len(frames) if kind == "lstm" else 4  # A recurrent stream outlasts the cache.
+
+    def answers(predictor, frames):
+        streams = predictor.stream(), predictor.stream(start=(3, 4))  # They take turns in one graph.
+        steps = [stream.step(frame) for frame in frames[:count] for stream in streams]
+        return [*predictor.batch(frames), predictor(frames[0]), *steps]
+
+    def on_a_worker():
+        with torch.autocast(device, torch.bfloat16):
+            return answers(predictor, torch.from_numpy(frames).to(device).movedim(3, 1))
+
+    expected, predictor = answers(Predictor(file, "torch"), frames), on_gpu(file, backend, device)
+    monkeypatch.setattr("fixcore.inputs.open_source", None)
+    with ThreadPoolExecutor(1) as pool:
+        got = pool.submit(on_a_worker).result()
+    for ours, theirs in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours.beliefs, theirs.beliefs, rtol=0, atol=1e-4)
+        assert (ours.stop_reason, ours.familiar) == (theirs.stop_reason, theirs.familiar)
+
+
+@each_device
+def test_frames_on_the_device_are_judged_as_arrays_are(device):
+    frames = np.stack([np.full((50, 50), 150, np.uint8), noise(50, 50) // 8, SCENES.images[0, 0].numpy()])
+    with pytest.warns(UserWarning, match="brightness"):
+        got = on_gpu(DEFAULT_MODEL, "torch", device).batch(torch.from_numpy(frames).to(device))
+    assert got.familiar.tolist() == [False, False, True]
+
+
+@needs_gpu
+def test_a_graph_outlives_other_graphs_and_their_workspaces():
+    predictor, images = gpu_predictor("torch", "cuda"), SCENES.images[:64].cuda()
+    expected = predictor.batch(images).beliefs
+    with ThreadPoolExecutor(4) as pool:  # Each captures at about the same time, and is then dropped.
+        list(pool.map(lambda _: Predictor(device="cuda").batch(images), range(4)))
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    np.testing.assert_array_equal(predictor.batch(images).beliefs, expected)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_predictor_keeps_to_the_gpu_that_was_current_when_it_was_made():
+    with torch.cuda.device(1):
+        predictor = Predictor(device="cuda")
+    with ThreadPoolExecutor(1) as pool:
+        got = pool.submit(predictor.batch, SCENES.images[:64].to("cuda:1")).result()
+    np.testing.assert_allclose(got.beliefs[:, 0], Predictor().batch(SCENES.images[:64]).beliefs[:, 0], atol=1e-4)
 
 
 @each_device

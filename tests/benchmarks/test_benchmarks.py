@@ -35,14 +35,21 @@ def test_a_dense_rival_is_well_trained(scenes, name):
     assert str(ROOT).encode() not in (dense.FOLDER / f"{name}.onnx").read_bytes()
 
 
-def test_the_gpu_check_records_each_part_whatever_happens_to_the_others(tmp_path, monkeypatch):
-    monkeypatch.setattr(gpu_check, "has_cuda", lambda: False)
+def test_the_gpu_check_records_each_part_whatever_happens_to_the_others(tmp_path):
     parts = {
-        "broken": lambda: 1 / 0,
-        "one_image": lambda: gpu_check.one_image("cpu", 0),
-        "missing": lambda: gpu_check.backend("onnx", 0),
+        "stuck": gpu_check.Part(["-c", "import time; time.sleep(600)"], 0.2),
+        "broken": gpu_check.Part(["-c", "1 / 0"], 60),
+        "figures": gpu_check.Part(["-c", """print('{"us": 3}')"""], 60),
     }
     assert not gpu_check.check(parts, tmp_path / "out.json")
     results = json.loads((tmp_path / "out.json").read_text())
-    assert "ZeroDivisionError" in results["broken"]["output"][-1] and "onnxruntime-gpu" in results["missing"]["skipped"]
-    assert results["one_image"].keys() == {"fixcore_us", "eager_us", "speedup"}
+    assert results["stuck"]["output"] == ["out of time"] and "ZeroDivisionError" in results["broken"]["output"][-1]
+    assert results["figures"] == {"passed": True, "us": 3}
+    assert sum(part.seconds for part in gpu_check.PARTS.values()) <= 400
+
+
+def test_the_gpu_checks_measures_run(monkeypatch):
+    monkeypatch.setattr(gpu_check, "has_cuda", lambda: False)
+    assert "onnxruntime-gpu" in gpu_check.backend("onnx", 0)["skipped"]
+    assert gpu_check.one_image("cpu", 0).keys() == {"fixcore_us", "eager_us", "speedup"}
+    assert gpu_check.other_models("cpu", 0).keys() == {"overview_us", "stream_step_us"}
