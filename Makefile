@@ -15,6 +15,7 @@ test: dev
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # The slow checks: the sanitisers, and the export in a browser, in Ray and in OpenVINO. Needs npm and Chromium.
