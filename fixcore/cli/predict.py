@@ -1,12 +1,18 @@
 import json
 import os
-from collections.abc import Iterator
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
+from tqdm import tqdm
 
 from fixcore._utils.files import writing
+from fixcore._utils.parallel import ordered_map
+from fixcore._utils.text import counted, plain, say
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.io import folders
@@ -42,39 +48,57 @@ def command(
 ) -> None:
     """Classify image files, and the images in folders."""
     predictor = Predictor(model, backend, device, threads)
-    failed = False
-    for path, problem in (found for given in paths for found in _images(given, recursive, plot)):
+
+    def classify(found: tuple[Path, str]) -> tuple[Path, Prediction | FixcoreError]:
+        path, problem = found
         try:
-            if problem:
-                raise FixcoreError(f"cannot read folder {path}: {problem}")
-            prediction = predictor(path, **options)
-            if plot:
-                _save_plot(prediction, plot_style, plot, path.stem)
+            return path, FixcoreError(f"cannot read folder {path}: {problem}") if problem else predictor(
+                path, **options
+            )
         except UsageError:
             raise
         except FixcoreError as error:
-            failed = True
-            common.complain(error)
-            if as_json:
-                click.echo(json.dumps({"path": str(path), "error": str(error)}))
-        else:
-            click.echo(json.dumps({"path": str(path)} | prediction.to_dict()) if as_json else _line(path, prediction))
+            return path, error
+
+    failed, passed_over = False, Counter[str]()
+    with _progress(_images(paths, recursive, plot, Counter())) as one_done:
+        for path, answer in ordered_map(classify, _images(paths, recursive, plot, passed_over), threads):
+            if plot and isinstance(answer, Prediction):
+                try:
+                    _save_plot(answer, plot_style, plot, path.stem)
+                except FixcoreError as error:
+                    answer = error
+            failed |= isinstance(answer, FixcoreError)
+            with one_done():
+                _report(path, answer, as_json)
+    if passed_over:
+        say(folders.describe_passed_over(passed_over))
     if failed:
         raise SystemExit(1)
 
 
-def _images(path: Path, recursive: bool, plots: Path | None) -> Iterator[tuple[Path, str]]:
-    """The files that a path stands for, each with "", and the folders that failed, each with the cause."""
-    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some bad names)
-        yield path, ""
-        return
+def _images(
+    paths: Iterable[Path], recursive: bool, plots: Path | None, passed_over: Counter[str]
+) -> Iterator[tuple[Path, str]]:
+    """The files that the paths stand for, each with "", and the folders that failed, each with the cause."""
+    for path in paths:
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some bad names)
+            yield from _in_folder(path, recursive, plots, passed_over)
+        else:
+            yield path, ""
+
+
+def _in_folder(
+    path: Path, recursive: bool, plots: Path | None, passed_over: Counter[str]
+) -> Iterator[tuple[Path, str]]:
+    follow = folders.following_links()
 
     def enter(folder: Path) -> bool:
-        return recursive and not folder.is_symlink() and folder.resolve() != (plots and plots.resolve())
+        return recursive and folder.resolve() != (plots and plots.resolve()) and follow(folder)
 
     errors: list[OSError] = []
     empty = True
-    for file in folders.walk(path, errors.append, enter):
+    for file in folders.walk(path, errors.append, enter, passed_over):
         empty = False
         yield file, ""
     yield from ((Path(error.filename), describe(error)) for error in errors)
@@ -82,9 +106,34 @@ def _images(path: Path, recursive: bool, plots: Path | None) -> Iterator[tuple[P
         yield path, "it holds no images" + ("" if recursive else " (-r looks in subfolders)")
 
 
+@contextmanager
+def _progress(images: Iterable[object]) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Gives a context in which to print each answer. On a terminal it counts them, and keeps the bar below them."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield nullcontext
+        return
+    with tqdm(total=sum(1 for _ in images), leave=False, unit=" images") as bar:
+
+        def one_done() -> AbstractContextManager[None]:
+            bar.update()
+            return bar.external_write_mode()
+
+        yield one_done
+
+
+def _report(path: Path, answer: Prediction | FixcoreError, as_json: bool) -> None:
+    if isinstance(answer, Prediction):
+        click.echo(json.dumps({"path": str(path)} | answer.to_dict()) if as_json else _line(path, answer))
+        return
+    common.complain(answer)
+    if as_json:
+        click.echo(json.dumps({"path": str(path), "error": str(answer)}))
+
+
 def _line(path: Path, prediction: Prediction) -> str:
-    count = len(prediction.fixations)
-    return common.plain(f"{path}: {prediction.label} ({prediction.score:.1%}, {count} fixation{'s' * (count > 1)})")
+    label = ", ".join(prediction.labels) or prediction.label
+    remarks = [f"{prediction.score:.1%}", counted(len(prediction.fixations), "fixation")]
+    return plain(f"{path}: {label} ({', '.join(remarks + ['unfamiliar'] * (not prediction.familiar))})")
 
 
 def _save_plot(prediction: Prediction, style: str, folder: Path, stem: str) -> None:

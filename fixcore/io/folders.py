@@ -43,10 +43,12 @@ def describe_passed_over(suffixes: Counter[str]) -> str:
 
 
 def all_files(folder: Path) -> list[Path]:
-    """Every file under a folder that is not hidden, in the order of their paths, with numbers by value.
+    """Every file under a folder that is not hidden, in the order of their paths, with numbers by value."""
+    return sorted(_files(folder, _refuse, following_links()), key=_file_order)
 
-    Links are followed, unless they lead to a folder above, or to the same folder as another name beside them.
-    """
+
+def following_links() -> Callable[[Path], bool]:
+    """An `enter` for one walk. It refuses a link to a folder above, or to the same folder as another name beside it."""
     seen: set[tuple[Path, Path]] = set()
 
     def enter(path: Path) -> bool:
@@ -57,7 +59,7 @@ def all_files(folder: Path) -> list[Path]:
         above = path.absolute().parents if path.is_symlink() else ()
         return not any(parent.resolve().is_relative_to(real) for parent in above)
 
-    return sorted(_files(folder, _refuse, enter), key=_file_order)
+    return enter
 
 
 def _files(folder: Path, failed: Callable[[OSError], None], enter: Callable[[Path], bool]) -> Iterator[Path]:
