@@ -1,4 +1,4 @@
-"""The latency, throughput, cold start and memory of each backend, through the whole `Predictor` call."""
+"""Timing the whole `Predictor` call: on each backend, and from files."""
 
 import io
 import os
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,9 @@ from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends import BACKENDS
 from fixcore.errors import FixcoreError
 from fixcore.io.decode import load_image
+from fixcore.io.sources import ArraySource, image_size, open_source, read_glimpse
 from fixcore.predictor import Predictor
+from fixcore.stepping import pool_frame
 
 SMALL, LARGE, BATCH = 50, 4096, 1024
 
@@ -48,16 +50,8 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
 
     The work of a fixation does not depend on what it sees, so the images are noise.
     """
-    predictors, skipped = {}, {}
-    first = Predictor(model, backend or "auto", device, threads)  # If this fails, no other backend will do.
-    for name in [first.backend] if backend else BACKENDS:
-        try:
-            predictors[name] = first if name == first.backend else Predictor(model, name, device, threads)
-        except FixcoreError as error:
-            skipped[name] = str(error)
-    for predictor in predictors.values():
-        predictor._gate.warned = True  # Noise is unlike what any model was trained on.
-
+    predictors, skipped = _predictors(model, backend, device, threads)
+    first = next(iter(predictors.values()))
     rng, channels = np.random.default_rng(0), first.config.channels
     batch = rng.integers(0, 256, (BATCH, SMALL, SMALL, channels), np.uint8)
     large = rng.integers(0, 256, (LARGE, LARGE, channels), np.uint8)
@@ -91,6 +85,33 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
     return {"machine": machine(), **setting, **sizes, **apart, "backends": results, "skipped": skipped}
 
 
+def bench_files(
+    model: StrPath, paths: Sequence[Path], backend: str | None, device: str, threads: int, seconds: float
+) -> dict[str, Any]:
+    """Time one backend from each file to its label, with the model's full number of fixations."""
+    predictors, _ = _predictors(model, backend or "auto", device, threads)
+    [(name, predictor)] = predictors.items()
+    files = [{"path": os.fspath(path)} | time_file(predictor, path, seconds / len(paths)) for path in paths]
+    setting = {"model": os.fspath(model), "backend": name, "device": device, "threads": threads}
+    return {"machine": machine(), **setting, "fixations": predictor.config.fixations, "files": files}
+
+
+def time_file(predictor: Predictor, path: Path, seconds: float) -> dict[str, float]:
+    """Reading is opening the file and getting the pixels that this episode saw. The rest of the call is the model."""
+    config, fixations = predictor.config, predictor(path, early_stop=False).fixations
+
+    def read() -> None:
+        if not isinstance(source := open_source(path, config), ArraySource):
+            pool_frame(source, config)
+            for center in fixations:
+                read_glimpse(source, center, config)
+
+    timings = time_in_turns({"total": partial(predictor, path, early_stop=False), "reading": read}, seconds)
+    (width, height), total = image_size(path), timings["total"].p50 * 1e3
+    reading = min(timings["reading"].p50 * 1e3, total)
+    return {"width": width, "height": height, "reading_ms": reading, "model_ms": total - reading, "total_ms": total}
+
+
 def cold_starts(programs: dict[str, str], seconds: float) -> dict[str, ColdStart]:
     """The medians for each program in a new process, up to its last line. They take turns for `seconds` each."""
     samples: dict[str, list[ColdStart]] = {name: [] for name in programs}
@@ -102,3 +123,19 @@ def cold_starts(programs: dict[str, str], seconds: float) -> dict[str, ColdStart
                 raise FixcoreError(f"a new process failed ({name}): {done.stderr.strip().rpartition(os.linesep)[2]}")
             samples[name].append(ColdStart(1000 * (time.perf_counter() - began), float(done.stdout.split()[-1]) / 1024))
     return {name: ColdStart(*map(statistics.median, zip(*runs, strict=True))) for name, runs in samples.items()}
+
+
+def _predictors(
+    model: StrPath, backend: str | None, device: str, threads: int
+) -> tuple[dict[str, Predictor], dict[str, str]]:
+    """By backend: a predictor for the one named or for each that can run, and why the others cannot."""
+    predictors, skipped = {}, {}
+    first = Predictor(model, backend or "auto", device, threads)  # If this fails, no other backend will do.
+    for name in [first.backend] if backend else BACKENDS:
+        try:
+            predictors[name] = first if name == first.backend else Predictor(model, name, device, threads)
+        except FixcoreError as error:
+            skipped[name] = str(error)
+    for predictor in predictors.values():
+        predictor._gate.warned = True  # The answers are not wanted, so an unfamiliar image is no matter.
+    return predictors, skipped
