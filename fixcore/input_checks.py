@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.io.pixels import check_pixel_count
-from fixcore.io.sources import read_thumbnail
+from fixcore.io.sources import read_sample
 from fixcore.kernels import _native
 from fixcore.layers import overview_density
 
@@ -65,13 +65,12 @@ class InputValidator:
         return usual & ~blank & (self._shortest <= max(width, height) <= self._longest)
 
     def admit_source(self, source: Any, pooled: NDArray[np.float32] | None, depth: int) -> bool:
-        """The same for an `ImageSource`, by what its overview takes. A large one without is judged by its size."""
+        """The same for an `ImageSource`, by what its overview takes, or a cheap sample, or else its size alone."""
         width, height = source.size
+        sample: Any
         if pooled is not None:  # Zero padding may have darkened the last row and column.
             sample = pooled[: max(len(pooled) - 1, 1), : max(pooled.shape[1] - 1, 1)]
-        elif width * height <= SAMPLED:
-            sample = read_thumbnail(source, max(width, height) // 64 + 1)
-        else:
+        elif (sample := read_sample(source)) is None:
             return self._usual(width, height, None, depth + 1)
         brightness, blank = _native.grid_stats(sample, self._flat)
         return self._usual(width, height, brightness, depth + 1) and not blank

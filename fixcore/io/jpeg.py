@@ -115,6 +115,9 @@ class JpegSource:
             eighth = _realigned(eighth, height % 8)
         return block_means(eighth, factor // 8)
 
+    def sparse_sample(self) -> Pixels:
+        return self._index.thumbnail()
+
     def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
         x0, y0, x1, y1 = self._orientation.stored_box((x0, y0, x1, y1), self.size)
         with reading(self._name):

@@ -64,6 +64,9 @@ class PillowSource:
     def thumbnail(self, factor: int) -> Pixels:
         return np.asarray(self._image.reduce(factor))
 
+    def sparse_sample(self) -> Pixels:
+        return np.asarray(self._image.resize((63, 63), Image.Resampling.NEAREST))
+
     def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
         return np.asarray(self._image.reduce(factor, (x0, y0, x1, y1)))
 

@@ -22,6 +22,8 @@ from fixcore.io.pixels import (
 )
 from fixcore.kernels import _native
 
+_SMALL = 2**20  # Pixels.
+
 
 @runtime_checkable
 class ImageSource(Protocol):
@@ -103,6 +105,13 @@ def read_thumbnail(source: ImageSource, factor: int) -> Pixels:
     columns, rows = (-(-side // factor) for side in source.size)
     check_pixel_count(columns, rows, "that is the thumbnail that the model would take")
     return _checked(source.thumbnail(factor), (rows, columns, source.channels), "thumbnail")
+
+
+def read_sample(source: ImageSource) -> Pixels | None:
+    """Pixels from all over the image, by which to judge its exposure. None if that would mean reading much of it."""
+    if cheap := getattr(source, "sparse_sample", None):
+        return cheap()
+    return read_thumbnail(source, max(source.size) // 64 + 1) if math.prod(source.size) <= _SMALL else None
 
 
 def read_pooled(source: ImageSource, config: Config) -> Pixels:

@@ -74,6 +74,10 @@ class TiffSource(ImageFile):
             check_pixel_count(-((x0 - x1) // factor), -((y0 - y1) // factor), "it would have to be decoded")
             return self._reduced(file, self._levels[scale], box, factor // scale)
 
+    def sparse_sample(self) -> Pixels | None:
+        scale = max(self._levels)
+        return self.thumbnail(scale) if math.prod(self._levels[scale].size) <= _CHUNK // 4 else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._name, self._origin)
 
