@@ -1,0 +1,1 @@
+"""The time and memory from an image file to its label."""
