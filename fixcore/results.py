@@ -13,7 +13,7 @@ from fixcore._utils.schema import whole_number
 from fixcore.adapt import Placement
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.io.decode import view_image
+from fixcore.io.sources import open_source
 
 PRESENT = 0.5  # With several labels, the probability from which a class is present.
 
@@ -89,7 +89,7 @@ class Prediction:
         }
 
     def plot(self, style: str = "beliefs", truth: str | None = None) -> Image.Image:
-        """The path over the image, and for each fixation either the "beliefs" or what the "retina" saw.
+        """The path over the image, and each glimpse as the model got it: with the "beliefs", or the "retina" alone.
 
         Given the `truth`, the retina's figure has the path in green if the label is right, and otherwise in red.
         """
@@ -99,11 +99,11 @@ class Prediction:
             raise UsageError(f"style must be 'beliefs' or 'retina', not {style!r}")
         if truth is not None and truth not in self._config.classes:
             raise UsageError(f"truth must be the name of one of the model's classes, not {truth!r}")
-        pixels = view_image(self._image)
+        source = open_source(self._image)
         fixations = self._placement.inward(self.fixations) if self._placement else self.fixations
         if style == "retina":
-            return draw_retina(pixels, fixations, self._config, None if truth is None else truth == self.label)
-        return draw_episode(pixels, fixations, self.beliefs, self._config)
+            return draw_retina(source, fixations, self._config, None if truth is None else truth == self.label)
+        return draw_episode(source, fixations, self.beliefs, self._config)
 
     def __repr__(self) -> str:
         return (
