@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from click.testing import CliRunner
 from PIL import Image
 
 from fixcore import modelfile
+from fixcore.cli import main
 from fixcore.config import Config, Conv
 from fixcore.nn import Model
 
@@ -144,6 +146,12 @@ def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return buffer.getvalue()
+
+
+def run_cli(*arguments, code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
 
 
 def run_python(*arguments, env=None):

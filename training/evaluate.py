@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from fixcore.config import Config
-from fixcore.evaluation import balance
+from fixcore.metrics import balance
 from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.nn.glimpse import look
 from fixcore.stopping import StopRule

@@ -24,7 +24,7 @@ def on_digits(predictor: Predictor, data: StrPath | None, **options: Any) -> Eva
     scenes = scenes_to_report(parse(TaskConfig, predictor._metadata.recipe["task"], "task"), data)
     evaluation = Evaluation(predictor, len(scenes.labels), **options)
     for part in chunks(scenes):
-        names = [f"test scene {len(evaluation.labels) + i}" for i in range(len(part.labels))]
+        names = [f"test image {len(evaluation) + i}" for i in range(len(part.labels))]
         starts = None if predictor.config.start_token else part.starts.numpy()
         evaluation.add(Examples(names, part.images.movedim(1, 3).numpy(), part.labels.numpy(), starts))
     return evaluation

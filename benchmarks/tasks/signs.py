@@ -14,8 +14,8 @@ from benchmarks.tasks.study import Study, graph, on_folder
 from fixcore import Predictor
 from fixcore._utils.schema import parse
 from fixcore.config import Config
-from fixcore.evaluation import balance
 from fixcore.io.decode import Pixels
+from fixcore.metrics import balance
 from fixcore.nn import Model
 from fixcore.training.autoconfig import IMAGENET
 from fixcore.training.data.image_folder import ImageDataset, Sample, open_dataset

@@ -10,7 +10,8 @@ import numpy as np
 
 from fixcore import Predictor, modelfile
 from fixcore._utils.timing import time_in_turns
-from fixcore.evaluation import Evaluation, labelled_files, read_examples
+from fixcore.evaluation import Evaluation, examples_to_score
+from fixcore.io.dataset import read_dataset
 from fixcore.io.decode import Pixels
 from fixcore.sessions import open_session
 from fixcore.training import train
@@ -56,14 +57,11 @@ def graph(path: Path) -> Call:
 
 
 def on_folder(file: Path, folder: Path) -> dict[str, Any]:
-    def refuse(error: Exception) -> None:
-        raise error
-
     predictor = Predictor(file)
-    files = labelled_files(folder, predictor.classes)
-    evaluation = Evaluation(predictor, len(files))
-    for examples in read_examples(files, refuse):
-        evaluation.add(examples)
+    examples = examples_to_score(read_dataset(folder), predictor.classes)
+    evaluation = Evaluation(predictor, len(examples))
+    if failures := evaluation.add_files(examples):
+        raise failures[0]
     return figures(file, evaluation.report())
 
 

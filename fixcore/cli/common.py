@@ -1,5 +1,6 @@
 """The options and the output that the commands share."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,15 +13,25 @@ from fixcore.backends import BACKENDS, DEVICES
 F = TypeVar("F", bound=Callable[..., Any])
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _refuse_nan(context: click.Context, option: click.Parameter, value: float) -> float:
+    if math.isnan(value):  # It passes click's test of a range.
+        raise click.BadParameter("nan is not a number")
+    return value
+
 
 backend = click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto", help="The engine.")
 device = click.option("--device", type=click.Choice(DEVICES), default="cpu", help="Where to compute.")
 threads = click.option("--threads", type=click.IntRange(1, 1024), default=1, help="CPU threads.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 data = click.option(
-    "--data", type=FOLDER, help="A folder of classes, or of MNIST's IDX files, which are otherwise downloaded."
+    "--data", type=FOLDER, help="A folder of labelled images, or of MNIST's IDX files, which are otherwise downloaded."
 )
-seconds = click.option("--seconds", type=click.FloatRange(0, 3600), default=1.0, help="Time for each measurement.")
+seconds = click.option(
+    "--seconds", type=click.FloatRange(0, 3600), default=1.0, callback=_refuse_nan, help="Time for each measurement."
+)
 
 
 def stopping(command: F) -> F:
@@ -34,6 +45,13 @@ def stopping(command: F) -> F:
     return command
 
 
+def labelling(command: F) -> F:
+    """The options that say what the images of a folder show, named as `read_dataset` names them."""
+    formats = "Pascal VOC, COCO, YOLO, masks or a CSV of boxes: a file or a folder."
+    command = click.option("--annotations", type=click.Path(path_type=Path), help=formats)(command)
+    return click.option("--labels", type=FILE, help="A CSV of each image's path and labels.")(command)
+
+
 def fixes(command: F) -> F:
     """The options for images that are unlike those of the model's training."""
     command = click.option("--invert", is_flag=True, help="Swap light and dark.")(command)
@@ -42,6 +60,14 @@ def fixes(command: F) -> F:
 
 def complain(error: object) -> None:
     click.echo(f"error: {plain(error)}", err=True)
+
+
+def finish(failures: Sequence[object]) -> None:
+    """Report the inputs that failed, and exit with 1 if there are any."""
+    for failure in failures:
+        complain(failure)
+    if failures:
+        raise SystemExit(1)
 
 
 def echo_table(rows: Sequence[Sequence[object]], align: str = "") -> None:

@@ -1,25 +1,32 @@
 import io
 import json
+import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import click
 
 from fixcore._utils.files import write_files
+from fixcore._utils.text import counted
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, require
-from fixcore.evaluation import Evaluation, labelled_files, play_catch, read_examples
+from fixcore.evaluation import Evaluation, examples_to_score, play_catch
+from fixcore.evaluation.mistakes import answer_of
+from fixcore.io.dataset import read_dataset
 from fixcore.predictor import Predictor
 
-WIDEST_MATRIX = 20  # Classes. The JSON has the matrix for any number.
+DIGIT_TASKS = ("digit", "megapixel")
+WIDEST_MATRIX, LONGEST_LIST = 20, 50  # Classes. The JSON has both for any number.
+
+Rows = list[list[object]]
 
 
 @click.command("evaluate")
 @click.argument("model")
 @common.data
-@click.option(
-    "--mistakes", type=click.Path(dir_okay=False, path_type=Path), help="Draw the worst into this new PNG file."
-)
+@common.labelling
+@click.option("--mistakes", type=common.FILE, help="Draw a variety of the worst into this new PNG file.")
 @common.as_json
 @common.stopping
 @common.fixes
@@ -29,6 +36,8 @@ WIDEST_MATRIX = 20  # Classes. The JSON has the matrix for any number.
 def command(
     model: str,
     data: Path | None,
+    labels: Path | None,
+    annotations: Path | None,
     mistakes: Path | None,
     as_json: bool,
     backend: str,
@@ -36,36 +45,30 @@ def command(
     threads: int,
     **options: Any,
 ) -> None:
-    """Score a model on a folder of classes, or on the test set of the task that it was trained for."""
-    if mistakes and mistakes.exists():
+    """Score a model on labelled images, or on the test set of the task that it was trained for."""
+    if mistakes and os.path.lexists(mistakes):
         raise FixcoreError(f"{mistakes} is there already: choose another name for the sheet")
+    if (labels or annotations) and not data:
+        raise UsageError("--labels and --annotations need the folder of images as --data")
     predictor, failures = Predictor(model, backend, device, threads), list[FixcoreError]()
     report: dict[str, Any] = {"model": model, "backend": predictor.backend}
     task = predictor._metadata.recipe.get("task")
-    kind = task.get("kind") if isinstance(task, dict) else None
-    if kind == "catch":
+    if (kind := task.get("kind", "digit") if isinstance(task, dict) else None) == "catch":
         if mistakes:
             raise UsageError("--mistakes is for classifiers, and this model plays Catch")
         report |= play_catch(predictor, max(predictor.config.seen_widths, default=24))
         click.echo(json.dumps(report) if as_json else f"caught {report['accuracy']:.2%} in {report['games']} games")
         return
 
-    if data and not any(data.glob("t10k-images*")) and (kind == "pictures" or any(data.glob("*/*"))):
-        files = labelled_files(data, predictor.classes)
-        evaluation = Evaluation(predictor, len(files), draw=bool(mistakes), **options)
-        for examples in read_examples(files, failures.append):
-            evaluation.add(examples)
-        for failure in failures:
-            common.complain(failure)
-        if not evaluation.labels:
-            raise FixcoreError(f"no image in {data} could be read")
-    elif kind == "pictures":
-        raise UsageError("this model was trained on your own images: give a folder of classes as --data")
-    else:
-        require("making the test scenes", torch="train")
+    if data and (labels or annotations or not (kind in DIGIT_TASKS and _is_for_mnist(data))):
+        evaluation, failures = _on_folder(predictor, data, labels, annotations, options)
+    elif kind in DIGIT_TASKS:
+        require("making the test images of digits", torch="train")
         from fixcore.training.evaluation import on_digits
 
-        evaluation = on_digits(predictor, data, draw=bool(mistakes), **options)
+        evaluation = on_digits(predictor, data, **options)
+    else:
+        raise UsageError("this model has no test set of its own: give a folder of labelled images as --data")
 
     report |= evaluation.report()
     if as_json:
@@ -75,35 +78,92 @@ def command(
     if mistakes:
         evaluation.sheet().save(png := io.BytesIO(), "PNG")
         write_files({mistakes: png.getvalue()})
-    if failures:
-        raise SystemExit(1)
+    common.finish(failures)
+
+
+def _is_for_mnist(folder: Path) -> bool:
+    """It holds the IDX files, or no folders of classes, in which case the files' absence is reported."""
+    return any(folder.glob("t10k-images*")) or not any(folder.glob("*/*"))
+
+
+def _on_folder(
+    predictor: Predictor, data: Path, labels: Path | None, annotations: Path | None, options: dict[str, Any]
+) -> tuple[Evaluation, list[FixcoreError]]:
+    dataset = read_dataset(data, labels=labels, annotations=annotations, background=predictor.config.background)
+    examples = examples_to_score(dataset, predictor.classes)
+    if predictor.config.multilabel and not (labels or annotations):
+        warnings.warn("this model gives several labels, and folders give one: pass --labels", stacklevel=1)
+    evaluation = Evaluation(predictor, len(examples), **options)
+    failures = evaluation.add_files(examples)
+    if not len(evaluation):
+        raise FixcoreError(f"no image in {data} could be read, as in: {failures[0]}")
+    return evaluation, failures
 
 
 def _print(report: dict[str, Any]) -> None:
-    rows: list[list[object]] = [["test scenes", report["scenes"]]]
-    rows += [[key.replace("_", " "), f"{report[key]:.2%}"] for key in ("accuracy", "balanced_accuracy")]
-    common.echo_table([*rows, ["mean fixations", f"{report['mean_fixations']:.2f}"]])
+    common.echo_table(_summary(report))
+    for rows in filter(None, (_classes(report), _confusion(report), _curves(report), _mistakes(report))):
+        click.echo()
+        common.echo_table(rows, "<".ljust(len(rows[0]), ">"))
 
-    rows = [
+
+def _summary(report: dict[str, Any]) -> Rows:
+    several = report["confusion"] is None
+    interval = " to ".join(map(_percent, report["balanced_accuracy_interval"]))
+    rows: Rows = [
+        ["images", f"{report['images']:,}" + f", {report['unfamiliar']:,} unfamiliar" * bool(report["unfamiliar"])],
+        ["all labels right" if several else "accuracy", _percent(report["accuracy"])],
+        ["balanced accuracy", f"{_percent(report['balanced_accuracy'])} (95% interval: {interval})"],
+        ["mean average precision", _percent(report["mean_average_precision"])]
+        if several
+        else ["AUROC", _percent(report["auroc"])],
+        ["mean fixations", f"{report['mean_fixations']:.2f}"],
+    ]
+    if flagged := report["flagged"]:
+        recall, alarms = _percent(flagged["recall"]), _percent(flagged["false_alarms"])
+        rows.append(["flagged", f"{recall} of the images that are not background, and {alarms} of those that are"])
+    if subjects := report["subjects"]:
+        boxed = counted(subjects["images"], "image")
+        rows.append(["a fixation in a true box", f"{_percent(subjects['fixation_in_box'])} of {boxed} with boxes"])
+        rows.append(["a true box in view", _percent(subjects["in_view"])])
+        rows.append(["mistakes: did not look there", subjects["mistakes_unseen"]])
+        rows.append(["mistakes: looked and misjudged", subjects["mistakes_misjudged"]])
+    return rows
+
+
+def _classes(report: dict[str, Any]) -> Rows:
+    """With many classes, those with the lowest recall."""
+    each = report["per_class"]
+    if len(each) > LONGEST_LIST:
+        each = sorted((row for row in each if row["images"]), key=lambda row: row["recall"])[:LONGEST_LIST]
+    keys = ("recall", "precision", "auroc", "average_precision")
+    title = "class" if len(each) == len(report["classes"]) else "weakest classes"
+    rows: Rows = [[row["class"], row["images"], *(_percent(row[key]) for key in keys)] for row in each]
+    return [[title, "images", "recall", "precision", "AUROC", "average precision"], *rows]
+
+
+def _confusion(report: dict[str, Any]) -> Rows:
+    if len(classes := report["classes"]) > WIDEST_MATRIX or report["confusion"] is None:
+        return []
+    rows = [[name, *counts] for name, counts in zip(classes, report["confusion"], strict=True)]
+    return [["truth, taken for", *classes], *rows]
+
+
+def _curves(report: dict[str, Any]) -> Rows:
+    rows: Rows = [
         ["after fixation, never stopping", *range(1, len(report["accuracy_by_fixation"]) + 1)],
-        ["accuracy", *_percents(report["accuracy_by_fixation"])],
-        ["balanced accuracy", *_percents(report["balanced_accuracy_by_fixation"])],
+        ["accuracy", *map(_percent, report["accuracy_by_fixation"])],
+        ["balanced accuracy", *map(_percent, report["balanced_accuracy_by_fixation"])],
     ]
     if control := report["random_fixations"]:
-        rows.append(["the same, fixating at random", *_percents(control["balanced_accuracy_by_fixation"])])
-    _table(rows)
-    if len(classes := report["classes"]) <= WIDEST_MATRIX:
-        rows = [[name, *counts] for name, counts in zip(classes, report["confusion"], strict=True)]
-        _table([["truth, taken for", *classes], *rows])
-    if worst := report["mistakes"][:5]:
-        rows = [[one["path"], one["truth"], one["label"], f"{one['score']:.1%}"] for one in worst]
-        _table([["worst mistakes", "truth", "taken for", "score"], *rows])
+        rows.append(["the same, fixating at random", *map(_percent, control["balanced_accuracy_by_fixation"])])
+    return rows
 
 
-def _table(rows: list[list[object]]) -> None:
-    click.echo()
-    common.echo_table(rows, "<".ljust(len(rows[0]), ">"))
+def _mistakes(report: dict[str, Any]) -> Rows:
+    rows: Rows = [[one["path"], one["truth"], answer_of(one), f"{one['score']:.1%}"] for one in report["mistakes"][:5]]
+    return rows and [["worst mistakes", "truth", "taken for", "score"], *rows]
 
 
-def _percents(shares: list[float]) -> list[str]:
-    return [f"{share:.2%}" for share in shares]
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"

@@ -1,0 +1,131 @@
+"""A predictor's scores on labelled images, beside those of random fixations."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fixcore import stepping
+from fixcore._utils.parallel import ordered_map
+from fixcore._utils.text import progress
+from fixcore.adapt import adapt
+from fixcore.catch import Catch
+from fixcore.errors import FixcoreError, UsageError
+from fixcore.evaluation.mistakes import Mistakes
+from fixcore.evaluation.scores import Case, Outcome, Scores
+from fixcore.io.dataset import Dataset, Example
+from fixcore.io.pixels import Pixels
+from fixcore.io.sources import ArraySource, open_source
+from fixcore.predictor import Predictor
+from fixcore.stopping import StopRule
+
+CONTROL_IMAGES = 2000
+GAMES = 10_000
+
+
+class Examples(NamedTuple):
+    """Images of one size, with one label each."""
+
+    names: list[str]
+    pixels: Pixels  # (n, H, W, C)
+    labels: NDArray[np.int64]
+    starts: NDArray[np.float32] | None = None
+
+
+class Evaluation:
+    """Gathers scores as the images come, so that they need not fit in memory."""
+
+    def __init__(self, predictor: Predictor, total: int, **options: Any) -> None:
+        """`total` is about how many images will come, and `options` go to the predictor."""
+        self.predictor, self.options = predictor, options
+        self.scores, self.mistakes = Scores(predictor.config), Mistakes(predictor, options)
+        self._budget = options.get("max_fixations") or predictor.config.fixations
+        self._every = -(-total // CONTROL_IMAGES)  # The control is stepped from Python, so it takes a sample.
+        if reason := predictor._backend.cannot_step():
+            self._every = 0
+            warnings.warn(f"there is no control with random fixations: {reason}", stacklevel=2)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def add(self, examples: Examples) -> None:
+        names, pixels, labels, starts = examples
+        answers = self.predictor.batch(pixels, start=starts, **self.options)
+        beliefs = self.predictor.batch(pixels, start=starts, **self.options | {"early_stop": False}).beliefs
+        for i, label in enumerate(labels.tolist()):
+            case = Case(names[i], pixels[i], (label,), start=None if starts is None else starts[i])
+            self._record(Outcome(case, answers[i], beliefs[i], self._at_random(pixels[i], len(self))))
+
+    def add_files(self, examples: Sequence[Example]) -> list[FixcoreError]:
+        """Returns the errors of those that could not be read."""
+        classes, failures = self.predictor.classes, []
+        cases = [Case(str(one.path), one.path, tuple(map(classes.index, one.labels)), one.boxes) for one in examples]
+        outcomes: Iterator[Outcome | FixcoreError] = ordered_map(self._run, enumerate(cases), self.predictor.threads)
+        for outcome in progress(outcomes, "Scoring", len(cases)):
+            if isinstance(outcome, FixcoreError):
+                failures.append(outcome)
+            else:
+                self._record(outcome)
+        return failures
+
+    def report(self) -> dict[str, Any]:
+        return self.scores.report() | {"mistakes": self.mistakes.worst()}
+
+    def sheet(self) -> Image.Image:
+        return self.mistakes.sheet()
+
+    def _record(self, outcome: Outcome) -> None:
+        if not self.scores.add(outcome):
+            self.mistakes.add(outcome.case, outcome.prediction)
+
+    def _run(self, numbered: tuple[int, Case]) -> Outcome | FixcoreError:
+        number, case = numbered
+        try:
+            source = open_source(case.image, self.predictor.config)
+            frame = source.pixels if isinstance(source, ArraySource) else source
+            whole = stopped = self.predictor(frame, **self.options)
+            if len(stopped.fixations) < self._budget:
+                whole = self.predictor(frame, **self.options | {"early_stop": False})
+            return Outcome(case, stopped, whole.beliefs, self._at_random(frame, number))
+        except UsageError:
+            raise
+        except FixcoreError as error:
+            return error if case.name in str(error) else FixcoreError(f"{case.name}: {error}")
+
+    def _at_random(self, frame: stepping.Frame, number: int) -> NDArray[np.float32] | None:
+        """The same network's beliefs after each of some uniform fixations, if this image is in the sample."""
+        if not self._every or number % self._every:
+            return None
+        config = self.predictor.config
+        if any(fixes := [self.options.get(key, False) for key in ("resize", "invert")]):
+            frame = adapt(config, frame, *fixes)[0]
+        size = np.array(stepping.frame_size(frame), np.float32)
+        _, step = self.predictor._backend.begin(size, stepping.pool_frame(frame, config), StopRule(self._budget))
+        centers = np.random.default_rng(number).random((self._budget, 2), np.float32) * size
+        return np.array([step(stepping.cut_glimpse(frame, center, config), center, size)[0] for center in centers])
+
+
+def examples_to_score(dataset: Dataset, classes: Sequence[str]) -> list[Example]:
+    """Those of val/, or else of test/, or all of them if there are no splits."""
+    if not (examples := dataset.val or dataset.test if dataset.has_splits else dataset.train):
+        raise FixcoreError(f"{dataset.folder} has no labelled images in a val/ or test/: name the folder to score")
+    check_classes(dataset.folder, examples, classes)
+    return examples
+
+
+def check_classes(folder: Path, examples: Sequence[Example], classes: Sequence[str]) -> None:
+    if strangers := sorted({label for example in examples for label in example.labels} - set(classes)):
+        raise FixcoreError(f"{folder} has classes that the model lacks: {', '.join(map(repr, strangers[:20]))}")
+
+
+def play_catch(predictor: Predictor, side: int, games: int = GAMES) -> dict[str, Any]:
+    """The share of balls caught, in the same games every time."""
+    game, streams = Catch(games, 0, side), [predictor.stream() for _ in range(games)]
+    while not game.over:
+        game.step([stream.step(frame).index for stream, frame in zip(streams, game.frames, strict=True)])
+    caught = float(game.caught.mean())
+    return {"games": games, "accuracy": caught, "balanced_accuracy": caught, "mean_fixations": side - 1.0}

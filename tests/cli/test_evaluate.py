@@ -1,0 +1,65 @@
+"""`evaluate` on folders. The samples of digits are classified rightly, so a wrong label makes a mistake."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageColor
+
+from fixcore import Predictor, plot
+from fixcore.evaluation import Evaluation
+from fixcore.io.dataset import Example
+
+from helpers import PHOTO, SAMPLES, noise, random_model, run_cli, save_model
+
+MODEL = "mnist-cued-50"
+
+
+@pytest.fixture
+def digits(tmp_path):
+    return shutil.copytree(SAMPLES, tmp_path / "digits")
+
+
+def test_labels_and_annotations_reach_the_report_and_the_sheet(digits, tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label\n1.png,1\n2.png,2\n3.png,2\n")
+    (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\n1.png,0,0,50,50\n3.png,2,2,48,48\n")
+    flags = ["--data", digits, "--labels", tmp_path / "labels.csv", "--annotations", tmp_path / "boxes.csv"]
+    report = json.loads(run_cli("evaluate", MODEL, *flags, "--json").stdout)
+    assert (report["images"], report["balanced_accuracy"]) == (3, 0.75)
+    assert [(one["truth"], one["label"], one["in_view"]) for one in report["mistakes"]] == [("2", "3", True)]
+
+    result = run_cli("evaluate", MODEL, *flags, "--mistakes", tmp_path / "sheet.png")
+    assert "100.00% of 2 images with boxes" in result.stdout and "scenes" not in result.stdout
+    assert "7 images with no row" in result.stderr and "\r" not in result.stderr
+    assert (np.asarray(Image.open(tmp_path / "sheet.png")) == ImageColor.getrgb(plot.TRUTH)).all(axis=2).any()
+
+
+def test_threads_change_nothing(digits, tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label\n" + "".join(f"{i},{i // 2}\n" for i in range(10)))
+    flags = ["--data", digits, "--labels", tmp_path / "labels.csv", "--json"]
+    assert run_cli("evaluate", MODEL, *flags).stdout == run_cli("evaluate", MODEL, *flags, "--threads", 3).stdout
+
+
+def test_the_sheet_shows_each_scene_once_and_each_kind_of_mistake(tmp_path):
+    seven, examples = np.asarray(Image.open(SAMPLES / "7.png")), []
+    for i in range(15):
+        Image.fromarray(np.uint8(seven * (1 - i / 50))).save(tmp_path / f"{i}.png")
+        examples.append(Example(tmp_path / f"{i}.png", ("0",)))
+    examples += [Example(SAMPLES / "4.png", ("9",)), Example(SAMPLES / "3.png", ("5",))]
+    evaluation = Evaluation(Predictor(MODEL), len(examples))
+    assert not evaluation.add_files(examples) and len(evaluation.report()["mistakes"]) == 12
+    assert sorted(mistake.summary["label"] for mistake in evaluation.mistakes.varied()) == ["3", "4", "7"]
+
+
+def test_a_tiled_file_is_never_decoded_whole(tmp_path, monkeypatch):
+    tifffile = pytest.importorskip("tifffile")
+    model = save_model(tmp_path / "model.safetensors", random_model(PHOTO))
+    for name in PHOTO.classes[:2]:
+        (tmp_path / "data" / name).mkdir(parents=True)
+        tifffile.imwrite(tmp_path / "data" / name / "1.tif", noise(700, 900, 3), tile=(64, 64))
+    for module in ("pixels", "decode"):
+        monkeypatch.setattr(f"fixcore.io.{module}.MOST_PIXELS", 700 * 900 - 1, raising=False)
+    result = run_cli("evaluate", model, "--data", tmp_path / "data", "--json", "--mistakes", tmp_path / "sheet.png")
+    assert json.loads(result.stdout)["random_fixations"]["images"] == 2
+    assert Image.open(tmp_path / "sheet.png").height > plot.PANEL

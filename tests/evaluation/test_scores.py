@@ -1,0 +1,60 @@
+"""The figures of an evaluation, on outcomes whose answers are known."""
+
+import numpy as np
+import pytest
+
+from fixcore.config import Config
+from fixcore.evaluation.scores import Case, Outcome, Scores
+from fixcore.io.dataset import Box
+from fixcore.results import Prediction
+
+CLASSES = ("dent", "good", "rust")
+
+
+def report(config, rows):
+    """Each row has the true labels, the probabilities, and perhaps a box. The one fixation is at (50, 50)."""
+    scores = Scores(config)
+    for labels, probs, *boxes in rows:
+        prediction = Prediction(np.float32([probs]), np.float32([[50, 50]]), "budget", True, config, None)
+        scores.add(Outcome(Case("", None, labels, boxes), prediction, prediction.beliefs, None))
+    return scores.report()
+
+
+def column(found, key):
+    return [row[key] for row in found["per_class"]]
+
+
+def test_one_label_an_image():
+    found = report(
+        Config(CLASSES, "good", size=20),
+        [
+            ((0,), (0.8, 0.1, 0.1), Box(40, 40, 90, 90)),
+            ((0,), (0.1, 0.2, 0.7), Box(54, 54, 58, 58)),  # In view, though the fixation is not in it.
+            ((0,), (0.3, 0.6, 0.1), Box(0, 0, 9, 9)),
+            ((1,), (0.2, 0.7, 0.1)),
+        ],
+    )
+    assert (found["accuracy"], found["balanced_accuracy"]) == pytest.approx((0.5, 2 / 3))
+    assert found["balanced_accuracy_interval"][0] < 2 / 3 < found["balanced_accuracy_interval"][1]
+    assert found["confusion"] == [[1, 1, 1], [0, 1, 0], [0, 0, 0]]
+    assert (column(found, "recall"), column(found, "precision")) == ([1 / 3, 1, None], [1, 0.5, 0])
+    assert found["auroc"] == pytest.approx((2 / 3 + 1) / 2)
+    assert found["flagged"] == {"recall": 2 / 3, "false_alarms": 0}
+    assert list(found["subjects"].values()) == [3, 1 / 3, 2 / 3, 1, 1]
+
+
+def test_several_labels_an_image():
+    found = report(
+        Config(CLASSES, "good", multilabel=True),
+        [
+            ((0, 2), (0.9, 0.9, 0.6)),
+            ((0, 2), (0.8, 0.1, 0.2)),
+            ((1,), (0.1, 0.1, 0.4)),
+            ((1,), (0.7, 0.9, 0.1)),
+        ],
+    )
+    assert found["accuracy"] == 0.5 and found["confusion"] is None
+    assert (column(found, "recall"), column(found, "precision")) == ([1, 0.5, 0.5], [2 / 3, 1, 1])
+    assert found["balanced_accuracy"] == found["balanced_accuracy_by_fixation"][0] == 0.75
+    assert found["mean_average_precision"] == pytest.approx((1 + 5 / 6) / 2)
+    assert found["flagged"] == {"recall": 1, "false_alarms": 0.5}
