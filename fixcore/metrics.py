@@ -62,3 +62,19 @@ def mean_share_interval(hits: ArrayLike, totals: ArrayLike) -> Interval:
     shares, ends = np.array([a / b for a, b in counts]), np.array([share_interval(*pair) for pair in counts])
     below, above = np.linalg.norm(ends - shares[:, None], axis=0) / len(counts)
     return float(shares.mean() - below), float(shares.mean() + above)
+
+
+def exact_interval(hits: int, total: int) -> Interval:
+    """Clopper and Pearson's interval for a share, which holds for any number of trials."""
+    return _least_share(hits, total), 1 - _least_share(total - hits, total)
+
+
+def _least_share(hits: int, total: int) -> float:
+    """The share at which this many hits or more have the probability `TAIL`."""
+    counts, low, high = np.arange(hits, total + 1), 0.0, 1.0
+    ways = np.array([math.lgamma(total + 1) - math.lgamma(k + 1) - math.lgamma(total - k + 1) for k in counts])
+    for _ in range(40):
+        share = (low + high) / 2
+        tail = np.exp(ways + counts * math.log(share) + (total - counts) * math.log1p(-share)).sum()
+        low, high = (share, high) if tail < TAIL else (low, share)
+    return low

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from fixcore.input_checks import seen_sizes
 from fixcore.kernels import _native
 from fixcore.layers import parameter_count
 from fixcore.predictor import Predictor
+from fixcore.stopping import StopRule
 from fixcore.training.recipes import bundled_recipes
 
 
@@ -52,7 +54,19 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
             rows.append(("held-out, random fixations", against.format(**policy)))
         return [*rows, *metrics.get("report", {}).items()]
     except (AttributeError, KeyError, TypeError, ValueError):
-        return [(key, json.dumps(value)) for key, value in metrics.items()]
+        return [(key, json.dumps(value)) for key, value in metrics.items() if key not in ("data", "operating_point")]
+
+
+def operating_point_rows(point: dict[str, Any]) -> list[tuple[str, object]]:
+    def rate(flagged: int, images: int, interval: list[float]) -> str:
+        expected = f"expect {interval[0]:.1%} to {interval[1]:.1%} on new images (95% interval)"
+        return f"{flagged / images:.1%}, {flagged:,} of {images:,}; {expected}"
+
+    return [
+        ("target recall", "{target_recall:.1%}; at least {promised_recall:.1%} on average".format(**point)),
+        ("recall", rate(**point["recall"])),
+        ("false alarms", rate(**point["false_alarms"])),
+    ]
 
 
 def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
@@ -64,16 +78,33 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
     rows = [
         ("file", path),
         ("classes", ", ".join(config.classes)),
-        ("retina", f"{config.size}×{config.size}, {'grey' if config.channels == 1 else 'RGB'}, scales {config.scales}"),
+        *[("background", config.background)] * bool(config.background),
+        ("labels", "several an image" if config.multilabel else "one an image"),
+        ("retina", _retina(config)),
         ("network", f"{parameters:,} parameters, {config.encoder} encoder, {core} of width {config.width}"),
         ("moves", f"by an overview at 1/{config.overview_pool}" if config.has_overview else config.action),
         ("trained on", _training_images(config)),
         ("fixations", f"{config.fixations} by default, {config.cache_length} at most"),
-        ("stop thresholds", " ".join(f"{value:.4g}" for value in config.thresholds) or "none"),
+        ("stop thresholds", _thresholds(config)),
         ("learned stop", "yes" if config.stop_head else "no"),
+        ("familiarity", "by its features, size and brightness" if config.familiarity else "by size and brightness"),
         *metric_rows(metadata),
     ]
+    with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # Most models have none.
+        point = operating_point_rows(metadata.metrics["operating_point"])
+        rows += [("calibrated", "after any figures above were measured"), *point]
     return metadata.to_dict() | {"parameters": parameters}, rows
+
+
+def _retina(config: Config) -> str:
+    colours = "grey" if config.channels == 1 else "RGB"
+    covering = f", covering {config.window}×{config.window} pixels" * (config.glimpse_pool > 1)
+    return f"{config.size}×{config.size}{covering}, {colours}, scales {config.scales}"
+
+
+def _thresholds(config: Config) -> str:
+    each = ["never" if value is None else f"{value:.4g}" for value in StopRule.of(config, None).thresholds]
+    return "never" if set(each) == {"never"} else " ".join(each)
 
 
 def _training_images(config: Config) -> str:

@@ -3,20 +3,13 @@ import shutil
 
 import pytest
 import torch
-from click.testing import CliRunner
 from PIL import Image
 
 from fixcore import FixcoreError
-from fixcore.cli import main
 from fixcore.kernels import profiler
 
 from helpers import SAMPLES, SMALL_MNIST
-
-
-def run(*arguments, code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
+from helpers import run_cli as run
 
 
 def records(result):
@@ -112,6 +105,7 @@ def test_info():
     assert "mnist-cued-50" in report["models"] and "mnist-cued-50" in report["recipes"]
     assert report["backends"] == ["native", "onnx", "torch"]
     assert "test accuracy" in run("info", "mnist-cued-50").stdout
+    assert ["stop", "thresholds", "never"] in map(str.split, run("info", "catch").stdout.splitlines())
 
 
 def test_bench_reports_each_backend(export_dir, monkeypatch):
