@@ -1,31 +1,62 @@
 """The `fixcore` command. Each subcommand imports heavy libraries only when it runs."""
 
+import io
+import os
+import sys
 import warnings
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 
 import fixcore
 from fixcore._utils.text import say
-from fixcore.cli import bench, evaluate, export, info, predict, profile, train
+from fixcore.cli import bench, calibrate, evaluate, export, info, predict, profile, train
 from fixcore.cli.common import complain
-from fixcore.errors import FixcoreError, UsageError
+from fixcore.errors import FixcoreError, UsageError, describe
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    """Whatever the user or the machine can cause ends in one line on stderr."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit the console's encoding.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-                return super().invoke(ctx)
+                sys.exit(super().main(*arguments, **options | {"standalone_mode": False}))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.UsageError as error:
+            _fail(error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else ""), 2)
+        except click.Abort:
+            _fail("interrupted", 1)
         except FixcoreError as error:
-            complain(error)
-            ctx.exit(2 if isinstance(error, UsageError) else 1)
+            _fail(error, 2 if isinstance(error, UsageError) else 1)
+        except OSError as error:
+            _fail(f"{error.filename}: {describe(error)}" if error.filename else describe(error), 1)
+        except MemoryError:
+            _fail("there is not enough memory", 1)
+        except (OverflowError, RecursionError) as error:
+            _fail(f"an input is too large, or nested too deeply ({describe(error)})", 1)
+
+
+def _fail(cause: object, status: int) -> NoReturn:
+    with suppress(OSError):
+        complain(cause)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and report that too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
 
 
 @click.group(
     cls=_Commands,
-    commands=[module.command for module in (predict, train, evaluate, export, bench, profile, info)],
+    commands=[module.command for module in (predict, train, evaluate, calibrate, export, bench, profile, info)],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(fixcore.__version__, prog_name="fixcore")
