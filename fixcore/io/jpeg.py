@@ -17,7 +17,7 @@ from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.orientation import Orientation
 from fixcore.io.pillow import PillowImage
 from fixcore.io.pixels import Pixels, block_means, check_pixel_count, full_range
-from fixcore.kernels._jpeg import Index, is_baseline
+from fixcore.kernels import _jpeg
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # All that can end a scan.
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -79,9 +79,9 @@ class JpegFile(ImageFile):
 
     def _unclosed(self, scans: bytes) -> Pixels:
         """Of a file that has no end marker, such as a phone's panorama, up to where its last scan ends."""
-        if is_baseline(scans):
+        if _jpeg.is_baseline(scans):
             with suppress(ValueError):
-                Index(scans)
+                _jpeg.Index(scans)
                 return self._upright(scans + _END_MARKER)
         else:  # The scan is whole if what follows it makes no difference.
             pixels = self._upright(scans + _END_MARKER)
@@ -100,7 +100,7 @@ class JpegSource:
 
     def __init__(self, data: bytes, name: str, orientation: Orientation, size: tuple[int, int]) -> None:
         self._data, self._name, self._orientation, self.size = data, name, orientation, size
-        self._index = Index(data)
+        self._index = _jpeg.Index(data)
         self.channels, self.nbytes = self._index.channels, len(data) + self._index.nbytes
 
     def thumbnail(self, factor: int) -> Pixels:
