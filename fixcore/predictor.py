@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fixcore._utils.files import StrPath
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.schema import whole_number
+from fixcore._utils.schema import brief, whole_number
 from fixcore.adapt import adapt
 from fixcore.backends import Backend, open_backend
 from fixcore.config import STOP_REASONS, Config
@@ -53,10 +53,7 @@ class Predictor:
         self.config: Config = backend.metadata.config
         self.classes: tuple[str, ...] = self.config.classes
         self._gate = InputValidator(self.config)
-        self._own_rule, self._full_rule = (
-            StopRule.of(self.config, self.config.fixations),
-            StopRule(self.config.fixations),
-        )
+        self._rules: dict[tuple[int | None, bool], StopRule] = {}  # Making one would take a tenth of a short call.
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_backend": self._backend, "_gpu": self._gpu, "threads": self.threads}
@@ -139,7 +136,7 @@ class Predictor:
         probs, steps, fixations, beliefs, reasons, familiar = self._backend.run(pixels, starts, rule)
         if is_float(pixels) and len(pixels):
             check_seen(self.config, pixels, fixations)
-        check_beliefs(probs)
+        check_beliefs(probs, whole=True)
         index, names = best_index(self.config, probs), np.array(STOP_REASONS)[reasons]
         fixations = placement.outward(fixations) if placement else fixations
         return Batch(index, probs, steps, fixations, beliefs, names, usual & familiar, self.config, images, placement)
@@ -191,20 +188,20 @@ class Predictor:
             beliefs, fixations, reason, familiar = self._backend.run_one(frame, start, rule)
             if is_float(frame):
                 check_seen(config, frame[None], fixations[None])
-        check_beliefs(beliefs[-1])
+        check_beliefs(beliefs, config.multilabel)
         fixations = placement.outward(fixations) if placement else fixations
         return Prediction(beliefs, fixations, STOP_REASONS[reason], usual and familiar, config, image, placement)
 
     def _rule(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> StopRule:
-        if max_fixations is None and threshold is None:  # Making a rule would take a tenth of a native call.
-            return self._own_rule if early_stop else self._full_rule
+        key = max_fixations, bool(early_stop)
+        if threshold is None and (max_fixations is None or type(max_fixations) is int) and key in self._rules:
+            return self._rules[key]
         budget = self.config.fixations
         if max_fixations is not None:
             budget = whole_number("max_fixations", max_fixations, 1, self.config.cache_length)
-        if not (threshold is None or (isinstance(threshold, Real) and 0 <= threshold <= 1)):
-            raise UsageError(f"threshold must be a probability from 0 to 1, not {threshold!r}")
-        if not early_stop:
-            return StopRule(budget)
         if threshold is None:
-            return StopRule(budget, self._own_rule.thresholds, self._own_rule.learned)
-        return StopRule(budget, (float(threshold),))
+            rule = self._rules[key] = StopRule.of(self.config, budget) if early_stop else StopRule(budget)
+            return rule
+        if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise UsageError(f"threshold must be a probability from 0 to 1, not {brief(threshold)}")
+        return StopRule(budget, (float(threshold) if early_stop else None,))

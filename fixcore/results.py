@@ -18,9 +18,9 @@ from fixcore.io.sources import open_source
 PRESENT = 0.5  # With several labels, the probability from which a class is present.
 
 
-def check_beliefs(probs: NDArray[np.float32]) -> None:
-    """Of one image or of a batch. NaN would otherwise pass for the first class."""
-    if math.isnan(sum(probs.tolist()) if probs.ndim == 1 else probs.sum()):  # NumPy's sum takes a microsecond to begin.
+def check_beliefs(beliefs: NDArray[np.float32], whole: bool) -> None:
+    """NaN would pass for the first class. A softmax spreads it, so in one image's beliefs the last value shows it."""
+    if math.isnan(beliefs.sum() if whole else beliefs.item(-1)):
         raise FixcoreError("the model gave NaN in place of probabilities: its weights or its graph are damaged")
 
 

@@ -70,11 +70,11 @@ class Stream:
             center, advance = begin(self._backend, frame, pooled, center, self._rule)
         if is_float(frame):
             check_seen(config, frame[None], center[None, None])
-        if (size := frame_size(frame)) != self._size:  # Making the array would take a tenth of a native step.
+        if (size := frame_size(frame)) != self._size:  # Making the array for each frame would show in a native step.
             self._size, self._size_array = size, np.array(size, np.float32)
         belief, self._gaze, reason, familiar = advance(cut_glimpse(frame, center, config), center, self._size_array)
         self._advance, self._steps = advance, self._steps + 1
-        check_beliefs(belief)
+        check_beliefs(belief, config.multilabel)
         return Prediction(belief[None], center[None], STOP_REASONS[reason], usual and familiar, config, frame)
 
     def __reduce__(self) -> Any:
