@@ -137,5 +137,5 @@ def _predictors(
         except FixcoreError as error:
             skipped[name] = str(error)
     for predictor in predictors.values():
-        predictor._gate.warned = True  # The answers are not wanted, so an unfamiliar image is no matter.
+        predictor._validator.warned = True  # The answers are not wanted, so an unfamiliar image is no matter.
     return predictors, skipped

@@ -51,12 +51,12 @@ def check_size(config: Config) -> Config:
 
 
 def overview_density(config: Config) -> float:
-    """The values in the overview's largest map, for each pixel of the image."""
-    densities, side = [config.channels / config.overview_pool**2], config.overview_pool
-    for conv in layers(config, "overview.").values():
-        side *= conv.stride
-        densities.append(conv.shape[0] / side**2)
-    return max(densities) if config.has_overview else 0
+    """The values in the overview's largest map, for each pixel of the image. Without an overview, 0."""
+    densest, side = 0.0, config.overview_pool
+    for conv in _overview(config):
+        (outputs, inputs, *_), before, side = conv.shape, side, side * conv.stride
+        densest = max(densest, inputs / before**2, outputs / side**2)
+    return densest
 
 
 def _conv(name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> Layer:
@@ -132,5 +132,5 @@ def _overview(config: Config) -> Iterator[Layer]:
 
 def _familiarity(config: Config) -> Iterator[Layer]:
     if config.familiarity:
-        features = sum(conv.channels for conv in config.overview_convs) if config.has_overview else config.width
+        features = sum(conv.shape[0] for conv in [*_overview(config)][:-1]) or config.width
         yield _linear("familiarity", features, features)

@@ -22,7 +22,7 @@ from fixcore.io.decode import is_source, view_image
 from fixcore.io.pixels import load_batch, on_device
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction, best_index, check_beliefs
-from fixcore.stepping import play, pool_frame
+from fixcore.stepping import Frame, play, pool_frame
 from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
@@ -52,13 +52,15 @@ class Predictor:
         self.threads: int = threads
         self.config: Config = backend.metadata.config
         self.classes: tuple[str, ...] = self.config.classes
-        self._gate = InputValidator(self.config)
+        self._validator = InputValidator(self.config)
         self._rules: dict[tuple[int | None, bool], StopRule] = {}  # Making one would take a tenth of a short call.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_backend": self._backend, "_gpu": self._gpu, "threads": self.threads}
+        """Without the helpers, whose classes a later release may rename."""
+        return {name: value for name, value in vars(self).items() if name not in ("_validator", "_rules")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
         self._attach(state["_backend"], state["_gpu"], state.get("threads", 1))
 
     @overload
@@ -132,7 +134,7 @@ class Predictor:
             each, (placement, *_) = zip(*(adapt(self.config, one, resize, invert) for one in pixels), strict=True)
             images = pixels = np.stack(each)
             starts = placement.inward(starts)
-        usual = self._gate.admit_batch(pixels, depth=1)
+        usual = self._validator.admit_batch(pixels, depth=1)
         probs, steps, fixations, beliefs, reasons, familiar = self._backend.run(pixels, starts, rule)
         if is_float(pixels) and len(pixels):
             check_seen(self.config, pixels, fixations)
@@ -143,7 +145,7 @@ class Predictor:
 
     def stream(self, *, start: ArrayLike | None = None) -> Stream:
         """Begin an episode whose image may change: each `step(frame)` makes one fixation."""
-        return Stream(self._backend, self._gate, self._gpu, start)
+        return Stream(self._backend, self._validator, self._gpu, start)
 
     def __repr__(self) -> str:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
@@ -168,6 +170,7 @@ class Predictor:
     ) -> Prediction:
         """`depth` counts the calls between the user's and a warning."""
         config, placement = self.config, None
+        frame: Frame
         if resize or invert:
             frame, placement = adapt(config, open_frame(image, None, None), resize, invert)
             image, start = frame, placement.inward(start)
@@ -179,12 +182,12 @@ class Predictor:
         if in_parts and self._backend.cannot_step():
             frame, in_parts = view_image(frame), False
         if in_parts:
-            self._gate.check_cost(*frame.size)
+            self._validator.check_cost(*frame.size)
             pooled = pool_frame(frame, config)
-            usual = self._gate.admit_source(frame, pooled, depth)
+            usual = self._validator.admit_source(frame, pooled, depth)
             beliefs, fixations, reason, familiar = play(self._backend, frame, pooled, start[0], rule)
         else:
-            usual = self._gate.admit(frame, depth)
+            usual = self._validator.admit(frame, depth)
             beliefs, fixations, reason, familiar = self._backend.run_one(frame, start, rule)
             if is_float(frame):
                 check_seen(config, frame[None], fixations[None])

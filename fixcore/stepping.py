@@ -53,7 +53,9 @@ def play(backend: Backend, frame: Frame, pooled: Any, start: Floats, rule: StopR
     """A whole episode, which reads nothing but its glimpses."""
     config, size = backend.metadata.config, np.array(frame_size(frame), np.float32)
     center, step = begin(backend, frame, pooled, start, rule)
-    beliefs, centers, reason = [], [], BUDGET
+    beliefs: list[Floats] = []
+    centers: list[Floats] = []
+    reason = BUDGET
     while reason == BUDGET and len(centers) != rule.budget:
         centers.append(center)
         belief, center, reason, familiar = step(cut_glimpse(frame, center, config), center, size)
