@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -78,48 +77,3 @@ def _refuse(error: OSError) -> None:
 
 def _file_order(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
-
-
-VALIDATION = ("val", "valid", "validation")
-SPLITS = {"train", "test", *VALIDATION}
-
-
-def splits(folder: Path) -> tuple[Path, Path | None]:
-    """The folders of classes to train on and to report on. A `train` that holds images itself is a class."""
-    inner = {path.name.lower(): path for path in _subfolders(folder)}
-    if "train" not in inner or not _subfolders(inner["train"]):
-        return folder, None
-    if any(is_image(path.name) for path in inner["train"].iterdir()) and not inner.keys() & set(VALIDATION):
-        return folder, None
-    return inner["train"], next((inner[name] for name in VALIDATION if name in inner), None)
-
-
-def classes_in(folder: Path, bare: Callable[[Path], None] = lambda folder: None) -> dict[str, list[Path]]:
-    """The images of each subfolder that has any, in file order: that of their names, with numbers by value."""
-    found: dict[str, list[Path]] = {}
-    for path in _subfolders(folder):
-        if files := sorted(_images_of_class(path), key=_file_order):
-            # macOS spells accents apart from their letters.
-            found.setdefault(unicodedata.normalize("NFC", path.name), []).extend(files)
-        else:
-            bare(path)
-    return dict(sorted(found.items()))
-
-
-def _images_of_class(folder: Path) -> Iterator[Path]:
-    """Follow links, but to no folder twice, and to none above the class: that would bring in the other classes."""
-    seen = {above for start in (folder.resolve(), folder.parent.resolve()) for above in (start, *start.parents)}
-
-    def is_new(path: Path) -> bool:
-        new = (real := path.resolve()) not in seen
-        seen.add(real)
-        return new
-
-    return walk(folder, _refuse, is_new)
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if not _hidden(path.name) and path.is_dir())
-    except OSError as error:
-        raise FixcoreError(f"cannot read folder {folder}: {describe(error)}") from error

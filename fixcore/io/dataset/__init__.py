@@ -101,7 +101,9 @@ def read_dataset(
             if place.split in annotated
         }
         _report_unlabelled(places, known, "in a split that has no annotations", report)
-    return _assemble(folder, [place for place in places if place.path in known], known, boxes, background)
+    dataset = _assemble(folder, [place for place in places if place.path in known], known, boxes, background)
+    _report_odd_names(known, boxes, report)
+    return dataset
 
 
 def fingerprint(path: Path) -> str:
@@ -148,7 +150,8 @@ def _match(records: Iterable[Record], index: ImageIndex, source: Path, report: R
 
 def _boxes(matched: dict[Path, list[Record]], report: Report) -> dict[Path, list[Box]]:
     boxes: dict[Path, list[Box]] = {path: [] for path in matched}
-    scaled = []
+    scaled: list[str] = []
+    flat: list[str] = []
     for path, records in matched.items():
         if not any(record.boxes for record in records):
             continue
@@ -161,8 +164,11 @@ def _boxes(matched: dict[Path, list[Record]], report: Report) -> dict[Path, list
                 fitted, resized = fit_boxes(record, size)
             boxes[path] += fitted
             scaled += [record.where] * resized
+            flat += [record.where] * (len(record.boxes) - len(fitted))
     if scaled:
         report(f"Scaled the boxes that were drawn on resized copies: {len(scaled):,}, such as {scaled[0]}")
+    if flat:
+        report(f"Skipped {counted(len(flat), 'box')} with no area, such as in {flat[0]}")
     return boxes
 
 
@@ -223,6 +229,15 @@ def _report_unlabelled(places: list[Place], known: Labels, why: str, report: Rep
     for split in ("", "train", "val", "test"):
         if paths := [place.path for place in places if place.split == split and place.path not in known]:
             report(f"Left out: {counted(len(paths), 'image')} {why}, such as {paths[0]}")
+
+
+def _report_odd_names(known: Labels, boxes: dict[Path, list[Box]], report: Report) -> None:
+    classes = {name for names in known.values() for name in names}
+    spellings = Counter(map(str.casefold, classes))
+    if alike := sorted(name for name in classes if spellings[name.casefold()] > 1):
+        report(f"These are separate classes, though they differ only in case: {', '.join(alike)}")
+    if others := sorted({box.label for path in known for box in boxes.get(path, [])} - classes - {""}):
+        report(f"Boxes of {', '.join(others[:20])} count for their image's label, as no image is labelled so")
 
 
 def _report_others(files: Sequence[Path], report: Report) -> None:

@@ -35,7 +35,7 @@ def read_annotations(path: Path, files: list[Path], mask_files: list[Path], inde
 
 
 def fit_boxes(record: Record, size: tuple[int, int]) -> tuple[list[Box], bool]:
-    """The boxes in pixels of an upright image of this size, and whether they were drawn on a resized copy."""
+    """The boxes that have an area, in pixels of an image of this size, and whether they were for a resized copy."""
     width, height = size
     across, down = (1.0, 1.0) if record.relative else record.size or size
     resized = not record.relative and (across, down) != size
@@ -44,8 +44,10 @@ def fit_boxes(record: Record, size: tuple[int, int]) -> tuple[list[Box], bool]:
         raise FixcoreError(f"its boxes are for an image of {across:g}×{down:g}, and this is {width}×{height}{turned}")
     boxes = []
     for x0, y0, x1, y1, label in record.boxes:
-        if x1 <= x0 or y1 <= y0:
-            raise FixcoreError("a box has no area: x1 and y1 are the far corner, and must be more than x0 and y0")
+        if x1 < x0 or y1 < y0:
+            raise FixcoreError("x1 and y1 are the far corner, and must be more than x0 and y0")
+        if x1 == x0 or y1 == y0:  # A stray click.
+            continue
         if not record.relative and max(x1, y1) <= 1 and min(x1 - x0, y1 - y0) < 1:
             raise FixcoreError("the box is under a pixel: give pixels, and not shares of the image")
         if not (0 <= (x0 + x1) / 2 <= across and 0 <= (y0 + y1) / 2 <= down):

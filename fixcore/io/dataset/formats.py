@@ -74,12 +74,16 @@ def read_yolo_names(file: Path) -> dict[int, str]:
 
     with reading(file):
         if file.suffix not in (".yaml", ".yml"):
-            return dict(enumerate(line.strip() for line in read_text(file).strip().splitlines()))
+            if not (lines := read_text(file).strip().splitlines()):
+                raise FixcoreError("it names no classes")
+            return dict(enumerate(map(str.strip, lines)))
         try:
             document = yaml.load(read_text(file), yaml.BaseLoader)  # All strings: a class may be called "no".
         except yaml.YAMLError as error:
             raise FixcoreError(describe(error)) from error
         match document:
+            case {"kpt_shape": _}:
+                raise FixcoreError("its labels are keypoints, which would be taken for polygons: export boxes")
             case {"names": list(names)} if all(isinstance(name, str) for name in names):
                 return dict(enumerate(names))
             case {"names": dict(names)} if all(isinstance(name, str) for name in names.values()):

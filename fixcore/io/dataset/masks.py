@@ -28,24 +28,29 @@ Legend = dict[int, str]  # The class of each value, or of each colour as 0xRRGGB
 
 def find_masks(images: Sequence[Path], folder: Path | None = None) -> set[Path]:
     """The images that are named after another one, and whose pixels are flat. `folder` may hold masks by any name."""
-    by_stem: dict[str, list[Path]] = {}
-    for path in images:
-        by_stem.setdefault(path.stem, []).append(path)
+    homes = {parent: _mask_folder(parent, folder) for parent in {path.parent for path in images}}
+    homes_of: dict[str, set[Path | None]] = {}
+    ranks: dict[tuple[Path, str], int] = {}
     groups: dict[tuple[Path, str, bool], list[Path]] = {}
-    paired = set()
     for path in images:
-        stem = _MARKER.sub("", path.stem)
-        apart = any(map(_FOLDER.fullmatch, path.parts[-4:-1])) or bool(folder and path.is_relative_to(folder))
-        named = apart or stem != path.stem
-        twins = (other for other in by_stem.get(stem, []) if other != path)
-        if named:
-            has_photo = any(twins)
-        else:
-            has_photo = any(other.parent == path.parent and _rank(path) < _rank(other) for other in twins)
-        if named or has_photo:
-            groups.setdefault(key := (path.parent, path.suffix, stem != path.stem), []).append(path)
-            paired |= {key} if has_photo else set()
-    return {path for key in paired if _mostly_flat(groups[key]) for path in groups[key]}
+        homes_of.setdefault(path.stem, set()).add(homes[path.parent])
+        ranks[path.parent, path.stem] = max(_rank(path), ranks.get((path.parent, path.stem), 0))
+        groups.setdefault((path.parent, path.suffix, bool(_MARKER.search(path.stem))), []).append(path)
+
+    def has_photo(path: Path, marked: bool) -> bool:
+        """Its name or its folder marks it, and there is an image of that name without the mark."""
+        if marked:
+            return _MARKER.sub("", path.stem) in homes_of
+        home = homes[path.parent]
+        return home is not None and any(other is None or other in home.parents for other in homes_of[path.stem])
+
+    masks = set()
+    for (parent, _, marked), group in groups.items():
+        if not any(has_photo(path, marked) for path in group):  # Otherwise one whose photo is gone is a mask too.
+            group = [path for path in group if _rank(path) < ranks[parent, path.stem]]
+        if group and _mostly_flat(group):
+            masks.update(group)
+    return masks
 
 
 def read_legend(file: Path) -> Legend:
@@ -101,6 +106,12 @@ def _is_blurred(image: Image.Image) -> bool:
     """Whether it runs from black to white through many greys, where a mask of instances would count up from 1."""
     levels = np.flatnonzero(image.convert("L").histogram())
     return len(levels) > 8 and levels[-1] >= 250
+
+
+def _mask_folder(parent: Path, given: Path | None) -> Path | None:
+    """The nearest folder above a file that is for masks, by its name or because it was given as that."""
+    named = (above for above in (parent, *parent.parents[:2]) if _FOLDER.fullmatch(above.name))
+    return given if given and parent.is_relative_to(given) else next(named, None)
 
 
 def _rank(path: Path) -> int:

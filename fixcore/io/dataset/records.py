@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import ParseError
 
 from fixcore.errors import FixcoreError, describe
 
@@ -42,7 +44,9 @@ def reading(where: Path | str) -> Iterator[None]:
         raise FixcoreError(f"cannot read {where}: {describe(error)}") from error
     except RecursionError:
         raise FixcoreError(f"{where}: it is nested too deeply") from None
-    except (FixcoreError, ValueError, SyntaxError) as error:  # The last two are those of the JSON and XML parsers.
+    except (JSONDecodeError, ParseError) as error:
+        raise FixcoreError(f"{where}: it is damaged, or not in the format of its suffix ({describe(error)})") from error
+    except (FixcoreError, ValueError) as error:
         raise FixcoreError(f"{where}: {describe(error)}") from error
 
 

@@ -111,7 +111,7 @@ def _rows(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row, cells in enumerate(reader, start=1):
-            if any(cells := [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells]):
+            if any(cells := [cell.strip().strip("\ufeff\u200b\x1a\0") for cell in cells]):
                 yield row, cells
     except csv.Error as error:
         raise FixcoreError(f"{file}, row {reader.line_num}: {describe(error)}") from error

@@ -109,9 +109,16 @@ def test_a_split_with_no_annotations_is_not_taken_for_background(tmp_path):
 
 def test_folders_of_classes_give_the_labels_and_boxes_take_them(tmp_path):
     data = photos(tmp_path / "data", *within("bad"), "good/1.jpg")
-    dataset, _ = read(data, annotations=write_voc(tmp_path / "xml", within("bad")))
+    dataset, said = read(data, annotations=write_voc(tmp_path / "xml", within("bad")))
+    assert "Boxes of dent, rust count for their image's label" in said
     assert (dataset.classes, dataset.background) == (("bad", "good"), "good")
     assert [[box.label for box in example.boxes] for example in dataset.train] == [["bad", "bad"], ["bad"], [], []]
+
+
+def test_a_stray_click_is_counted_and_skipped(tmp_path):
+    write_coco(photos(tmp_path, "1.jpg"), {"1.jpg": [(4, 4, 4, 4, "dent"), (1, 1, 9, 9, "rust")]})
+    dataset, said = read(tmp_path, annotations=tmp_path / "result.json")
+    assert summary(dataset) == {"1.jpg": "rust"} and "Skipped 1 box with no area" in said
 
 
 def test_polygons_give_their_bounding_box(tmp_path):
@@ -131,7 +138,7 @@ def test_a_mask_with_soft_edges_is_one_region(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("1.xml", "<annotation><object>", r"1\.xml: no element found"),
+        ("1.xml", "<annotation><object>", r"1\.xml: it is damaged.*no element found"),
         ("1.xml", "<annotation><object/></annotation>", "xmin must be a number"),
         ("1.xml", "<annotations/>", "holds no Pascal VOC"),
         ("1.txt", "0 0.5 0.5 0.1", "line 1: a line must have"),

@@ -90,6 +90,12 @@ def test_photos_that_are_named_like_masks_are_photos(tmp_path):
     assert list(summary(dataset)) == names and not said
 
 
+def test_flat_images_are_photos_whatever_their_folder_is_called(tmp_path):
+    names = ["a/1.png", "b/1.png"]
+    write_masks(tmp_path / "shape_labels", dict.fromkeys(names, ((8, 8, 24, 16, ""),)))
+    assert list(summary(read(tmp_path / "shape_labels")[0])) == names
+
+
 def test_a_fingerprint_follows_the_content(tmp_path):
     photos(tmp_path, "1.bmp", "2.bmp", size=(400, 400))
     shutil.copy(tmp_path / "1.bmp", tmp_path / "3.bmp")
