@@ -1,11 +1,14 @@
 """Making models: recipes, data, losses and the trainer. Importing this package does not load torch."""
 
+import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from fixcore._utils.files import StrPath
 from fixcore._utils.schema import whole_number
+from fixcore._utils.text import say
 from fixcore.errors import UsageError, require
 from fixcore.training.clock import Clock
 
@@ -17,7 +20,10 @@ def train(
     *,
     out: StrPath,
     data: Any = None,
+    labels: StrPath | None = None,
+    annotations: StrPath | None = None,
     boxes: StrPath | None = None,
+    group: str | None = None,
     pretrained: StrPath | None = None,
     minutes: float | None = None,
     seed: int | None = None,
@@ -32,34 +38,46 @@ def train(
     digits, `data` is a folder of MNIST's IDX files; without it they are downloaded once.
 
     In the recipe's place, give your own images, and one is chosen for them: a folder with a subfolder for each
-    class, a pair of images and labels, or a torch Dataset of (image, label). `boxes` is a CSV file that locates
-    their subjects, and `pretrained` is a ResNet for the encoder, as a file or a name on Hugging Face.
+    class, a pair of images and labels, or a torch Dataset of (image, label). For a folder, `labels` is a table of
+    paths and labels, `annotations` (or `boxes`) locate the subjects, and images whose paths match the regular
+    expression `group` alike are held out together. `pretrained` is a ResNet for the encoder: a file, or a name on
+    Hugging Face.
 
     `minutes` limits the whole run, resumed parts included: if the recipe's steps do not fit, its schedule is run
     in fewer. A recipe that starts from another one trains that first, in `out/init`, on an equal share of them.
     """
     clock = Clock()
     whole_number("threads", threads, 1, 1024)
-    if minutes is not None and not minutes > 0:
-        raise UsageError(f"minutes must be more than 0, not {minutes}")
+    if minutes is not None and not (0 < minutes < 1e9 or minutes == math.inf):
+        raise UsageError(f"minutes must be more than 0 and less than a billion, not {minutes}")
+    if boxes and annotations:
+        raise UsageError("give either boxes or annotations, and not both")
     require("training", torch="train")
     from fixcore.devices import torch_device, torch_threads
     from fixcore.training import distributed
-    from fixcore.training.checkpoint import RunFolder
+    from fixcore.training.checkpoint import RunFolder, locked
     from fixcore.training.preparation import prepare
     from fixcore.training.tasks import TASKS
     from fixcore.training.trainer import fit
 
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     changes |= {"pretrained": str(pretrained)} if pretrained else {}
-    RunFolder(Path(out), resume)  # A folder that is taken is refused before the slow check of the images.
-    with torch_threads(threads), distributed.process_group(where := torch_device(device)):
-        plans, data = prepare(recipe, data, boxes, changes, quiet=not distributed.is_main())
-        folders = [RunFolder(Path(out, *["init"] * depth), resume) for depth in reversed(range(len(plans)))]
-        init = plans[0].init
-        for plan, folder in zip(plans, folders, strict=True):
+    reading = {"labels": labels, "annotations": annotations or boxes, "group": group}
+    with ExitStack() as stack:
+        stack.enter_context(torch_threads(threads))
+        stack.enter_context(distributed.process_group(where := torch_device(device)))
+        report = say if distributed.is_main() else lambda text: None
+        if distributed.is_main():
+            stack.enter_context(locked(Path(out)))
+        run = RunFolder(Path(out), resume)
+        clock = Clock(minutes or run.progress.minutes, run.progress.seconds + clock.elapsed(), report)
+        plans, data = prepare(recipe, data, reading, changes, run, clock)
+
+        earlier = [RunFolder(Path(out, *["init"] * depth), resume) for depth in range(len(plans) - 1, 0, -1)]
+        init, spent = plans[0].init, clock.elapsed() - run.progress.seconds
+        for plan, folder in zip(plans, [*earlier, run], strict=True):
             limit = minutes / len(plans) if minutes else folder.progress.minutes
-            clock = Clock(limit, folder.progress.seconds + clock.elapsed())
+            clock = Clock(limit, folder.progress.seconds + spent, report)
             fit(TASKS[plan.task.kind](plan, data, where), folder, clock, init)
-            init, clock = str(folder.model_file), Clock()
+            init, spent = str(folder.model_file), 0
     return Path(init)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fixcore.training import recipes
 from fixcore.training.data.image_folder import ImageDataset
-from fixcore.training.data.sampling import hold_out, images_at_once
+from fixcore.training.data.sampling import images_at_once
 from fixcore.training.recipe import Recipe
 
 SMALL_SIDE = 160  # Up to here a retina can take in the whole image, and no overview is needed.
@@ -17,11 +17,12 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 def plan(dataset: ImageDataset, variant: str = "") -> recipes.Table:
     """Without a `variant`, the size of the images decides."""
-    side = float(np.median([max(sample.size) for sample in dataset.train]))
-    boxes = [max(x1 - x0, y1 - y0) for sample in dataset.train for x0, y0, x1, y1, _ in sample.boxes]
+    side = float(np.median([max(sample.size) for sample in dataset.samples]))
+    boxes = [max(x1 - x0, y1 - y0) for sample in dataset.samples for x0, y0, x1, y1, _ in sample.boxes]
     variant = variant or ("small" if side <= SMALL_SIDE else "")
     tables, small, pretrained = recipes.read_tables(f"pictures/{variant}"), variant == "small", variant == "pretrained"
     model = tables["model"] | {"classes": list(dataset.classes)} | (IMAGENET if pretrained else _levels(dataset))
+    model |= {"background": dataset.background, "multilabel": dataset.multilabel, "familiarity": True}
 
     if small:
         model["scales"] = int(np.clip(math.ceil(math.log2(side / 16)) + 1, 1, 4))
@@ -34,26 +35,31 @@ def plan(dataset: ImageDataset, variant: str = "") -> recipes.Table:
     if boxes:
         tables["warmup"] |= {"guide": "position"} | ({} if small else {"share": 1.0})
 
-    tables["batch_size"] = min(images_at_once(dataset.train, tables["batch_size"]), max(8, len(dataset.train) // 2))
-    steps = tables.pop("epochs") * len(dataset.train) / tables["batch_size"]
+    tables["batch_size"] = min(images_at_once(dataset.samples, tables["batch_size"]), max(8, len(dataset.samples) // 2))
+    steps = tables.pop("epochs") * len(dataset.samples) / tables["batch_size"]
     return tables | {"model": model, "steps": int(np.clip(steps, 200, 30_000))}
 
 
 def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
-    config, counts = recipe.model, Counter(sample.labels[0] for sample in dataset.train)
-    sizes = sorted({sample.size for sample in dataset.train}, key=math.prod)
+    config, counts = recipe.model, Counter(name for sample in dataset.samples for name in sample.labels)
+    sizes = sorted({sample.size for sample in dataset.samples}, key=math.prod)
     span = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (sizes[0], sizes[-1])))
     classes = ", ".join(f"{name} {counts[name]}" for name in dataset.classes[:12]) + ", ..." * (len(counts) > 12)
-    boxed = Counter(sample.labels[0] for sample in dataset.train if sample.boxes)
-    guide = f"the boxes of {boxed.total()} images" if recipe.warmup.guide == "position" else "local contrast"
-    if boxed and config.has_overview and (bare := [name for name in dataset.classes if name not in boxed]):
+    boxed = [sample.labels for sample in dataset.samples if sample.boxes]
+    guide = f"the boxes of {len(boxed)} images" if recipe.warmup.guide == "position" else "local contrast"
+    if (
+        boxed
+        and config.has_overview
+        and (bare := [name for name in dataset.classes if all(name not in own for own in boxed)])
+    ):
         guide += f"; there is nothing to find in {', '.join(bare)}"
     moves = f"an overview at 1/{config.overview_pool} of the size" if config.has_overview else "what it has seen"
     retina = f"{config.size}×{config.size} at {config.scales} scale{'s' * (config.scales > 1)}"
     length = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
+    several = ", with several labels an image" * dataset.multilabel
     return [
-        f"Images: {len(dataset.train)} of {span}, in {len(counts)} classes ({classes}).",
-        f"Held out: {len(hold_out(dataset)[1])}, the last of each class. In val/, only to report: {len(dataset.val)}.",
+        f"Images: {len(dataset.samples)} of {span}, in {len(counts)} classes ({classes}){several}.",
+        f"Held out: {len(dataset.held_out)}, the last of each class. In val/, only to report: {len(dataset.val)}.",
         f"Retina: {retina}, {'RGB' if config.channels == 3 else 'grey'}; {config.fixations} fixations, led by {moves}.",
         f"Training: {length}, {recipe.batch_size} images a step, with a warm-up on {guide}.",
     ]
@@ -61,9 +67,9 @@ def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
 
 def _levels(dataset: ImageDataset) -> dict[str, Any]:
     """The colours to train in, and their mean and deviation."""
-    dots = [sample.dots for sample in dataset.train[:: len(dataset.train) // 5000 + 1]]
+    dots = [sample.dots for sample in dataset.samples[:: len(dataset.samples) // 5000 + 1]]
     pixels = np.concatenate([np.broadcast_to(each, (len(each), 3)) for each in dots])
-    channels = 3 if any(sample.coloured for sample in dataset.train) else 1
+    channels = 3 if any(sample.coloured for sample in dataset.samples) else 1
     # Sparse images have a tiny deviation, so it has a floor. That is lower for those that use little of their range.
     floor = 0.2 * np.clip(2 * pixels.max(), 0.01, 1)
     mean, std = pixels.mean(axis=0)[:channels], pixels.std(axis=0)[:channels].clip(floor)

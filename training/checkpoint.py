@@ -2,13 +2,16 @@
 
 import io
 import json
+import os
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -27,6 +30,7 @@ class Progress:
     share: float = 0.0  # Of the schedule, from 0 to 1.
     seconds: float = 0.0
     minutes: float | None = None  # The limit.
+    pace: float = 0.0  # Seconds a step.
     best_score: float = 0.0
     best_step: int = 0
     best: dict[str, Tensor] = field(default_factory=dict)  # The task's state at that step.
@@ -41,9 +45,11 @@ class RunFolder:
         self.log_file = path / "metrics.jsonl"
         self.progress = Progress()
         self.recipe: Recipe | None = None  # That of the run to resume, if there is one.
+        self.data: dict[str, Any] = {}  # Of a user's images: the ids that are "held_out", and whether any are "boxed".
         if resume and self.checkpoint_file.exists():
             with self._resuming():
-                self._saved = _upgrade(torch.load(self.checkpoint_file, map_location="cpu", weights_only=True))
+                self._saved = _load(self.checkpoint_file)
+                self.data = self._saved.get("data", {})
                 self.recipe, self.progress = parse(Recipe, self._saved["recipe"]), Progress(**self._saved["progress"])
             return
         for file in (self.checkpoint_file, self.model_file, self.log_file):
@@ -57,10 +63,19 @@ class RunFolder:
             with self._resuming():
                 raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
 
+    def check_data(self, data: dict[str, Any]) -> None:
+        """Some images may have come or gone, but they must be the same set."""
+        before, self.data = self.data or data, data
+        with self._resuming():
+            if before["boxed"] != data["boxed"]:
+                raise FixcoreError(f"it was trained {'with' if before['boxed'] else 'without'} boxes")
+            if not set(before["held_out"]) & set(data["held_out"]):
+                raise FixcoreError(f"none of the images that it held out is there, such as {before['held_out'][0]}")
+
     def save(self, task: Task, optimizers: list[Optimizer]) -> None:
         buffer = io.BytesIO()
         state = {"task": task.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
-        state |= {"recipe": asdict(task.recipe), "progress": vars(self.progress)}
+        state |= {"recipe": asdict(task.recipe), "progress": vars(self.progress), "data": self.data}
         torch.save(state | {"log_bytes": self.log_file.stat().st_size if self.log_file.exists() else 0}, buffer)
         write_files({self.checkpoint_file: buffer.getvalue()})
 
@@ -87,9 +102,31 @@ class RunFolder:
             raise FixcoreError(f"cannot resume from {self.checkpoint_file}: {describe(error)[:200]}") from error
 
 
-def _upgrade(state: dict[str, Any]) -> dict[str, Any]:
-    """An earlier release saved the model's tensors rather than the task's."""
-    if "model" in state:
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out. The system releases the lock of one that is killed."""
+    file, existed = folder / ".lock", os.path.exists(folder)  # noqa: PTH110 (Path.exists raises on some bad names)
+    lock = FileLock(file, timeout=0)
+    with writing(file):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FixcoreError(f"another training is using {folder}: wait for it, or choose another folder") from None
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)
+        lock.release()
+        if not existed:
+            with suppress(OSError):  # It stays unless the run was refused.
+                folder.rmdir()
+
+
+def _load(file: Path) -> dict[str, Any]:
+    if not zipfile.is_zipfile(file):
+        raise FixcoreError("it is cut short or damaged: delete the run's folder, and start again")
+    state = torch.load(file, map_location="cpu", weights_only=True)
+    if "model" in state:  # An earlier release saved the model's tensors rather than the task's.
         state["task"], state["progress"]["best"] = (
             {f"model.{name}": tensor for name, tensor in state.get(key, {}).items()} for key in ("model", "best")
         )

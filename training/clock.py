@@ -1,14 +1,43 @@
-"""A run's clock."""
+"""A run's clock, which bounds its work and says how long that will take."""
 
 import math
 import time
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import TypeVar
+
+from fixcore._utils.text import progress, say
+
+T = TypeVar("T")
+
+ESTIMATE_AFTER = 5.0  # Seconds of work from which its pace is judged.
 
 
 class Clock:
-    def __init__(self, minutes: float | None = None, spent: float = 0.0) -> None:
+    def __init__(self, minutes: float | None = None, spent: float = 0.0, report: Callable[[str], None] = say) -> None:
         """`minutes` is the limit, if there is one, and a resumed run has `spent` some seconds already."""
-        self.minutes, self._origin = minutes, time.monotonic() - spent
+        self.minutes, self.report, self._origin = minutes, report, time.monotonic() - spent
         self.limit = 60 * (minutes or math.inf)  # In seconds.
 
     def elapsed(self) -> float:
         return time.monotonic() - self._origin
+
+    def track(
+        self, items: Iterable[T], title: str, share: float = 1.0, total: int | None = None, least: int = 1
+    ) -> Iterator[T]:
+        """The items, with a bar and an estimate. After `least` of them, they end with this share of the time left."""
+        total = len(items) if isinstance(items, Sized) else total or 0
+        began, told = self.elapsed(), False
+        allowed = share * (self.limit - began)
+        for done, item in enumerate(progress(items, title, total), start=1):
+            yield item
+            if (spent := self.elapsed() - began) > allowed and done >= least:
+                return
+            if not told and spent > ESTIMATE_AFTER:
+                self.report(f"{title} will take about {duration(min(allowed, spent * total / done))}.")
+                told = True
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 2):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

@@ -33,6 +33,13 @@ def broadcast(value: T) -> T:
     return box[0]
 
 
+def minimum(value: int) -> int:
+    values = [value] * world_size()
+    if world_size() > 1:
+        dist.all_gather_object(values, value)
+    return min(values)
+
+
 def barrier() -> None:
     if world_size() > 1:
         dist.barrier()

@@ -1,8 +1,8 @@
-"""Measuring a torch model on a fixed set, with no exploration, and calibrating its stop."""
+"""Measuring a torch model on a fixed set, with no exploration."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from fixcore.config import Config
-from fixcore.metrics import balance
+from fixcore.errors import FixcoreError
+from fixcore.metrics import balance, mean_average_precision
 from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.nn.glimpse import look
 from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.data.batch import Batch, FixedSet, chunks
-
-# 0.5 to 0.9999, evenly spaced in the logarithm of the doubt, then a value that no confidence reaches.
-THRESHOLDS = np.append(np.round(1 - np.geomspace(0.5, 1e-4, 60), 5), 2.0)
 
 
 @dataclass(frozen=True)
@@ -30,21 +28,27 @@ class Episodes:
     labels: Tensor
     logits: Tensor  # (N, T, classes)
     stops: Tensor  # (N, T): the stop head's log-odds
+    features: Tensor  # (N, any): what familiarity is judged by
 
     @cached_property
     def beliefs(self) -> Tensor:
-        return self.logits.softmax(dim=2)
+        return self.logits.sigmoid() if self.labels.ndim == 2 else self.logits.softmax(dim=2)
 
     @cached_property
     def confidence(self) -> NDArray[np.float32]:
-        return self.beliefs.amax(dim=2).numpy()
+        beliefs = self.beliefs.numpy()
+        return np.maximum(beliefs, 1 - beliefs).min(axis=2) if self.labels.ndim == 2 else beliefs.max(axis=2)
 
     @cached_property
     def correct(self) -> NDArray[np.bool_]:
         return losses.is_correct(self.beliefs, self.labels).numpy()
 
     def weights(self, balanced: bool) -> NDArray[np.float64]:
-        return balance(self.labels.numpy()) if balanced else np.ones(len(self.labels))
+        """Under balanced ones, every class counts alike."""
+        labels = self.labels.numpy()
+        if not balanced:
+            return np.ones(len(labels))
+        return balance(labels) if labels.ndim == 1 else labels @ (1 / labels.sum(axis=0, dtype=np.float64).clip(1))
 
     def mean(self, values: Any, balanced: bool = False) -> float:
         return float(np.average(values, weights=self.weights(balanced)))
@@ -61,41 +65,17 @@ class Episodes:
     def summary(self, config: Config) -> dict[str, float]:
         """The accuracy after the model's usual number of fixations, and under its own stop."""
         correct, fixations = self.stopped(config.fixations, config.thresholds)
-        return {
+        figures = {
             "accuracy_at_budget": self.mean(self.correct[:, config.fixations - 1]),
             "accuracy": self.mean(correct),
             "balanced_accuracy": round(self.mean(correct, balanced=True), 6),
             "mean_fixations": round(self.mean(fixations), 4),
         }
-
-
-def calibrate_stop(episodes: Episodes, budget: int, tolerance: float, few: bool = False) -> tuple[float, ...]:
-    """Each step's threshold: those that make the fewest fixations and lose at most `tolerance` of the accuracy.
-
-    A set of `few` weighs its classes alike. It cannot show that a low threshold is safe: none is below 1 - N / 4000.
-    """
-    episodes = replace(episodes, stops=torch.zeros_like(episodes.stops))
-    candidates = THRESHOLDS[1 - len(episodes.labels) / 4000 <= THRESHOLDS] if few else THRESHOLDS
-    floor = episodes.mean(episodes.correct[:, budget - 1], few) - tolerance
-    best, fewest = [candidates[-1]] * episodes.logits.shape[1], float(budget)
-    for price in np.geomspace(1e-4, 0.2, 40):  # Of a fixation, in errors.
-        thresholds = _thresholds_at(price, episodes, candidates, episodes.weights(few))
-        correct, fixations = episodes.stopped(budget, thresholds)
-        if episodes.mean(correct, few) >= floor and fixations.mean() < fewest:
-            best, fewest = thresholds, fixations.mean()
-    return tuple(map(float, best))
-
-
-def _thresholds_at(price: float, episodes: Episodes, candidates: NDArray[Any], weights: NDArray[Any]) -> list[float]:
-    """Backward induction: at each step, weigh the errors of stopping now against the cost of going on."""
-    thresholds: list[float] = []
-    cost = 1.0 - episodes.correct[:, -1]
-    for t in reversed(range(episodes.logits.shape[1] - 1)):
-        confidence, stop, go_on = episodes.confidence[:, t], 1.0 - episodes.correct[:, t], cost + price
-        savings = (confidence >= candidates[:, None]) @ ((go_on - stop) * weights)
-        thresholds.insert(0, candidates[::-1][savings[::-1].argmax()])  # Among equals, the most cautious.
-        cost = np.where(confidence >= thresholds[0], stop, go_on)
-    return [*thresholds, thresholds[-1]]  # The last step stops anyway: its threshold only names the reason.
+        if config.multilabel:
+            probs = self.beliefs.numpy()[np.arange(len(fixations)), fixations - 1]
+            skip = config.classes.index(config.background) if config.background else None
+            figures["mean_average_precision"] = round(mean_average_precision(self.labels.numpy(), probs, skip), 6)
+        return figures
 
 
 def play(model: Model, examples: FixedSet, fixations: int, count: int | None = None) -> Episodes:
@@ -113,7 +93,7 @@ def against_random_fixations(model: Model, examples: FixedSet, count: int) -> di
         anywhere = torch.rand(path.centers.shape, generator=generator).to(size.device) * size
         blind = model(look(model, batch.images, anywhere), anywhere, path.image_size)
         played.append(episodes)
-        guessed.append(Episodes(batch.labels, blind.logits, blind.stops))
+        guessed.append(Episodes(batch.labels, blind.logits, blind.stops, episodes.features))
         ends.append((path.centers / size)[:, -1])
     own, random = (each.mean(each.correct[:, -1], balanced=True) for each in map(_join, (played, guessed)))
     weights, end = _join(played).weights(balanced=True), torch.cat(ends)
@@ -142,8 +122,14 @@ def _play(model: Model, batch: Batch, fixations: int) -> tuple[Episodes, Traject
 
     starts = predicted_start(model, batch.image_size) if model.config.start_token else batch.starts
     path = rollout(model, batch.images, starts.expand_as(batch.starts), StopRule(fixations), steer=record)
-    return Episodes(batch.labels, *(torch.stack(each, dim=1) for each in zip(*steps, strict=True))), path
+    logits, stops = (torch.stack(each, dim=1) for each in zip(*steps, strict=True))
+    assert path.features is not None
+    return Episodes(batch.labels, logits, stops, path.features.float()), path
 
 
 def _join(parts: list[Episodes]) -> Episodes:
+    if not parts:
+        raise FixcoreError(
+            "the images to measure the model on can no longer be read: bring them back, and pass --resume"
+        )
     return Episodes(*(torch.cat([getattr(part, key.name) for part in parts]).cpu() for key in fields(Episodes)))

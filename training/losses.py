@@ -7,19 +7,27 @@ from torch import Tensor
 
 def classification(logits: Tensor, labels: Tensor, counted: Tensor | None = None) -> Tensor:
     """Equations 1 and 10 on (B, T, classes) logits: the mean over the steps, by (B, T) weights or a mask."""
-    each = F.cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]), reduction="none")
+    logits, labels = logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1], dim=0)
+    if labels.ndim == 2:  # Several labels: each class is a question of its own.
+        each = F.binary_cross_entropy_with_logits(logits, labels, reduction="none").sum(dim=1)
+    else:
+        each = F.cross_entropy(logits, labels, reduction="none")
     if counted is None or counted.dtype == torch.bool:
         return each.mean() if counted is None else each[counted.flatten()].mean()
     return (each * counted.flatten()).sum() / counted.sum()
 
 
 def is_correct(beliefs: Tensor, labels: Tensor) -> Tensor:
-    """(B, T): whether (B, T, classes) beliefs give the right answer."""
+    """(B, T): whether (B, T, classes) beliefs give the right answer. With several labels, for every class."""
+    if labels.ndim == 2:
+        return ((beliefs >= 0.5) == labels[:, None].bool()).all(dim=2)
     return beliefs.argmax(dim=2) == labels[:, None]
 
 
 def true_probability(beliefs: Tensor, labels: Tensor) -> Tensor:
-    """(B, T): what (B, T, classes) beliefs give the true class."""
+    """(B, T): what (B, T, classes) beliefs give the true class. With several labels, the mean over the classes."""
+    if labels.ndim == 2:
+        return 1 - (beliefs - labels[:, None]).abs().mean(dim=2)
     return beliefs.take_along_dim(labels[:, None, None], dim=2).squeeze(2)
 
 

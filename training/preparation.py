@@ -2,27 +2,30 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from fixcore._utils.files import StrPath
-from fixcore._utils.text import say
-from fixcore.errors import UsageError
+from fixcore.errors import FixcoreError, UsageError
 from fixcore.training import recipes
 from fixcore.training.autoconfig import describe_plan, plan
+from fixcore.training.checkpoint import RunFolder
+from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.recipe import Recipe, lineage, load_recipe, parse_recipe
 from fixcore.training.tasks import TASKS
 
 
 def prepare(
-    recipe: Any, data: Any, boxes: StrPath | None, overrides: Mapping[str, Any], quiet: bool
+    recipe: Any, data: Any, reading: dict[str, Any], overrides: Mapping[str, Any], run: RunFolder, clock: Clock
 ) -> tuple[list[Recipe], Any]:
+    """`reading` has the keywords of `open_dataset` that the user gave."""
     own: recipes.Table = {}
     if _is_path(recipe) and not _is_image_folder(recipe, data):
         own = recipes.read_tables(recipe)
         if not (isinstance(task := own.get("task"), dict) and _takes_images(task.get("kind"))):
-            if boxes or not (data is None or _is_path(data)):
+            if any(reading.values()) or not (data is None or _is_path(data)):
                 raise UsageError(f"recipe {recipe} makes its own images: for your images, give them in its place")
             return lineage(load_recipe(recipe, overrides)), data
         if data is None:
@@ -32,12 +35,16 @@ def prepare(
     elif recipe is not None:
         data = recipe
 
-    report = (lambda text: None) if quiet else say
-    dataset = open_dataset(Path(data) if _is_path(data) else data, report, Path(boxes) if boxes else None)
+    held_out = set(run.data.get("held_out", ()))
+    dataset = open_dataset(
+        Path(data) if _is_path(data) else data, clock.report, **reading, held_out=held_out, clock=clock
+    )
+    run.check_data({"held_out": [one.id for one in dataset.held_out], "boxed": any(one.boxes for one in dataset.train)})
     variant = "pretrained" if overrides.get("pretrained", own.get("pretrained")) else ""
     if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
         own, variant = {}, variant or os.fspath(recipe).partition("/")[2]
-    tables = recipes.merge(plan(dataset, variant), own)
+    # What was chosen for a run stays, even if an image has since come or gone.
+    tables = recipes.merge(asdict(run.recipe) if run.recipe else plan(dataset, variant), own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
     if isinstance(model := tables["model"], dict):  # More fixations bring a longer cache with them.
@@ -45,12 +52,16 @@ def prepare(
         if isinstance(fixations, int) and isinstance(model["cache_length"], int):
             model["cache_length"] = max(model["cache_length"], fixations)
     chosen = parse_recipe(tables, overrides, "the recipe for these images")
-    if chosen.model.classes != dataset.classes or not _takes_images(chosen.task.kind):
-        raise UsageError("model.classes and task.kind come from the images, and cannot be set")
+    if (chosen.model.classes, chosen.model.multilabel) != (dataset.classes, dataset.multilabel):
+        if run.recipe:
+            raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")
+        raise UsageError("model.classes and model.multilabel come from the images, and cannot be set")
+    if not _takes_images(chosen.task.kind):
+        raise UsageError(f"task.kind {chosen.task.kind!r} is not for your own images")
     if chosen.init and not chosen.init_is_file:
         raise UsageError("for your own images, init must be a .safetensors file")
     for line in describe_plan(dataset, chosen):
-        report(line)
+        clock.report(line)
     return [chosen], dataset
 
 

@@ -203,6 +203,8 @@ def parse_recipe(tables: recipes.Table, overrides: Mapping[str, Any] | None, nam
         return parse(Recipe, tables)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from error
+    except RecursionError:
+        raise UsageError(f"{name}: a key or a value is nested too deeply") from None
 
 
 def lineage(recipe: Recipe) -> list[Recipe]:

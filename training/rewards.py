@@ -76,8 +76,8 @@ def reward(function: R) -> R:
 @reward
 def classification(play: Play, mistake_penalty: float = 0.0) -> Tensor:
     """Equation 12: the confidence of a right answer, or a penalty for a wrong one."""
-    beliefs = play.path.beliefs
-    return torch.where(is_correct(beliefs, play.scenes.labels), beliefs.amax(dim=2), -mistake_penalty) * play.answered
+    beliefs, labels = play.path.beliefs, play.scenes.labels
+    return torch.where(is_correct(beliefs, labels), true_probability(beliefs, labels), -mistake_penalty) * play.answered
 
 
 @reward
@@ -154,6 +154,10 @@ def compute_rewards(terms: Terms, play: Play) -> Tensor:
             shapes = f"{tuple(total[:, 1:].shape)} or {tuple(total.shape)}"
             raise UsageError(f"reward {name} must return a tensor of shape {shapes}, not {tuple(paid.shape)}")
     return total
+
+
+def are_built_in(terms: Terms) -> bool:
+    return all(REWARDS[name].__module__ == __name__ for name in terms)
 
 
 def check_rewards(terms: Terms) -> None:

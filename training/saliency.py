@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.nn import Model
-from fixcore.nn.glimpse import Images, alike, shrink
+from fixcore.nn.glimpse import Images, LazyImage, alike, shrink
+from fixcore.training.data.sample import preview_factor
 
 BLUR = 5  # In pooled cells.
 
@@ -19,6 +20,8 @@ def contrast_peaks(model: Model, images: Images, count: int) -> Tensor:
 def _peaks(model: Model, images: Images, count: int) -> Tensor:
     config = model.config
     block = max(1, round(config.size / (BLUR if config.has_overview else 3)))
+    if isinstance(images, list) and (lazy := [image.source.size for image in images if isinstance(image, LazyImage)]):
+        block = max(map(preview_factor, lazy))  # Finer blocks would have each file decoded whole.
     cells, inside = shrink(model, images, block)
     own = torch.ones_like(cells[:1, :1]) if inside is None else inside.float()
     surroundings = _blur(cells, 3 * BLUR) / _blur(own, 3 * BLUR).clamp(min=1e-6)

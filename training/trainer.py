@@ -21,14 +21,14 @@ from fixcore.devices import torch_threads
 from fixcore.errors import FixcoreError
 from fixcore.training import distributed, pretrained
 from fixcore.training.checkpoint import Progress, RunFolder
-from fixcore.training.clock import Clock
+from fixcore.training.clock import ESTIMATE_AFTER, Clock, duration
 from fixcore.training.objectives import StepContext, StepOutput
 from fixcore.training.optim import make_optimizers
 from fixcore.training.tasks.base import Task
 
 LOG_STEPS = 50
 VALIDATIONS = 20
-FEWEST_STEPS = 100
+VALIDATION_SHARE = 0.15  # The most of a limited run's time that they may take.
 CHECKPOINT_SECONDS = 15.0
 
 
@@ -36,6 +36,7 @@ def fit(task: Task, folder: RunFolder, clock: Clock, init: str = "") -> None:
     """Finish the run in `folder`. A new one starts from the model file `init`, if there is one."""
     folder.check_recipe(task.recipe)
     if distributed.broadcast(folder.model_file.exists()):
+        clock.report(f"The run in {folder.path} has finished already: its model is left as it is.")
         return
     distributed.barrier()  # Every process has read the folder before the main one writes to it.
     if distributed.is_main():
@@ -96,6 +97,7 @@ class Trainer:
         if clock.minutes and is_main:
             deadline = clock.limit - task.seconds_to_finish(task.plain_model())
         progress.minutes, saved, now = clock.minutes, -math.inf, clock.elapsed()
+        began, first_step, told, validating_seconds = now, progress.step, False, 0.0
         validations = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))  # Short runs validate less often.
         shown = is_main and sys.stderr is not None and sys.stderr.isatty()
         bar = tqdm(total=1.0, initial=progress.share, bar_format="{l_bar}{bar}| {remaining} left", disable=not shown)
@@ -109,12 +111,20 @@ class Trainer:
                 # A step takes its share of the schedule, or more if the time that is left demands it.
                 by_time = progress.share + (1 - progress.share) * (now - before) / max(deadline - before, 1e-9)
                 progress.step, progress.seconds = progress.step + 1, now
+                progress.pace = (now - began) / (progress.step - first_step)
                 progress.share = distributed.broadcast(min(1, max(progress.step / self.steps, by_time)))
 
+                if not told and now - began > ESTIMATE_AFTER:
+                    told = True
+                    with bar.external_write_mode():
+                        clock.report(self._estimate(progress, deadline - now))
                 validating = int(progress.share * validations) > int(context.share * validations)
+                if clock.minutes and progress.share < 1 and validating_seconds > VALIDATION_SHARE * (now - began):
+                    validating = False
                 if is_main and (validating or progress.step % LOG_STEPS == 0 or progress.step == 1):
                     figures = {name: value.item() for name, value in metrics.items()}
                     figures |= self._validate(progress) if validating else {}
+                    validating_seconds += clock.elapsed() - now
                     record = {name: round(value, 6) for name, value in figures.items()}
                     folder.log({"step": progress.step, "seconds": round(now, 1), "stage": stage} | record)
                     bar.set_description(f"{stage}, step {progress.step}", refresh=False)
@@ -166,14 +176,23 @@ class Trainer:
             task.load_state_dict(progress.best)
         model, metrics = task.finish(task.plain_model(), progress.step)
         metrics |= {"best_step": progress.best_step} if progress.best else {}
-        metrics |= {"steps": progress.step, "minutes": round(clock.elapsed() / 60, 2)}
-        folder.log({"stage": "calibration", "thresholds": model.config.thresholds} | metrics)
+        metrics |= {"steps": progress.step, "planned_steps": self.steps, "minutes": round(clock.elapsed() / 60, 2)}
+        logged = {key: value for key, value in metrics.items() if key != "data"}
+        folder.log({"stage": "calibration", "thresholds": model.config.thresholds} | logged)
         metadata = modelfile.Metadata(model.config, asdict(self.recipe), metrics)
         modelfile.save(folder.model_file, metadata, model.weights())
-        if progress.step < min(FEWEST_STEPS, self.steps):
-            warnings.warn(f"only {progress.step} of {self.steps} steps fitted: give more minutes", stacklevel=1)
+        if progress.step < self.steps:  # Then that is what to mend, before any fault of the model's.
+            minutes = math.ceil(1.1 * (clock.elapsed() + progress.pace * (self.steps - progress.step)) / 60)
+            cut = f"only {progress.step:,} of {self.steps:,} steps fitted in the time, so the schedule was cut short"
+            warnings.warn(f"{cut}. To run it whole, train again with --minutes {minutes}", stacklevel=1)
         elif trouble := task.diagnose(metrics):
             warnings.warn(trouble, stacklevel=1)
+
+    def _estimate(self, progress: Progress, seconds_left: float) -> str:
+        seconds = progress.pace * (self.steps - progress.step)
+        if seconds <= seconds_left:
+            return f"Training will take about {duration(seconds)} more."
+        return f"All {self.steps:,} steps would take about {duration(seconds)} more: it will run fewer, to end in time."
 
     def _dice(self, step: int) -> tuple[int, int]:
         """A step's seed in this process, and the length of its episodes, which is the same in all."""

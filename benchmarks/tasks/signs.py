@@ -18,8 +18,8 @@ from fixcore.io.decode import Pixels
 from fixcore.metrics import balance
 from fixcore.nn import Model
 from fixcore.training.autoconfig import IMAGENET
-from fixcore.training.data.image_folder import ImageDataset, Sample, open_dataset
-from fixcore.training.data.sampling import hold_out
+from fixcore.training.data.image_folder import ImageDataset, open_dataset
+from fixcore.training.data.sample import Sample
 from fixcore.training.pretrained import start_from_resnet
 
 RESNET = "timm/resnet18.a1_in1k"
@@ -61,8 +61,7 @@ def dense_graphs(study: Study, album: ImageDataset, size: tuple[int, int]) -> li
     paths = [study.out / f"road-signs-dense-{size[0]}x{size[1]}-{seed}.onnx" for seed in SEEDS]
     if all(path.exists() for path in paths):
         return paths
-    model, (by_class, held_out) = DenseResNet().eval(), hold_out(album)
-    learn = [picture for pictures in by_class for picture in pictures]
+    model, learn, held_out = DenseResNet().eval(), album.train, album.held_out
 
     def features(pictures: list[Sample]) -> tuple[Tensor, Tensor, Tensor]:
         labels = np.array([album.classes.index(picture.labels[0]) for picture in pictures])

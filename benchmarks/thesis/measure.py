@@ -11,8 +11,9 @@ from benchmarks.thesis.runs import Run
 from fixcore import Predictor, modelfile
 from fixcore.backends import beyond_native
 from fixcore.nn import Model
+from fixcore.training.calibration import calibrate_stop
 from fixcore.training.data import mnist
-from fixcore.training.evaluate import calibrate_stop, play
+from fixcore.training.evaluate import play
 from fixcore.training.evaluation import evaluate
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import fixed_scenes, reporting_scenes

@@ -43,6 +43,7 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
             return [*rows, ("frames", f"{metrics['frames']:,}"), ("caught", f"{metrics['test']['caught']:.2%}")]
         own = metadata.recipe.get("task", {}).get("kind") == "pictures"
         layout += " (balanced: {balanced_accuracy:.2%})" * own
+        layout += ", mean average precision: {mean_average_precision:.2%}" * metadata.config.multilabel
         for name, figures in {"held-out": metrics["held_out"], "val/" if own else "test": metrics.get("test")}.items():
             if not figures:
                 continue

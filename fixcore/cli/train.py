@@ -21,6 +21,8 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
             overrides[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             overrides[key] = text  # A string needs no quotes.
+        except (RecursionError, ValueError):
+            raise click.BadParameter(f"the value of {key} is too long, or nested too deeply") from None
     return overrides
 
 
@@ -28,7 +30,10 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @click.argument("recipe", metavar="RECIPE_OR_FOLDER")
 @click.option("--out", type=common.FOLDER, help="The run's folder.", show_default="runs/RECIPE")
 @common.data
-@click.option("--boxes", type=click.Path(path_type=Path), help="A CSV file of path, x0, y0, x1, y1 for a folder.")
+@click.option("--labels", type=click.Path(path_type=Path), help="A table of paths and labels, for a folder.")
+@click.option("--annotations", type=click.Path(path_type=Path), help="Pascal VOC, COCO, YOLO, masks or a CSV of boxes.")
+@click.option("--boxes", type=click.Path(path_type=Path), help="Another name for --annotations.")
+@click.option("--group", metavar="REGEX", help="Hold out together the images whose paths match this alike.")
 @click.option("--pretrained", help="A ResNet for the encoder: a file, or a name such as timm/resnet18.a1_in1k.")
 @click.option("--minutes", type=float, help="Finish within this time, shortening the schedule if need be.")
 @click.option("--seed", type=int, help="The seed, if not the recipe's.")

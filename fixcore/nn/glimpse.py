@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fixcore.io.decode import Pixels
+from fixcore.config import Config
+from fixcore.io.decode import Pixels, white_level
+from fixcore.io.sources import ImageSource, read_glimpse, read_pooled, read_thumbnail
 from fixcore.kernels import _native, crop, pooling
 from fixcore.nn.overview import OverviewMap, pad_places
 
@@ -28,8 +31,31 @@ class Thumbnail:
         return 1
 
 
-# A (B, C, H, W) tensor or array, or (C, H, W) tensors that differ in size or in colours.
-Images = Tensor | Pixels | list[Tensor]
+@dataclass(frozen=True)
+class LazyImage:
+    """An image source that stands in a list of (C, H, W) tensors."""
+
+    source: ImageSource
+    device: torch.device
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.source.channels, self.source.size[1], self.source.size[0]
+
+    def glimpses(self, config: Config, centers: Tensor) -> Tensor:
+        each = [read_glimpse(self.source, center, config) for center in centers.reshape(-1, 2).cpu().numpy()]
+        return torch.as_tensor(np.stack(each), device=self.device).unflatten(0, centers.shape[:-1])
+
+    def pooled(self, config: Config, block: int) -> Tensor:
+        pixels = (
+            read_pooled(self.source, config) if block == config.overview_pool else read_thumbnail(self.source, block)
+        )
+        pixels = np.divide(pixels, white_level(pixels), dtype=np.float32)
+        return torch.as_tensor(pixels, device=self.device).permute(2, 0, 1)[None]
+
+
+# A (B, C, H, W) tensor or array, or (C, H, W) images that differ in size or in colours.
+Images = Tensor | Pixels | list[Tensor | LazyImage]
 
 
 def image_sizes(images: Images | Thumbnail) -> Tensor:
@@ -44,7 +70,13 @@ def image_sizes(images: Images | Thumbnail) -> Tensor:
 def look(model: Model, images: Images, centers: Tensor) -> Tensor:
     """The glimpses at (B, 2) or (B, T, 2) centres, in the model's colours."""
     if isinstance(images, list):
-        return torch.cat([look(model, image[None], at) for image, at in zip(images, centers.split(1), strict=True)])
+        each = [
+            look(model, image[None], at)
+            if isinstance(image, Tensor)
+            else recolour(model, image.glimpses(model.config, at))
+            for image, at in zip(images, centers.split(1), strict=True)
+        ]
+        return torch.cat(each)
     config = model.config
     size, scales, pool, mode = config.size, config.scales, config.glimpse_pool, config.padding_mode
     if isinstance(images, Tensor):
@@ -58,7 +90,12 @@ def shrink(model: Model, images: Images, block: int) -> tuple[Tensor, Tensor | N
     """(B, C, h, w) means of blocks, in the model's colours. A list is padded, and a mask marks each one's own."""
     if not isinstance(images, list):
         return recolour(model, pooling.pool(images, block, model.config.padding_mode)), None
-    each = [shrink(model, image[None], block)[0] for image in images]
+    each = [
+        shrink(model, image[None], block)[0]
+        if isinstance(image, Tensor)
+        else recolour(model, image.pooled(model.config, block))
+        for image in images
+    ]
     height, width = (max(one.shape[axis] for one in each) for axis in (2, 3))
 
     def padded(one: Tensor) -> Tensor:
@@ -71,7 +108,7 @@ def shrink(model: Model, images: Images, block: int) -> tuple[Tensor, Tensor | N
 def alike(images: Images) -> list[Images]:
     """The images in groups to be shrunk together: all of them, unless padding would take most of the memory."""
     if isinstance(images, list) and (sizes := image_sizes(images)).amax(dim=0).prod() > 5 * sizes.prod(dim=1).mean():
-        return [image[None] for image in images]
+        return [[image] for image in images]
     return [images]
 
 

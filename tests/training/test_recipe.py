@@ -83,6 +83,8 @@ def test_a_wrong_key_is_named(overrides, cause):
         ("mnist-cued-50", {"model.classes": ["a", "b"]}, "the ten digits"),
         ("mnist-megapixel", {"task.canvas": 100}, "task.canvas must be from 200"),
         ("mnist-megapixel", {"rewards.surface": 1}, "need task.kind 'digit'"),
+        ("mnist-megapixel", {"batch_size": 60_000}, "batch_size must be at most"),
+        ("mnist-cued-50", {"model.multilabel": True}, "need your own images"),
         ("catch", {"model.stop_head": True}, "Catch trains with no"),
     ],
 )
@@ -94,6 +96,9 @@ def test_a_task_refuses_what_it_cannot_train(recipe, overrides, cause, tmp_path)
 def test_an_unreadable_recipe_is_named(tmp_path):
     (tmp_path / "r.toml").write_text("steps = 1\nsteps = = 2")
     with pytest.raises(FixcoreError, match=r"r\.toml.*line 2"):
+        load_recipe(tmp_path / "r.toml")
+    (tmp_path / "r.toml").write_text("steps = " + "[" * 2000 + "]" * 2000)
+    with pytest.raises(FixcoreError, match=r"r\.toml: it is nested too deeply"):
         load_recipe(tmp_path / "r.toml")
     with pytest.raises(FixcoreError, match=r"bundled recipes are .* mnist-cued-50"):
         load_recipe("mnist-cued")

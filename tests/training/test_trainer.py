@@ -1,6 +1,7 @@
 import itertools
 import json
 import math
+import re
 import signal
 import subprocess
 import sys
@@ -9,14 +10,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 from fixcore import FixcoreError, Predictor, modelfile, training
+from fixcore.cli import main
 from fixcore.nn import Model
-from fixcore.training import clock, trainer
+from fixcore.training import checkpoint, clock, trainer
 from fixcore.training.data import mnist
+from fixcore.training.data.loader import RandomBatches
 from fixcore.training.evaluate import predicted_start
 from fixcore.training.evaluation import evaluate
-from fixcore.training.tasks import classification
+from fixcore.training.objectives import StepOutput
+from fixcore.training.tasks import TASKS, classification
+from fixcore.training.tasks.mnist import DigitTask
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
 
@@ -84,32 +90,87 @@ train("mnist-cued-50", out={str(tmp_path)!r}, data={str(SMALL_MNIST)!r}, overrid
     assert [record.get("step") for record in read_log(tmp_path)] == [1, 50, 60, None]
 
 
-def test_a_finished_run_is_never_overwritten(finished):
+def test_a_finished_run_is_never_overwritten(finished, capsys):
     before = {path: path.read_bytes() for path in finished.parent.iterdir()}
     with pytest.raises(FixcoreError, match="already holds a run"):
         train(finished.parent)
-    assert train(finished.parent, resume=True) == finished
+    assert train(finished.parent, resume=True) == finished and "finished already" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in finished.parent.iterdir()} == before
 
 
 @pytest.mark.parametrize("content", [b"", b"junk", b"PK\x03\x04 cut short"])
 def test_a_damaged_checkpoint_is_named(tmp_path, content):
     (tmp_path / "checkpoint.pt").write_bytes(content)
-    with pytest.raises(FixcoreError, match=r"checkpoint\.pt"):
+    with pytest.raises(FixcoreError, match=r"checkpoint\.pt: it is cut short"):
         train(tmp_path, resume=True)
 
 
-def test_a_time_limit_shortens_the_whole_schedule(tmp_path, monkeypatch):
+def test_a_time_limit_shortens_the_whole_schedule_and_says_so(tmp_path, monkeypatch, capsys):
     ticks = itertools.count()
-    fake = SimpleNamespace(monotonic=lambda: next(ticks) / 4)  # A quarter of a second passes at each look.
+    fake = SimpleNamespace(monotonic=lambda: next(ticks) / 2)  # Half a second passes at each look.
     for module in (clock, classification):
         monkeypatch.setattr(module, "time", fake)
     monkeypatch.setattr(trainer, "LOG_STEPS", 1)
-    metrics = modelfile.load(train(tmp_path, {"steps": 10**6}, minutes=1))[0].metrics
+    with pytest.warns(UserWarning, match=r"of 1,000,000 steps .* --minutes \d{5}$"):
+        metrics = modelfile.load(train(tmp_path, {"steps": 10**6}, minutes=1))[0].metrics
+    assert re.fullmatch(r"All 1,000,000 steps would take about [\d.]+ hours more: .*\n", capsys.readouterr().err)
     assert 0.8 < metrics["minutes"] <= 1 and metrics["steps"] < 240
     steps = read_log(tmp_path)[:-1]
     assert {record["stage"] for record in steps} == {"warmup", "actor_critic"}
     assert steps[-1]["rate"] < 0.05 * max(record["rate"] for record in steps)
+
+
+def test_a_folder_takes_one_run_at_a_time(tmp_path):
+    with checkpoint.locked(tmp_path), pytest.raises(FixcoreError, match="another training is using"):
+        train(tmp_path, resume=True)
+    assert train(tmp_path, {"steps": 1}).exists()
+
+
+def test_a_task_may_prepare_own_modules_and_change_its_dataset(tmp_path, monkeypatch):
+    class Auxiliary(DigitTask):
+        def prepare(self, folder, clock):
+            (folder / "target").write_text("3")
+
+        def setup(self, folder):
+            super().setup(folder)
+            self.head, target = torch.nn.Linear(1, 1), float((folder / "target").read_text())
+            self.first = RandomBatches(lambda count, _: torch.full((count, 1), target), 4)
+
+        def dataset(self, share):
+            return self.first if share < 0.9 else self.batches
+
+        def training_step(self, batch, context):
+            if context.share >= 0.9:
+                return super().training_step(batch, context)
+            return StepOutput("auxiliary", {"error": (self.head(batch) - batch).square().mean()}, {})
+
+    monkeypatch.setitem(TASKS, "digit", Auxiliary)
+    weights = modelfile.load(train(tmp_path, {"optimizer.rate": 0.05, "optimizer.kind": "adamw"}))[1]
+    assert [record["stage"] for record in read_log(tmp_path)] == [
+        "auxiliary",
+        "auxiliary",
+        "actor_critic",
+        "calibration",
+    ]
+    assert read_log(tmp_path)[1]["error_loss"] < 0.05 and "head.weight" not in weights
+    assert "head.weight" in torch.load(tmp_path / "checkpoint.pt")["task"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("batch_size=1000000000", "batch_size must be from 2 to 65536"),
+        ("steps=" + "9" * 400, "steps must be"),
+        ("steps=" + "9" * 5000, "too long"),
+        ("optimizer.rate=" + "9" * 400, "finite number"),
+        ("policy.noise=" + "[" * 2000 + "]" * 2000, "nested too deeply"),
+        ("policy.fence" + ".a" * 5000 + "=1", "policy.fence must be a finite number"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_absurd_setting_gets_one_line(setting, cause, tmp_path):
+    result = CliRunner().invoke(main, ["train", "mnist-cued-50", "--out", str(tmp_path / "run"), "--set", setting])
+    assert result.exit_code == 2 and cause in result.stderr.splitlines()[-1] and not (tmp_path / "run").exists()
 
 
 def test_a_stop_is_learned_on_a_frozen_model(finished, tmp_path):

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fixcore.nn.glimpse import image_sizes
+from fixcore.nn.glimpse import LazyImage, image_sizes
 
 
 class Batch(NamedTuple):
     """Where an image has several targets, NaN pads them, and infinity says that there is nothing to find."""
 
-    images: Any  # (B, 1, H, W) uint8, or a list of (C, H, W) images
-    labels: Tensor  # (B,)
+    images: Any  # (B, 1, H, W) uint8, or a list of (C, H, W) images and image sources
+    labels: Tensor  # (B,), or (B, classes) of 0 and 1 where an image may have several
     targets: Tensor  # (B, 2): the centre of the digit's box; or (B, K, 2)
     starts: Tensor  # (B, 2): a first fixation, or NaN for the model's own
     cues: Tensor  # (B, 3): the cue's σx, σy and ρ, or zeros without one
@@ -40,7 +40,9 @@ class Batch(NamedTuple):
         """Arrays become tensors here: from a worker, each tensor would take shared memory of its own."""
 
         def move(image: Any) -> Any:
-            return torch.as_tensor(image, device=device) if isinstance(image, np.ndarray | Tensor) else image
+            if isinstance(image, np.ndarray | Tensor):
+                return torch.as_tensor(image, device=device)
+            return image if isinstance(image, LazyImage) else LazyImage(image, device)
 
         images = list(map(move, self.images)) if isinstance(self.images, list) else move(self.images)
         return Batch(images, *map(move, self[1:]))
@@ -61,7 +63,8 @@ def chunks(examples: FixedSet, count: int | None = None) -> Iterator[Batch]:
     """All the examples, or the first `count`, a part at a time."""
     end = min(count or len(examples.labels), len(examples.labels))
     for first in range(0, end, examples.chunk):
-        yield examples.select(slice(first, min(end, first + examples.chunk)))
+        if len((batch := examples.select(slice(first, min(end, first + examples.chunk)))).labels):  # Files may vanish.
+            yield batch
 
 
 def cue_surface(canvas: int, mean: Tensor, sigma: Tensor, rho: Tensor) -> Tensor:

@@ -1,69 +1,105 @@
 """A user's labelled images, from a folder, arrays or a dataset. Each is checked once, before training starts."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 from torch.utils.data import StackDataset
 
-from fixcore._utils.text import progress, say
+from fixcore._utils.files import StrPath
+from fixcore._utils.parallel import ordered_map
+from fixcore._utils.text import say
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.io.dataset import Box, Example, read_dataset
-from fixcore.io.decode import Pixels, check_floats, load_image, to_uint8, white_level
-from fixcore.kernels._native import brightness
+from fixcore.io.dataset import Example, read_dataset
+from fixcore.training import distributed
+from fixcore.training.clock import Clock
+from fixcore.training.data import splits
+from fixcore.training.data.sample import SOURCE_BYTES, THUMBNAIL_BYTES, Cache, Sample
 
-CACHE_BYTES = 2**31  # Images beyond this are decoded each time that they are drawn.
-
+T = TypeVar("T")
 Report = Callable[[str], None]
 
-
-class Sample:
-    def __init__(self, id: str, labels: tuple[str, ...], boxes: tuple[Box, ...], read: Callable[[], Any]) -> None:
-        """The `id` is a path, or a number in a dataset. `read` gives the image."""
-        self.id, self.labels, self.boxes, self.read = id, labels, boxes, read
-        self.cached: Pixels | None = _decode(read())
-        pixels, white = self.cached, white_level(self.cached)
-        height, width, channels = pixels.shape
-        self.size, self.brightness = (width, height), brightness(pixels)
-        self.coloured = channels == 3 and abs(np.diff(pixels[::2, ::2].astype(np.int32))).max() > white / 64
-        dots = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1]
-        self.dots: NDArray[np.float64] = dots.reshape(-1, channels) / white  # A few of its pixels, from 0 to 1.
-
-    def pixels(self) -> Pixels:
-        """uint8, or uint16 if that is what it was."""
-        return _decode(self.read()) if self.cached is None else self.cached
+READING_SHARE = 0.2  # Of a time limit. The images that it leaves unread are left out.
+ALWAYS_READ = 200
 
 
 @dataclass
 class ImageDataset:
-    train: list[Sample]  # Each class in file order.
-    val: list[Sample]
+    samples: list[Sample]  # `train` and `held_out` together, in file order.
+    train: list[Sample]
+    held_out: list[Sample]  # Every prefix mixes the classes.
+    val: list[Sample]  # Only to report on.
     classes: tuple[str, ...]
+    background: str
     folder: Path | None
 
+    @cached_property
+    def multilabel(self) -> bool:
+        return any(len(sample.labels) > 1 for sample in self.samples)
 
-def open_dataset(data: Any, report: Report = say, annotations: Path | None = None) -> ImageDataset:
-    """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset."""
-    if isinstance(data, Path):
-        found = read_dataset(data, annotations=annotations, report=report)
-        train, val = (list(_files(split, report)) for split in (found.train, found.val))
-    elif annotations:
-        raise UsageError("boxes need a folder of images")
+    def encode(self, samples: Iterable[Sample]) -> Tensor:
+        return self.encode_labels([sample.labels for sample in samples])
+
+    def encode_labels(self, labels: Sequence[tuple[str, ...]]) -> Tensor:
+        """(N,) indices or, where an image may have several labels, (N, classes) of 0 and 1."""
+        if self.multilabel:
+            return torch.tensor([[float(name in own) for name in self.classes] for own in labels])
+        index = {name: i for i, name in enumerate(self.classes)}
+        return torch.tensor([index[own[0]] for own in labels], dtype=torch.int64)
+
+
+def open_dataset(
+    data: Any,
+    report: Report = say,
+    *,
+    labels: StrPath | None = None,
+    annotations: StrPath | None = None,
+    background: str | None = None,
+    group: str | None = None,
+    held_out: Collection[str] = (),
+    clock: Clock | None = None,
+) -> ImageDataset:
+    """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset.
+
+    A resumed run gives the ids that it has `held_out`, so that it never comes to validate on what it learned from.
+    """
+    folder, pattern, clock = data if isinstance(data, Path) else None, splits.pattern(group), clock or Clock()
+    if folder:
+        table, marks = (Path(path) if path else None for path in (labels, annotations))
+        found = read_dataset(folder, labels=table, annotations=marks, background=background, report=report)
+        (samples, val), background = _read_files(folder, found.train, found.val, clock, report), found.background
+    elif labels or annotations or group:
+        raise UsageError("labels, annotations, boxes and group need a folder of images")
     else:
-        train, val = list(_items(data)), []
-    counts, place = (
-        Counter(label for sample in train for label in sample.labels),
-        data if isinstance(data, Path) else "the data",
-    )
+        samples, val = _read_items(data, clock, report), []
+
+    classes = _classes(samples, val, str(folder or "the data"), list(map(str, getattr(data, "classes", []))))
+    if background and background not in classes:
+        if not any(len(sample.labels) > 1 for sample in samples):
+            raise UsageError(f"the background {background!r} is not one of the classes {', '.join(classes)}")
+        background = ""  # Every image shows something.
+    if annotations and not any(sample.boxes for sample in samples):
+        raise FixcoreError(f"{annotations} has no box for any training image")
+    splits.report_duplicates(samples, val, report)
+    groups = splits.group_keys(samples, val, pattern, report)
+    train, held = splits.hold_out(samples, classes, groups, held_out)
+    return ImageDataset(samples, train, held, val, classes, background or "", folder)
+
+
+def _classes(samples: list[Sample], val: list[Sample], place: str, order: list[str]) -> tuple[str, ...]:
+    counts = Counter(label for sample in samples for label in sample.labels)
     classes = sorted(counts)
     if all(name.isascii() and name.isdigit() for name in classes):
         classes.sort(key=int)
-    if set(classes) <= set(own := list(map(str, getattr(data, "classes", [])))):
-        classes.sort(key=own.index)
+    if set(classes) <= set(order):
+        classes.sort(key=order.index)
     if len(classes) < 2:
         has = f"only the class {classes[0]!r}" if classes else "no images that can be read"
         raise FixcoreError(f"{place} has {has}: training needs two or more classes, as in cats/1.jpg and dogs/2.jpg")
@@ -71,55 +107,78 @@ def open_dataset(data: Any, report: Report = say, annotations: Path | None = Non
         raise FixcoreError(f"class {lone[0]!r} in {place} has one image, and one must be held out")
     if strangers := sorted({label for sample in val for label in sample.labels} - set(classes)):
         raise FixcoreError(f"in {place}, val has classes that train lacks: {', '.join(map(repr, strangers))}")
-    if annotations and not any(sample.boxes for sample in train):
-        raise FixcoreError(f"{annotations} has no box for any training image")
-    return ImageDataset(train, val, tuple(classes), data if isinstance(data, Path) else None)
+    return tuple(classes)
 
 
-def _files(examples: list[Example], report: Report) -> Iterator[Sample]:
-    room = CACHE_BYTES
-    for example in progress(examples, "Checking"):
+def _read_files(
+    folder: Path, train: list[Example], val: list[Example], clock: Clock, report: Report
+) -> tuple[list[Sample], list[Sample]]:
+    examples, caches = train + val, (Cache(SOURCE_BYTES), Cache(THUMBNAIL_BYTES))
+
+    def read(i: int) -> Sample | str:
+        path, labels, boxes = examples[i].path, examples[i].labels, examples[i].boxes
         try:
-            sample = Sample(str(example.path), example.labels, example.boxes, example.path.absolute)
+            return Sample(path.relative_to(folder).as_posix(), labels, boxes, path.absolute, caches)
         except FixcoreError as error:
-            report(f"Left out: {error}")
-            continue
-        if (room := room - sample.pixels().nbytes) < 0:
-            sample.cached = None
-        yield sample
+            return f"Left out: {error}"
+
+    # Whenever the reading ends, it has the first and the last image of every kind, and a fair sample of the rest.
+    kinds = [(i < len(train), example.labels) for i, example in enumerate(examples)]
+    ends = {*dict(zip(kinds, range(len(kinds)), strict=True)).values()}
+    ends |= {*dict(zip(kinds[::-1], reversed(range(len(kinds))), strict=True)).values()}
+    order = sorted(np.random.default_rng(0).permutation(len(examples)).tolist(), key=lambda i: i not in ends)
+    found = _read_in_time(read, order, len(ends), torch.get_num_threads(), clock, report)
+    for problem in found.values():
+        if isinstance(problem, str):
+            report(problem)
+    samples = {i: sample for i, sample in found.items() if isinstance(sample, Sample)}
+    return [one for i, one in samples.items() if i < len(train)], [one for i, one in samples.items() if i >= len(train)]
 
 
-def _items(data: Any) -> Iterator[Sample]:
+def _read_items(data: Any, clock: Clock, report: Report) -> list[Sample]:
+    caches = Cache(0), Cache(0)  # A dataset may augment on each read.
     if isinstance(data, tuple) and len(data) == 2 and all(hasattr(part, "__len__") for part in data):
         if len(data[0]) != len(data[1]):
             raise UsageError(f"there are {len(data[0])} images and {len(data[1])} labels")
-        data = StackDataset(*data)
+        data, caches = StackDataset(*data), (Cache(0), Cache(THUMBNAIL_BYTES))
     if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         kinds = "a folder, (images, labels), or a dataset that has a length"
         raise UsageError(f"the images to train on must be {kinds}, not {type(data).__name__}")
-    for i in progress(range(len(data)), "Checking"):
+
+    def read(i: int) -> Sample:
         try:
             if not (isinstance(item := data[i], tuple | list) and len(item) == 2):
                 raise FixcoreError("it must be an image and a label")
-            label = _class_name(item[1], getattr(data, "classes", None))
-            sample = Sample(str(i), (label,), (), lambda i=i: data[i][0])  # type: ignore[misc]
+            unread = [item[0]]  # So that the first look reads the item only once.
+            labels = _class_names(item[1], getattr(data, "classes", None))
+            return Sample(str(i), labels, (), lambda: unread.pop() if unread else data[i][0], caches)
         except Exception as error:  # A dataset runs code of its own.
             raise FixcoreError(f"item {i} of the data: {describe(error)}") from error
-        sample.cached = None  # Arrays are in memory or mapped already, and a dataset may augment on each read.
-        yield sample
+
+    order = np.random.default_rng(0).permutation(len(data)).tolist() if clock.minutes else list(range(len(data)))
+    return list(_read_in_time(read, order, 0, 1, clock, report).values())  # Its code may not be safe in threads.
 
 
-def _decode(source: Any) -> Pixels:
-    pixels = load_image(source)
-    if pixels.dtype.kind == "f":
-        check_floats(pixels)
-        pixels = to_uint8(pixels)
-    return np.require(pixels, requirements=["C", "W"])  # As torch needs them.
+def _read_in_time(
+    read: Callable[[int], T], order: list[int], least: int, threads: int, clock: Clock, report: Report
+) -> dict[int, T]:
+    """By rising index: as many of `order` as every process could read in the time, but no fewer than `least`."""
+    results = ordered_map(read, order, threads)
+    done = list(clock.track(results, "Reading the images", READING_SHARE, len(order), max(least, ALWAYS_READ)))
+    if (count := distributed.minimum(len(done))) < len(order):
+        minutes = math.ceil((clock.minutes or 0) * len(order) / count)
+        report(f"Only {count:,} of {len(order):,} images were read in time, and will be used. Try --minutes {minutes}.")
+    return dict(sorted(zip(order[:count], done, strict=False), key=lambda pair: pair[0]))
 
 
-def _class_name(label: Any, names: Sequence[Any] | None) -> str:
+def _class_names(label: Any, names: Sequence[Any] | None) -> tuple[str, ...]:
+    """A list, a tuple or a set of strings gives an image several labels."""
+    if isinstance(label, list | tuple | set) and label and all(isinstance(name, str) for name in label):
+        return tuple(sorted(set(label)))
     value = np.asarray(label)
     if value.size != 1 or value.dtype.kind not in "Uiub":
         raise FixcoreError(f"a label must be a string or a whole number, not {label!r}")
     plain = value.item()
-    return str(names[plain] if names is not None and isinstance(plain, int) and 0 <= plain < len(names) else plain)
+    if names is not None and isinstance(plain, int) and 0 <= plain < len(names):
+        plain = names[plain]
+    return (str(plain),)

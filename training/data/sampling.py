@@ -2,36 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from itertools import compress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Generator
 
-from fixcore.io.decode import Pixels
+from fixcore._utils.parallel import ordered_map
+from fixcore.errors import FixcoreError
+from fixcore.io.sources import ArraySource, ImageSource
 from fixcore.training.data.batch import Batch, LazySet
-from fixcore.training.data.image_folder import ImageDataset, Sample
+from fixcore.training.data.image_folder import ImageDataset
+from fixcore.training.data.sample import Sample
 from fixcore.training.data.transforms import Points, augment, paste
 from fixcore.training.recipe import TaskConfig
 
 T = TypeVar("T")
 
-HELD_OUT_SHARE, HELD_OUT_ENOUGH = 0.15, 1000
-
-
-def hold_out(dataset: ImageDataset) -> tuple[list[list[Sample]], list[Sample]]:
-    """The samples to learn from, by class, and the last of each class. Neighbours are often near-duplicates."""
-    share = min(HELD_OUT_SHARE, HELD_OUT_ENOUGH / len(dataset.train))
-    by_class: dict[str, list[Sample]] = {name: [] for name in dataset.classes}
-    for sample in dataset.train:
-        by_class[sample.labels[0]].append(sample)
-    learn, held = [], []
-    for samples in by_class.values():
-        count = math.ceil(share * len(samples))
-        learn.append(samples[:-count])
-        held += [(i / count, sample) for i, sample in enumerate(samples[-count:])]
-    return learn, [sample for _, sample in sorted(held, key=lambda pair: pair[0])]  # Every prefix mixes the classes.
+LARGEST_PATCH = 2**22  # Pixels. A larger subject is not pasted, since it would have to be read whole.
 
 
 def images_at_once(samples: Sequence[Sample], most: int) -> int:
@@ -40,58 +28,92 @@ def images_at_once(samples: Sequence[Sample], most: int) -> int:
 
 
 def fixed_images(dataset: ImageDataset, samples: Sequence[Sample]) -> LazySet:
-    labels = torch.tensor([dataset.classes.index(sample.labels[0]) for sample in samples])
+    labels = dataset.encode(samples)
 
     def select(rows: slice) -> Batch:
-        images = [sample.pixels().transpose(2, 0, 1) for sample in samples[rows]]
-        return Batch.plain(images, labels[rows], torch.full((len(images), 1, 2), torch.nan))
+        sources = list(ordered_map(Sample.source_if_readable, samples[rows], _threads(dataset)))
+        kept = torch.tensor([source is not None for source in sources])
+        images = [_as_image(source) for source in sources if source is not None]
+        return Batch.plain(images, labels[rows][kept], torch.full((len(images), 1, 2), torch.nan))
 
     return LazySet(labels, select, images_at_once(samples, 64))
 
 
 class ImageSampler:
-    """Every class is drawn equally often. One that has no box at all, beside others that do, is background."""
+    """Every class is drawn equally often. Given boxes, there is nothing to find in the background.
+
+    Unless the data names its background, that is every class with no box at all.
+    """
 
     def __init__(self, dataset: ImageDataset, task: TaskConfig) -> None:
-        self.task, self.by_class = task, hold_out(dataset)[0]
-        boxed = {sample.labels[0] for sample in dataset.train if sample.boxes}
-        self.background = [bool(boxed) and name not in boxed for name in dataset.classes]
-        self.grounds = [one for samples in compress(self.by_class, self.background) for one in samples]
-        self.boxes = [box[:4] for samples in self.by_class for one in samples for box in one.boxes]
+        self.dataset, self.task = dataset, task
+        self.by_class: dict[str, list[Sample]] = {name: [] for name in dataset.classes}
+        for sample in dataset.train:
+            for name in sample.labels:
+                self.by_class[name].append(sample)
+        boxed = {name for sample in dataset.samples if sample.boxes for name in sample.labels}
+        bare = [dataset.background] if dataset.background or dataset.multilabel else dataset.classes
+        self.background = [name for name in bare if boxed and name and name not in boxed]
+        self.grounds = [one for name in self.background for one in self.by_class[name]]
+        self.boxes = [box[:4] for samples in self.by_class.values() for one in samples for box in one.boxes]
+        self.all_whole = all(sample.whole for sample in dataset.train)
 
     def draw(self, count: int, generator: Generator) -> Batch:
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
-        labels, images, marks = rng.integers(len(self.by_class), size=count), [], []
-        for label in labels:
-            pixels, points = augment(self.task, *self._compose(label, rng), rng)
-            images.append(pixels.transpose(2, 0, 1))
-            marks.append(np.full((1, 2), np.inf) if self.background[label] else points)
+        names = [self.dataset.classes[i] for i in rng.integers(len(self.by_class), size=count)]
+        # Large images are opened in threads, each by its own random numbers.
+        rngs, threads = ([rng] * count, 1) if self.all_whole else (rng.spawn(count), _threads(self.dataset))
+        drawn = ordered_map(lambda pair: self._draw_one(*pair), zip(names, rngs, strict=True), threads)
+        images, labels, marks = zip(*drawn, strict=True)
         targets = np.full((count, max(1, *map(len, marks)), 2), np.nan, np.float32)
         for row, points in zip(targets, marks, strict=True):
             row[: len(points)] = points
-        return Batch.plain(images, torch.from_numpy(labels), torch.from_numpy(targets))
+        return Batch.plain(list(images), self.dataset.encode_labels(labels), torch.from_numpy(targets))
 
-    def _compose(self, label: int, rng: np.random.Generator) -> tuple[Pixels, Points]:
-        """A sample of this class and the middles of its boxes.
+    def _draw_one(self, name: str, rng: np.random.Generator) -> tuple[Any, tuple[str, ...], Points]:
+        """An image of this class, its labels, and the middles of its boxes.
 
         Some subjects are pasted onto background, so that a few examples cannot be known by their surroundings. As
         often, background is pasted onto background, so that the seam tells nothing.
         """
-        sample = _any(self.by_class[label], rng)
-        boxes = rng.permutation(np.reshape([box[:4] for box in sample.boxes], (-1, 2, 2)))
-        can_paste = self.grounds and self.boxes and (len(boxes) or self.background[label])
-        if not (can_paste and rng.random() < self.task.paste):
-            return sample.pixels(), boxes.mean(axis=1)
+        sample, source = _any_readable(self.by_class[name], rng)
+        labels, boxes = sample.labels, rng.permutation(np.reshape([box[:4] for box in sample.boxes], (-1, 2, 2)))
+        own = [box[:4] for box in sample.boxes if len(labels) == 1 or box.label == name]
+        points = boxes.mean(axis=1)
+        if self.grounds and self.boxes and (own or name in self.background) and rng.random() < self.task.paste:
+            x0, y0, x1, y1 = self._cut(sample, boxes if len(labels) == 1 else np.reshape(own, (-1, 2, 2)), rng)
+            if (x1 - x0) * (y1 - y0) <= LARGEST_PATCH:
+                source, points = paste(source.region(x0, y0, x1, y1, 1), _any_readable(self.grounds, rng)[1], rng)
+                labels = (name,)
+        source, points = augment(self.task, source, points, rng)
+        return _as_image(source), labels, np.full((1, 2), np.inf) if name in self.background else points
+
+    def _cut(self, sample: Sample, boxes: Points, rng: np.random.Generator) -> list[int]:
+        """The largest of (K, 2, 2) boxes with a margin or, without any, a place as large as some image's box."""
         if len(boxes):
             corner, far = max(boxes, key=lambda box: np.prod(box[1] - box[0]))
             corner, size = corner - 0.05 * (far - corner), 1.1 * (far - corner)
         else:
             size = np.minimum(np.diff(np.reshape(_any(self.boxes, rng), (2, 2)), axis=0)[0], sample.size)
             corner = rng.uniform(0, sample.size - size)
-        x, y = np.clip(corner, 0, np.subtract(sample.size, 1)).astype(int)
-        width, height = np.ceil(size).astype(int)
-        return paste(sample.pixels()[y : y + height, x : x + width], _any(self.grounds, rng).pixels(), rng)
+        low = np.clip(corner, 0, np.subtract(sample.size, 1)).astype(int)
+        return [*low.tolist(), *np.minimum(low + np.ceil(size).astype(int), sample.size).tolist()]
+
+
+def _as_image(source: ImageSource) -> Any:
+    return source.pixels.transpose(2, 0, 1) if isinstance(source, ArraySource) else source
+
+
+def _threads(dataset: ImageDataset) -> int:
+    return torch.get_num_threads() if dataset.folder else 1  # A user's dataset may not be safe in threads.
 
 
 def _any(items: Sequence[T], rng: np.random.Generator) -> T:
     return items[int(rng.integers(len(items)))]
+
+
+def _any_readable(samples: Sequence[Sample], rng: np.random.Generator) -> tuple[Sample, ImageSource]:
+    for _ in range(100):
+        if (source := (sample := _any(samples, rng)).source_if_readable()) is not None:
+            return sample, source
+    raise FixcoreError(f"the images of {sample.labels[0]!r} can no longer be read: bring them back, and pass --resume")

@@ -104,7 +104,9 @@ def distill(model: Model, heads: AuxiliaryHeads, batch: Views, context: StepCont
     terms["evidence"] = misread.sum(dim=2).mean()
     terms["features"] = F.mse_loss(heads.features(tokens).float(), features)
     accuracy = present.gather(1, logits[:, -1].argmax(dim=1, keepdim=True)).mean()
-    return StepOutput("distillation", {name: WEIGHTS[name] * term for name, term in terms.items()}, {"accuracy": accuracy})
+    return StepOutput(
+        "distillation", {name: WEIGHTS[name] * term for name, term in terms.items()}, {"accuracy": accuracy}
+    )
 
 
 def _map_losses(overview: OverviewMap, wanted: Tensor, columns: int, cell_side: int) -> dict[str, Tensor]:

@@ -54,6 +54,8 @@ def override(tables: Table, overrides: Mapping[str, Any]) -> None:
 def _read(path: Path) -> Table:
     try:
         return tomllib.loads(read_text(path))
+    except RecursionError:
+        raise FixcoreError(f"cannot read recipe {path}: it is nested too deeply") from None
     except (OSError, ValueError) as error:
         raise FixcoreError(f"cannot read recipe {path}: {describe(error)}") from error
 

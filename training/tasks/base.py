@@ -29,6 +29,8 @@ class Task(nn.Module, ABC):
 
     def __init__(self, recipe: Recipe, data: Any, device: torch.device) -> None:
         super().__init__()
+        if not self.own_images and (recipe.model.multilabel or recipe.model.familiarity):
+            raise UsageError("model.multilabel and model.familiarity need your own images")
         self.recipe, self.data, self.device = recipe, data, device
 
     def prepare(self, folder: Path, clock: Clock) -> None:
@@ -67,6 +69,16 @@ class Task(nn.Module, ABC):
     def diagnose(self, metrics: Metrics) -> str:
         """What went wrong in a run that had all its steps, and what to try, or ""."""
         return ""
+
+
+def check_batch(recipe: Recipe, pixels: int) -> None:
+    """Refuse a batch whose images, of so many `pixels` each, and glimpses would not fit in memory."""
+    model = recipe.model
+    most = 2**31 // (pixels + model.cache_length * model.scales * model.channels * model.size**2)
+    if recipe.batch_size > most:
+        raise UsageError(
+            f"batch_size must be at most {most:,} for these images and glimpses, not {recipe.batch_size:,}"
+        )
 
 
 def refuse_digit_keys(recipe: Recipe) -> None:

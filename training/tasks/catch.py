@@ -18,7 +18,7 @@ from fixcore.training.distributions import explorer_at
 from fixcore.training.objectives import StepContext, StepOutput
 from fixcore.training.objectives.policy_gradient import actor_loss, baselines
 from fixcore.training.recipe import Recipe
-from fixcore.training.tasks.base import Metrics, Task, refuse_digit_keys
+from fixcore.training.tasks.base import Metrics, Task, check_batch, refuse_digit_keys
 
 TEST_GAMES, TEST_SEED = 10_000, 0
 HELD_OUT_GAMES, HELD_OUT_SEED = 2000, 1
@@ -31,6 +31,7 @@ class CatchTask(Task):
         super().__init__(recipe, data, device)
         model, self.side = recipe.model, recipe.task.canvas
         refuse_digit_keys(recipe)
+        check_batch(recipe, self.side**3)  # The shortest games are played `side` times as often.
         if len(model.classes) != 3 or model.channels != 1 or model.cache_length < self.side - 1:
             raise UsageError("Catch needs 3 model.classes, 1 channel, and a cache_length that holds a game")
         if model.has_overview or model.stop_head or model.start_token or recipe.policy.algorithm == "ppo":

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from fixcore.config import SEEN
 from fixcore.nn import Model
-from fixcore.training import evaluate, losses
+from fixcore.training import calibration, evaluate, losses
 from fixcore.training.data.batch import Batch, FixedSet
 from fixcore.training.objectives import StepContext, StepOutput, overview, policy_gradient, supervised
 from fixcore.training.tasks.base import Metrics, Task
 
 VALIDATION_EXAMPLES = 2000
+FAMILIARITY_EXAMPLES = 1000
 # Each stage's objective, without an overview and with one.
 OBJECTIVES = {
     "pretraining": (supervised.pretraining, supervised.pretraining),
@@ -48,7 +49,9 @@ class Classification(Task):
             began = time.monotonic()
             count = len(evaluate.play(model, self.held_out, config.fixations, self.held_out.chunk).labels)
         episodes = held_out * config.cache_length / config.fixations + 3 * min(held_out, self._sample_size())
-        episodes += len(self.test.labels) if self.test else 0
+        episodes += (len(self.test.labels) if self.test else 0) + config.familiarity * min(
+            self.examples, FAMILIARITY_EXAMPLES
+        )
         return 2 + 1.25 * (time.monotonic() - began) * episodes / count
 
     def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
@@ -58,11 +61,7 @@ class Classification(Task):
             image_size = self.held_out.select(slice(1)).to(self.device).image_size.view(2)
             x, y = (evaluate.predicted_start(model, image_size) / image_size).tolist()
             model.config = replace(model.config, start=(x, y))
-        episodes = evaluate.play(model, self.held_out, model.config.cache_length)
-        if self.recipe.stop.calibrate:
-            budget, tolerance = model.config.fixations, self.recipe.stop.tolerance
-            thresholds = evaluate.calibrate_stop(episodes, budget, tolerance, few=self.keeps_best)
-            model.config = replace(model.config, thresholds=thresholds)
+        episodes = self.calibrate(model, evaluate.play(model, self.held_out, model.config.cache_length))
 
         metrics: Metrics = {"held_out": episodes.summary(model.config)}
         if self.test:
@@ -70,6 +69,14 @@ class Classification(Task):
         if model.config.action != "random" and self.recipe.pretraining.share < 1:
             metrics["policy"] = evaluate.against_random_fixations(model, self.held_out, self._sample_size())
         return model, metrics
+
+    def calibrate(self, model: Model, held_out: evaluate.Episodes) -> evaluate.Episodes:
+        """Fit the model's last parts to these episodes, and return them as they are after that."""
+        if self.recipe.stop.calibrate:
+            budget, tolerance = model.config.fixations, self.recipe.stop.tolerance
+            thresholds = calibration.calibrate_stop(held_out, budget, tolerance, few=self.keeps_best)
+            model.config = replace(model.config, thresholds=thresholds)
+        return held_out
 
     def diagnose(self, metrics: Metrics) -> str:
         if not (policy := metrics.get("policy")):

@@ -1,13 +1,27 @@
 """Classifying a user's own images."""
 
-import torch
+import math
+from contextlib import suppress
+from dataclasses import replace
 
+import numpy as np
+import torch
+from torch import Generator
+
+from fixcore.errors import FixcoreError
+from fixcore.io.dataset import fingerprint
+from fixcore.nn import Model
+from fixcore.training import calibration, evaluate
+from fixcore.training.data.batch import Batch
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
-from fixcore.training.data.sampling import ImageSampler, fixed_images, hold_out
+from fixcore.training.data.sample import WHOLE_UP_TO, Sample
+from fixcore.training.data.sampling import ImageSampler, fixed_images
+from fixcore.training.data.splits import interleave
 from fixcore.training.recipe import Recipe
-from fixcore.training.tasks.base import refuse_digit_keys
-from fixcore.training.tasks.classification import Classification
+from fixcore.training.rewards import are_built_in
+from fixcore.training.tasks.base import Metrics, check_batch, refuse_digit_keys
+from fixcore.training.tasks.classification import FAMILIARITY_EXAMPLES, Classification
 
 
 class ImageTask(Classification):
@@ -17,15 +31,51 @@ class ImageTask(Classification):
     def __init__(self, recipe: Recipe, data: ImageDataset, device: torch.device) -> None:
         super().__init__(recipe, data, device)
         refuse_digit_keys(recipe)
-        held_out = hold_out(data)[1]
-        self.examples = len(data.train) - len(held_out)
-        self.held_out = fixed_images(data, held_out)
-        self.test = fixed_images(data, data.val) if data.val else None
-        # A user's dataset may hold open files or connections, which a forked worker would share.
-        self.batches = RandomBatches(
-            ImageSampler(data, recipe.task).draw, recipe.batch_size, parallel=bool(data.folder)
-        )
+        check_batch(recipe, min(math.prod(data.train[0].size), WHOLE_UP_TO))
+        self.examples, self.sampler = len(data.train), ImageSampler(data, recipe.task)
+        self.held_out, self.test = fixed_images(data, data.held_out), fixed_images(data, data.val) if data.val else None
+        # A worker would share the files that a user's dataset holds open. Large images are read as they are looked at.
+        parallel = data.folder is not None and self.sampler.all_whole
+        self.batches = RandomBatches(self.draw, recipe.batch_size, parallel=parallel)
+
+    def draw(self, count: int, generator: Generator) -> Batch:
+        batch = self.sampler.draw(count, generator)
+        if are_built_in(self.recipe.rewards):
+            return batch
+        # The user's own reward is promised every image as a tensor.
+        images = [
+            one if isinstance(one, np.ndarray) else one.region(0, 0, *one.size, 1).transpose(2, 0, 1)
+            for one in batch.images
+        ]
+        return batch._replace(images=images)
 
     def seen(self) -> tuple[list[int], list[int], list[float]]:
-        widths, heights = map(list, zip(*(sample.size for sample in self.data.train), strict=True))
-        return widths, heights, [sample.brightness for sample in self.data.train]
+        widths, heights = map(list, zip(*(sample.size for sample in self.data.samples), strict=True))
+        return widths, heights, [sample.brightness for sample in self.data.samples]
+
+    @torch.no_grad()
+    def calibrate(self, model: Model, held_out: evaluate.Episodes) -> evaluate.Episodes:
+        if model.config.multilabel:
+            shifts = calibration.label_shifts(held_out.logits[:, model.config.fixations - 1], held_out.labels)
+            model.class_head.out.bias += shifts.to(model.device)
+            held_out = replace(held_out, logits=held_out.logits + shifts)
+        if model.config.familiarity:
+            samples = interleave(self.data.train, self.data.classes)[:: math.ceil(self.examples / FAMILIARITY_EXAMPLES)]
+            features = evaluate.play(model, fixed_images(self.data, samples), fixations=1).features
+            weight, bias = calibration.fit_familiarity(features, held_out.features)
+            model.familiarity.load_state_dict({"weight": weight, "bias": bias})
+        return super().calibrate(model, held_out)
+
+    def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
+        model, metrics = super().finish(model, steps)
+        if self.data.folder:  # So that an operating point is never set on what the model learned from.
+            metrics["data"] = {"held_out": _fingerprints(self.data.held_out), "trained": _fingerprints(self.data.train)}
+        return model, metrics
+
+
+def _fingerprints(samples: list[Sample]) -> list[str]:
+    found = []
+    for sample in samples:
+        with suppress(FixcoreError):  # It has vanished.
+            found.append(fingerprint(sample.read()))
+    return found

@@ -18,7 +18,7 @@ from fixcore.training.data.loader import RandomBatches
 from fixcore.training.data.mnist import SIDE, Digits
 from fixcore.training.objectives import StepContext, supervised
 from fixcore.training.recipe import Recipe, TaskConfig
-from fixcore.training.tasks.base import Metrics
+from fixcore.training.tasks.base import Metrics, check_batch
 from fixcore.training.tasks.classification import Classification
 
 KNOTS = 5
@@ -29,6 +29,7 @@ class DigitTask(Classification):
     def __init__(self, recipe: Recipe, data: StrPath | None, device: torch.device) -> None:
         super().__init__(recipe, data, device)
         self.check(recipe)
+        check_batch(recipe, (recipe.task.training_canvas or recipe.task.canvas) ** 2)
         if len(recipe.model.classes) != len(mnist.CLASSES) or recipe.model.channels != 1:
             raise UsageError("model.classes must name the ten digits, and model.channels must be 1")
         digits, held_out = mnist.training_digits(data)

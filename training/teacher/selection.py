@@ -130,7 +130,9 @@ class Selection:
             evidence = head(bag.features)[..., own if own.any() else ~own].amax(dim=2)
             row, column = divmod(int(evidence.argmax()), evidence.shape[1])
             peaks.append(torch.tensor([column, row]) * CELL + 0.5)
-        self.trials[factor] = Trial(factor, fit, fit.readout.skill(fit.logits, present), peaks, principal_components(bags))
+        self.trials[factor] = Trial(
+            factor, fit, fit.readout.skill(fit.logits, present), peaks, principal_components(bags)
+        )
         return self.trials[factor]
 
     def _readouts(self, bags: list[Bag], present: Tensor, folds: Tensor) -> list[Readout]:

@@ -1,6 +1,8 @@
 """Reading and checking a user's images and boxes."""
 
+import itertools
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,11 +10,13 @@ import torch
 from PIL import Image
 
 from fixcore import FixcoreError
+from fixcore.devices import torch_threads
+from fixcore.io.dataset import Box
+from fixcore.training import clock
 from fixcore.training.autoconfig import plan
-from fixcore.training.data import image_folder as albums
+from fixcore.training.data import image_folder
 from fixcore.training.data.image_folder import open_dataset
-from fixcore.training.data.sampling import ImageSampler, fixed_images, hold_out
-from fixcore.training.data.transforms import augment
+from fixcore.training.data.sampling import ImageSampler, fixed_images
 from fixcore.training.recipe import TaskConfig, parse_recipe
 
 from helpers import noise, write_folder
@@ -29,10 +33,10 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
     write_folder(folder / "train", {".ipynb_checkpoints": 1, "notes": 0})
     for name in ("ant/._frame0.png", "ant/Thumbs.db", "ant/cut.png", "cat/empty.JPG"):
         (folder / "train" / name).write_bytes(b"")
-    album = open_dataset(folder, (said := []).append)
-    assert album.classes == ("ant", "bée", "cat") and (len(album.train), len(album.val)) == (27, 2)
+    dataset = open_dataset(folder, (said := []).append)
+    assert dataset.classes == ("ant", "bée", "cat") and (len(dataset.samples), len(dataset.val)) == (27, 2)
     assert all(any(name in line for line in said) for name in ("cut.png", "empty.JPG"))
-    assert fixed_images(album, album.val).labels.tolist() == [2, 2]
+    assert fixed_images(dataset, dataset.val).labels.tolist() == [2, 2]
 
 
 def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
@@ -45,7 +49,7 @@ def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
     }
     for link, target in links.items():
         (folder / link).symlink_to(folder / target)
-    assert Counter(picture.labels[0] for picture in open_dataset(folder).train) == {"ant": 20, "bée": 4, "cat": 8}
+    assert Counter(sample.labels[0] for sample in open_dataset(folder).samples) == {"ant": 20, "bée": 4, "cat": 8}
 
 
 def test_train_may_be_the_name_of_a_class(tmp_path):
@@ -70,46 +74,56 @@ def test_a_folder_that_cannot_be_learned_is_refused(tmp_path, counts, cause):
 
 
 def test_the_end_of_each_class_is_held_out_and_classes_are_drawn_alike(folder):
-    learn, held = hold_out(album := open_dataset(folder))
-    names = sorted(picture.id.rpartition("train/")[2] for picture in held)
+    dataset = open_dataset(folder)
+    names = sorted(sample.id.removeprefix("train/") for sample in dataset.held_out)
     assert names == ["ant/frame17.png", "ant/frame18.png", "ant/frame19.png", "bée/frame3.png", "cat/frame2.png"]
-    assert list(map(len, learn)) == [17, 3, 2]
-    assert ImageSampler(album, TaskConfig(kind="pictures")).draw(300, torch.manual_seed(0)).labels.bincount().min() > 75
+    assert dataset.encode(dataset.train).bincount().tolist() == [17, 3, 2]
+    assert (
+        ImageSampler(dataset, TaskConfig(kind="pictures")).draw(300, torch.manual_seed(0)).labels.bincount().min() > 75
+    )
 
 
 def test_images_beyond_the_cache_are_read_again(folder, monkeypatch):
-    expected = [picture.pixels() for picture in open_dataset(folder).train]
-    monkeypatch.setattr(albums, "CACHE_BYTES", 10_000)
-    pictures = open_dataset(folder).train
-    assert 0 < sum(picture.cached.nbytes for picture in pictures if picture.cached is not None) <= 10_000
-    np.testing.assert_equal([picture.pixels() for picture in pictures], expected)
+    expected = [sample.pixels() for sample in open_dataset(folder).samples]
+    monkeypatch.setattr(image_folder, "SOURCE_BYTES", 10_000)
+    samples = open_dataset(folder).samples
+    assert 0 < sum(sample.pixels().nbytes for sample in samples if sample.source() is sample.source()) <= 10_000
+    np.testing.assert_equal([sample.pixels() for sample in samples], expected)
 
 
-def test_arrays_and_datasets_are_albums_too():
+def test_threads_read_the_same_samples(folder):
+    expected = [(sample.id, sample.digest) for sample in open_dataset(folder).samples]
+    with torch_threads(3):
+        assert [(sample.id, sample.digest) for sample in open_dataset(folder).samples] == expected
+
+
+def test_a_time_limit_ends_the_reading_with_some_of_every_class(folder, monkeypatch):
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=itertools.count().__next__))  # A second an image.
+    monkeypatch.setattr(image_folder, "ALWAYS_READ", 1)
+    dataset = open_dataset(folder, (said := []).append, clock=clock.Clock(1, report=said.append))
+    assert (
+        len(dataset.samples + dataset.val) == 12 and dataset.classes == ("ant", "bée", "cat") and len(dataset.val) == 2
+    )
+    assert said == [
+        "Reading the images will take about 12 seconds.",
+        "Only 12 of 29 images were read in time, and will be used. Try --minutes 3.",
+    ]
+
+
+def test_arrays_and_datasets_are_read_too():
     images, labels = noise(6, 9, 11), np.array([10, 2, 2, 10, 2, 10])
     assert open_dataset((images, labels)).classes == ("2", "10")
-    dataset = torch.utils.data.TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.tensor([0, 1] * 3))
-    dataset.classes = ["yes", "no"]
-    album = open_dataset(dataset)
-    assert [picture.labels[0] for picture in album.train[:2]] == list(album.classes) == ["yes", "no"]
-    np.testing.assert_array_equal(album.train[4].pixels()[..., 0], images[4])
+    items = torch.utils.data.TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.tensor([0, 1] * 3))
+    items.classes = ["yes", "no"]
+    dataset = open_dataset(items)
+    assert [sample.labels[0] for sample in dataset.samples[:2]] == list(dataset.classes) == ["yes", "no"]
+    np.testing.assert_array_equal(dataset.samples[4].pixels()[..., 0], images[4])
     for data, cause in [
         ((images, labels[:5]), "6 images and 5 labels"),
         ((images / 2, labels), "item 0 .* from 0 to 1"),
     ]:
         with pytest.raises(FixcoreError, match=cause):
             open_dataset(data)
-
-
-@pytest.mark.parametrize(
-    "task", [TaskConfig(rotate=30, zoom=0.5, shear=0.2, shift=0.3, mirror=True), TaskConfig(zoom=0.5, shift=0.4)]
-)
-def test_points_follow_the_pixels_through_augmentation(task):
-    pixels, rng = np.zeros((60, 90, 1), np.uint8), np.random.default_rng(0)
-    pixels[8:12, 78:82] = 255
-    for _ in range(40):
-        moved, ((x, y),) = augment(task, pixels, np.array([[80.0, 10.0]]), rng)
-        assert moved[int(y), int(x), 0] > 200
 
 
 @pytest.mark.parametrize(
@@ -128,11 +142,11 @@ def test_the_retina_fits_the_images(shape, expected):
 
 def test_targets_are_marked_unknown_or_background(folder):
     (boxes := folder / "boxes.csv").write_text("path,x0,y0,x1,y1\ntrain/bée/frame1.png,1,2,13.5,14", encoding="utf-8")
-    album = open_dataset(folder, annotations=boxes)
-    assert {one.id[-14:]: one.boxes for one in album.train if one.boxes} == {
+    dataset = open_dataset(folder, annotations=boxes)
+    assert {one.id.removeprefix("train/"): one.boxes for one in dataset.samples if one.boxes} == {
         "bée/frame1.png": ((1, 2, 13.5, 14, "bée"),)
     }
-    targets = ImageSampler(album, TaskConfig(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
+    targets = ImageSampler(dataset, TaskConfig(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
     assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan", "inf"}
 
 
@@ -145,18 +159,18 @@ def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
     images = np.zeros((4, 500, 500, 3), np.uint8)
     images[1, 5:9, 5:9, 0] = 255
     assert plan(open_dataset((images, "aabb")))["model"]["channels"] == 3
-    album = open_dataset((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
-    assert plan(album)["model"]["std"][0] < 0.03
-    drawn = ImageSampler(album, TaskConfig(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
+    dataset = open_dataset((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
+    assert plan(dataset)["model"]["std"][0] < 0.03
+    drawn = ImageSampler(dataset, TaskConfig(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
     assert any(np.array_equal(drawn[0], image) for image in deep)
 
 
 def test_subjects_are_pasted_onto_background_where_their_targets_say(tmp_path):
     boxes = write_folder(tmp_path, {"cat": 4})
     write_folder(tmp_path, {"ant": 4}, size=(90, 70))
-    album = open_dataset(tmp_path)
-    for picture, box in zip(album.train[4:], boxes.values(), strict=True):
-        picture.boxes = (albums.Box(*box, "cat"),)
-    scenes = ImageSampler(album, TaskConfig(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))
+    dataset = open_dataset(tmp_path)
+    for sample, box in zip(dataset.samples[4:], boxes.values(), strict=True):
+        sample.boxes = (Box(*box, "cat"),)
+    scenes = ImageSampler(dataset, TaskConfig(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))
     for image, label, ((x, y),) in zip(scenes.images, scenes.labels, scenes.targets.tolist(), strict=True):
         assert image.shape[2] >= 90 and (image[0, int(y), int(x)] > 70 if label else x == np.inf)

@@ -13,11 +13,15 @@ import torch
 from click.testing import CliRunner
 from PIL import Image
 
-from fixcore import Predictor, modelfile, training
+from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.cli import main
-from fixcore.training import checkpoint, trainer
+from fixcore.training import checkpoint, rewards, trainer
+from fixcore.training.autoconfig import plan
+from fixcore.training.data import image_folder
 from fixcore.training.evaluate import against_random_fixations
+from fixcore.training.recipe import parse_recipe
 from fixcore.training.tasks import classification
+from fixcore.training.tasks.images import ImageTask
 
 from helpers import KINDS, ROOT, noise, random_model, resnet_weights, write_folder
 
@@ -67,6 +71,15 @@ def test_evaluate_shows_the_worst_mistakes_and_goes_on_past_a_bad_file(trained, 
     assert run("evaluate", trained).exit_code == 2
 
 
+def test_it_knows_its_own_kind_of_image_from_others(trained, tmp_path):
+    predictor = Predictor(trained)
+    new = write_folder(tmp_path, {"ant": 20, "bee": 20, "cat": 20}, size=(170, 90), seed=2)
+    assert np.mean([predictor(path).familiar for path in new]) >= 0.95
+    # As large and as bright as its own, so that only the fitted layer can tell.
+    stripes = np.broadcast_to(np.uint8(np.arange(172) // 8 % 2 * 64)[:, None], (92, 172, 3))
+    assert not predictor(stripes).familiar
+
+
 def test_an_earlier_run_is_left_alone(trained, photos):
     before = trained.read_bytes()
     result = run("train", photos, "--out", trained.parent)
@@ -81,7 +94,10 @@ def test_val_only_reports(photos, tmp_path):
 
 
 def test_the_best_checkpoint_is_kept_through_an_interruption(tmp_path, monkeypatch):
-    data, settings = ([noise(20 + i, 30, seed=i) for i in range(12)], [0, 1] * 6), TINY | {"steps": 6}
+    data, settings = (
+        ([noise(20 + i, 30, seed=i) for i in range(12)], [0, 1] * 6),
+        TINY | {"steps": 6, "model.familiarity": False},
+    )
     seen, save = [], checkpoint.RunFolder.save
 
     def validate(task, model):
@@ -105,6 +121,121 @@ def test_the_best_checkpoint_is_kept_through_an_interruption(tmp_path, monkeypat
     assert metadata.metrics["best_step"] == 2
     np.testing.assert_equal(weights, seen[1])
     np.testing.assert_equal(seen[-1], last)
+
+
+def interrupt_at(step, patch, then):
+    """Call `then` once the checkpoint of this step is saved."""
+    save = checkpoint.RunFolder.save
+
+    def saving(folder, *state):
+        save(folder, *state)
+        if folder.progress.step == step:
+            then()
+
+    patch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    patch.setattr(checkpoint.RunFolder, "save", saving)
+
+
+def test_a_run_resumes_after_an_image_is_removed_but_not_with_other_settings(photos, tmp_path, monkeypatch):
+    data, out, settings = shutil.copytree(photos, tmp_path / "data"), tmp_path / "run", TINY | {"model.size": 16}
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        interrupt_at(2, patch, sys.exit)
+        training.train(data, out=out, overrides=settings)
+    before = checkpoint.RunFolder(out, resume=True).recipe
+    for name in ("ant/frame0.png", "ant/frame1.png", "bee/frame11.png"):
+        (data / "train" / name).unlink()
+    Image.new("RGB", (170, 90), "white").save(data / "train" / "cat" / "new.png")
+    for changes, cause in [
+        ({"overrides": {"steps": 9}}, "it had steps = 4"),
+        ({"boxes": data / "boxes.csv"}, "without boxes"),
+    ]:
+        with pytest.raises(FixcoreError, match=cause):
+            training.train(data, out=out, resume=True, **changes)
+    metadata = modelfile.read_metadata(training.train(data, out=out, overrides=settings, resume=True))
+    assert metadata.config.mean == before.model.mean and len(metadata.metrics["data"]["held_out"]) == 8
+
+
+def test_a_run_goes_on_when_files_vanish(photos, tmp_path, monkeypatch):
+    data = shutil.copytree(photos, tmp_path / "data")
+    monkeypatch.setattr(image_folder, "SOURCE_BYTES", 0)
+    interrupt_at(1, monkeypatch, lambda: [path.unlink() for path in data.glob("*/*/frame*[13579].png")])
+    with pytest.warns(UserWarning, match="going on without an image"):
+        assert modelfile.read_metadata(training.train(data, out=tmp_path / "run", overrides=TINY)).metrics["steps"] == 4
+
+
+def test_workers_draw_the_same_batches(photos):
+    dataset = image_folder.open_dataset(photos, annotations=photos / "boxes.csv")
+    batches = ImageTask(parse_recipe(plan(dataset), {"batch_size": 4}, ""), dataset, torch.device("cpu")).batches
+    assert batches.workers(threads=1) == 0 and batches.workers(threads=4) == 2 * (sys.platform == "linux")
+    for (alone, state), (helped, same) in zip(batches.load(range(3)), batches.load(range(3), 2), strict=True):
+        np.testing.assert_equal(helped.images, alone.images)
+        assert torch.equal(helped.labels, alone.labels) and torch.equal(state, same)
+
+
+class Slide:
+    """25 megapixels of one colour."""
+
+    size, channels, largest = (5000, 5000), 3, 0
+
+    def __init__(self, colour):
+        self.colour = np.uint8(colour)
+
+    def thumbnail(self, factor):
+        return self.region(0, 0, *self.size, factor)
+
+    def region(self, x0, y0, x1, y1, factor):
+        shape = len(range(y0, y1, factor)), len(range(x0, x1, factor))
+        Slide.largest = max(Slide.largest, shape[0] * shape[1])
+        return np.tile(self.colour, (*shape, 1))
+
+
+def test_it_learns_from_image_sources_and_reads_none_whole(tmp_path):
+    slides = [Slide((200 - i, 40, 40) if i % 2 else (40, 40, 200 - i)) for i in range(12)]
+    settings = {"steps": 12, "model.fixations": 2, "model.scales": 1, "warmup.share": 0.5, "optimizer.rate": 0.01}
+    predictor = Predictor(training.train((slides, ["blue", "red"] * 6), out=tmp_path, overrides=TINY | settings))
+    assert Slide.largest < 2e5 and [predictor(Slide(rgb)).label for rgb in [(190, 50, 40), (45, 40, 180)]] == [
+        "red",
+        "blue",
+    ]
+
+
+def test_a_reward_of_ones_own_gets_large_images_as_tensors(tmp_path, monkeypatch):
+    monkeypatch.setitem(rewards.REWARDS, "bright", lambda play: play.seen * play.scenes.images[0].float().mean())
+    settings = TINY | {"steps": 2, "batch_size": 2, "rewards": {"bright": 1}, "model.fixations": 2}
+    training.train((np.full((4, 1100, 1000), 200, np.uint8), "aabb"), out=tmp_path, overrides=settings)
+    assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[1])["reward"] > 200
+
+
+def test_it_learns_several_labels_an_image(tmp_path):
+    rng, rows = np.random.default_rng(0), ["path,labels"]
+    for i in range(80):
+        pixels, names = (
+            rng.integers(0, 60, (24, 24, 3), np.uint8),
+            [("red", 0)] * (i % 2) + [("blue", 2)] * (i // 2 % 2),
+        )
+        for _, channel in names:
+            pixels[rng.integers(12) :, rng.integers(12) :, channel] = 255
+        (path := tmp_path / ("val" if i >= 64 else "train") / f"{i}.png").parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(path)
+        rows.append(f"{path},{';'.join(name for name, _ in names)}")
+    (table := tmp_path / "labels.csv").write_text("\n".join(rows))
+    settings = [
+        "steps=60",
+        "batch_size=16",
+        "model.width=16",
+        "model.fixations=4",
+        "model.layers=1",
+        "precision=float32",
+    ]
+    result = run("train", tmp_path, "--labels", table, "--out", tmp_path / "run", *(f"--set={one}" for one in settings))
+    assert "mean average precision: 100.00%" in result.stdout
+    predictor = Predictor(tmp_path / "run" / "model.safetensors")
+    assert [predictor(tmp_path / "val" / f"{i}.png").labels for i in range(64, 68)] == [
+        [],
+        ["red"],
+        ["blue"],
+        ["blue", "red"],
+    ]
 
 
 def test_a_pretrained_encoder_goes_frozen_into_the_model_file(photos, tmp_path):
@@ -173,6 +304,6 @@ def test_two_gloo_processes_train_one_model(photos, tmp_path, monkeypatch):
 
 
 def test_more_fixations_need_no_other_setting_and_too_little_time_is_reported(photos, tmp_path):
-    with pytest.warns(UserWarning, match="only 1 of 4 steps"):
+    with pytest.warns(UserWarning, match="only 1 of 4 steps .* --minutes [1-9]") as said:
         file = training.train(photos, out=tmp_path, overrides=TINY | {"model.fixations": 10}, minutes=1e-3)
-    assert Predictor(file).config.fixations == 10
+    assert Predictor(file).config.fixations == 10 and not any("policy" in str(one.message) for one in said)

@@ -8,8 +8,10 @@ import torch
 
 from fixcore import modelfile, training
 from fixcore.config import Config
+from fixcore.io.sources import ArraySource
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
+from fixcore.nn.glimpse import LazyImage
 from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.data import mnist
@@ -19,7 +21,7 @@ from fixcore.training.saliency import contrast_peaks
 from fixcore.training.tasks import classification, megapixel
 from fixcore.training.tasks.mnist import add_clutter, make_scenes
 
-from helpers import KINDS, SMALL_MNIST, noise, random_model
+from helpers import KINDS, PHOTO, SMALL_MNIST, noise, random_model
 
 BRIEF = {"steps": 6, "batch_size": 8, "stop.scenes": 10, "precision": "float32"}
 
@@ -47,6 +49,15 @@ def test_a_list_of_mixed_images_plays_as_each_does_alone_and_replays_alike(kind,
             rollout(model, image[None], torch.full((1, 2), torch.nan), StopRule(4)).beliefs[0], beliefs
         )
     torch.testing.assert_close(model(path.glimpses, path.centers, path.image_size).logits.softmax(dim=2), path.beliefs)
+
+
+@pytest.mark.parametrize("config", [KINDS["overview"], PHOTO])
+def test_image_sources_play_as_their_pixels_do(config):
+    model, arrays = random_model(config), [noise(33, 58, 3), noise(47, 20, 1)]
+    lazy = [LazyImage(ArraySource(pixels), model.device) for pixels in arrays]
+    whole = [torch.from_numpy(pixels).permute(2, 0, 1) for pixels in arrays]
+    got, expected = (rollout(model, images, torch.full((2, 2), torch.nan), StopRule(3)) for images in (lazy, whole))
+    torch.testing.assert_close(vars(got), vars(expected), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("core", "reference"), [("lstm", torch.nn.LSTM), ("rnn", torch.nn.RNN)])

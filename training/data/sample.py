@@ -1,0 +1,108 @@
+"""One of a user's images: its labels, what a first look at it showed, and the way back to its pixels."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fixcore.errors import FixcoreError
+from fixcore.io.dataset import Box
+from fixcore.io.jpeg import JpegSource
+from fixcore.io.pixels import Pixels, check_floats, to_uint8, white_level
+from fixcore.io.sources import ArraySource, ImageSource, open_source, read_thumbnail
+from fixcore.kernels._native import brightness
+
+T = TypeVar("T")
+
+WHOLE_UP_TO = 2**20  # Pixels. Larger images are read as thumbnails and regions.
+SOURCE_BYTES, THUMBNAIL_BYTES = 3 * 2**29, 2**29
+
+
+class Cache:
+    """It keeps what comes first. Images are drawn uniformly, so evicting would gain nothing."""
+
+    def __init__(self, room: float) -> None:
+        self.room, self._items = room, dict[Hashable, Any]()
+
+    def get(self, key: Hashable, make: Callable[[], T], nbytes: Callable[[T], float]) -> T:
+        if (item := self._items.get(key)) is None and (size := nbytes(item := make())) <= self.room:
+            self.room, self._items[key] = self.room - size, item
+        return item
+
+
+class Sample:
+    def __init__(
+        self,
+        id: str,
+        labels: tuple[str, ...],
+        boxes: tuple[Box, ...],
+        read: Callable[[], Any],
+        caches: tuple[Cache, Cache],
+    ) -> None:
+        """The `id` is a path in the folder, or a number. `caches` are for sources and for thumbnails."""
+        self.id, self.labels, self.boxes, self.read = id, labels, boxes, read
+        self._sources, self._thumbnails = caches
+        self._lost = False
+
+        source = self.source()
+        self.size, self.whole = source.size, isinstance(source, ArraySource)
+        pixels = source.pixels if isinstance(source, ArraySource) else source.thumbnail(preview_factor(self.size))
+        (height, width, channels), white = pixels.shape, white_level(pixels)
+        self.brightness = brightness(pixels)
+        self.coloured = channels == 3 and bool(abs(np.diff(pixels[::2, ::2].astype(np.float32))).max() > white / 64)
+        self.dots = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels) / white
+        self.digest = hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:16]
+
+    def source(self) -> ImageSource:
+        """An `ArraySource` of uint8 or uint16 if the image is small, and is not one that comes in tiles."""
+        source = self._sources.get(self, lambda: _open(self.read()), _nbytes)
+        if isinstance(source, ArraySource) and math.prod(source.size) <= WHOLE_UP_TO:
+            return source
+        return _WithThumbnails(source, self, self._thumbnails)
+
+    def source_if_readable(self) -> ImageSource | None:
+        """A file may vanish while the run goes on."""
+        try:
+            return None if self._lost else self.source()
+        except FixcoreError as error:
+            self._lost = True
+            warnings.warn(f"going on without an image: {error}", stacklevel=1)
+            return None
+
+    def pixels(self) -> Pixels:
+        return self.source().region(0, 0, *self.size, 1)
+
+
+class _WithThumbnails:
+    """A source whose thumbnails are made once, since that may mean reading all of it."""
+
+    def __init__(self, source: ImageSource, key: Hashable, cache: Cache) -> None:
+        self.size, self.channels, self.region = source.size, source.channels, source.region
+        self._source, self._key, self._cache = source, key, cache
+
+    def thumbnail(self, factor: int) -> Pixels:
+        return self._cache.get((self._key, factor), lambda: read_thumbnail(self._source, factor), lambda x: x.nbytes)
+
+
+def preview_factor(size: tuple[int, int]) -> int:
+    """A reduction that JPEGs and pyramids give cheaply, to 512 px or less."""
+    return int(np.clip(2 ** math.ceil(math.log2(max(size) / 512)), 8, 256))
+
+
+def _open(image: Any) -> ImageSource:
+    source = open_source(image)
+    if not isinstance(source, ArraySource | JpegSource) or math.prod(source.size) > WHOLE_UP_TO:
+        return source
+    pixels = source.region(0, 0, *source.size, 1)
+    if pixels.dtype.kind == "f":
+        check_floats(pixels)
+        pixels = to_uint8(pixels)
+    return ArraySource(np.require(pixels, requirements=["C", "W"]))  # As torch needs them.
+
+
+def _nbytes(source: ImageSource) -> float:
+    """One that holds no pixels is not kept: opening it again is cheap, and shows that its file is still there."""
+    return getattr(source, "nbytes", 0) or math.inf
