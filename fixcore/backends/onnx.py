@@ -18,7 +18,10 @@ from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.errors import FixcoreError, describe
 from fixcore.io.decode import Pixels, check_pixel_count, white_level
 from fixcore.sessions import current_gpu, open_session, runtime
+from fixcore.stepping import play, pool_frame
 from fixcore.stopping import StopRule
+
+Arrays = dict[str, NDArray[Any]]
 
 _TYPES = {"tensor(uint8)": np.uint8, "tensor(uint16)": np.uint16, "tensor(float)": np.float32}
 
@@ -39,11 +42,12 @@ class Graph:
     def image_type(self) -> Any:
         return _TYPES[self.inputs["image"].type]
 
-    def run(self, feeds: dict[str, Any], bind: bool = False) -> list[NDArray[Any]]:
+    def run(self, feeds: dict[str, Any], bind: bool = False) -> Arrays:
         try:
-            return self._run_bound(feeds) if bind else self.session.run(self.outputs, feeds)
+            outputs = self._run_bound(feeds) if bind else self.session.run(self.outputs, feeds)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             raise FixcoreError(f"onnxruntime cannot run {self.path}: {describe(error)}") from error
+        return dict(zip(self.outputs, outputs, strict=True))
 
     def _run_bound(self, feeds: dict[str, Any]) -> list[NDArray[Any]]:
         """With I/O binding, by which an image on the GPU is read where it is."""
@@ -69,7 +73,7 @@ class OnnxBackend(Backend):
         self._graphs: dict[str, bytes] = {}  # By file name.
         self._sessions: dict[tuple[str, int], Graph] = {}  # And by process, since a fork leaves their threads behind.
         graph = self._open(path.name)
-        if tuple(graph.outputs[:5]) != Episodes._fields[:5]:
+        if {*graph.outputs, "familiar"} != set(Episodes._fields):
             with modelfile.loading(path):
                 raise FixcoreError("it is not the graph of whole episodes: use the model.onnx of the same export")
         self.metadata = graph.metadata
@@ -83,39 +87,47 @@ class OnnxBackend(Backend):
     def run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
         graph, feeds = self._open(self._path.name), _options(self.metadata.config, starts, rule)
         if frozen := feeds.keys() - graph.optional - graph.inputs.keys():
-            raise FixcoreError(f"{self._path} has lost its input {min(frozen)!r}: use the file as it was exported")
+            if reason := self.cannot_step():
+                raise FixcoreError(f"a tool has made a constant of {min(frozen)!r} in {self._path}, and {reason}")
+            return self._run_in_steps(pixels, starts, rule)
         if isinstance(pixels, np.ndarray):
             feeds["image"] = self._converted(pixels, graph.image_type)
         else:
             feeds["image"] = _converted_on_device(pixels, graph.image_type, self._gpu)
-        outputs = graph.run(feeds, self._bind)
-        return Episodes(*outputs, *[np.ones(len(pixels), bool)][len(outputs) - 5 :])
+        return Episodes(**{"familiar": np.ones(len(pixels), bool)} | graph.run(feeds, self._bind))
 
     def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         config, graph = self.metadata.config, self._open("step.onnx")
-        names, steps, verdicts = list(graph.inputs), 0, []
-        cores = names[4 : len(names) - config.has_overview]
-        state = [np.zeros([1, *graph.inputs[name].shape[1:]], np.float32) for name in cores]
-        start = image_size * np.array([config.start], np.float32)
+        start, steps, verdict, state = image_size * np.array([config.start], np.float32), 0, None, {}
         if config.has_overview:
-            start, places, *verdicts = self._survey(image_size, _on_host(pooled))
-            state.append(places)
+            state = self._survey(image_size, _on_host(pooled))
+            start, verdict = state.pop("center"), state.pop("familiar", None)
+        for name, value in graph.inputs.items():
+            if name.startswith("state_") and name not in state:
+                state[name] = np.zeros([1, *value.shape[1:]], np.float32)
 
         def step(glimpse: Any, center: Floats, image_size: Floats) -> StepResult:
-            nonlocal state, steps, verdicts
+            nonlocal state, steps, verdict
             seen = _on_host(glimpse)[None]
             if seen.shape[2] != config.channels:
                 seen = np.einsum("nsiyx,io->nsoyx", seen, config.colour_matrix(seen.shape[2]))
-            feeds = zip(names, [seen, center[None], np.array(steps), image_size, *state], strict=True)
-            logits, following, stop, *rest = self._open("step.onnx").run(dict(feeds))
-            state, verdicts = rest[: len(state)], verdicts or rest[len(state) :]  # The first step's verdict stands.
-            belief, confidence = _belief(config, logits[0])
+            feeds = {
+                "glimpse": seen,
+                "center": center[None],
+                "step": np.array(steps),
+                "image_size": image_size,
+                **state,
+            }
+            got = self._open("step.onnx").run({name: feeds[name] for name in graph.inputs})  # Tools drop unused ones.
+            state = {name: got[f"next_{name}"] for name in state}
+            verdict = got.get("familiar", True) if verdict is None else verdict
+            belief, confidence = _belief(config, got["logits"][0])
             if (threshold := rule.threshold(steps)) is not None and confidence >= threshold:
                 reason = CONFIDENT
             else:  # A rule that asks the stop head is the model's own, which is the one behind `stop`.
-                reason = POLICY if rule.asks_head(steps) and stop[0] else BUDGET
+                reason = POLICY if rule.asks_head(steps) and got["stop"][0] else BUDGET
             steps += 1
-            return belief, following[0], reason, all(verdicts)
+            return belief, got["next_center"][0], reason, bool(verdict)
 
         return start[0], step
 
@@ -128,10 +140,20 @@ class OnnxBackend(Backend):
             return str(error)
         return ""
 
+    def _run_in_steps(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
+        """For a `model.onnx` that has lost an optional input, as it does in onnxslim."""
+        config, count = self.metadata.config, len(pixels)
+        centers, beliefs = (np.full((count, rule.budget or 0, n), np.nan, np.float32) for n in (2, len(config.classes)))
+        steps, reasons, familiar = (np.zeros(count, dtype) for dtype in (np.int64, np.int64, bool))
+        for i, (frame, start) in enumerate(zip(pixels, starts, strict=True)):
+            believed, visited, reasons[i], familiar[i] = play(self, frame, pool_frame(frame, config), start, rule)
+            steps[i], beliefs[i, : len(visited)], centers[i, : len(visited)] = len(visited), believed, visited
+        return Episodes(beliefs[np.arange(count), steps - 1], steps, centers, beliefs, reasons, familiar)
+
     def _stepping_files(self) -> list[str]:
         return ["step.onnx", "overview.onnx"] if self.metadata.config.has_overview else ["step.onnx"]
 
-    def _survey(self, image_size: Floats, pooled: Pixels) -> list[NDArray[Any]]:
+    def _survey(self, image_size: Floats, pooled: Pixels) -> Arrays:
         """The outputs of `overview.onnx`, for one (h, w, C) pooled image."""
         config, graph, (width, height) = self.metadata.config, self._open("overview.onnx"), map(int, image_size)
         pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)

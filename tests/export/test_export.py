@@ -5,9 +5,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from click.testing import CliRunner
 
 from fixcore import FixcoreError, Predictor, export, modelfile
 from fixcore.backends.onnx import exported
+from fixcore.cli import main
 from fixcore.config import Config
 from fixcore.export import to_onnx, verify
 from fixcore.nn import Model
@@ -109,3 +111,26 @@ def test_the_barest_model_exports(tmp_path):
     config = replace(Config(("a", "b")), size=1, convs=(), layers=1, heads=1, clamp=False, fixations=1, cache_length=1)
     graph, _ = to_onnx(save_model(tmp_path / "m.safetensors", random_model(config)), tmp_path)
     assert Predictor(graph)(noise(5, 6)).stop_reason == "budget"
+
+
+def test_an_earlier_exports_overview_is_removed(kind_files, tmp_path):
+    to_onnx(kind_files["overview"], tmp_path)
+    (tmp_path / ".overview.onnx.0123abcd.tmp").touch()
+    assert (tmp_path / "overview.onnx").exists()
+    assert set(to_onnx(kind_files["rnn"], tmp_path)) == set(tmp_path.iterdir())
+
+
+def test_the_command_takes_an_input_type(tmp_path):
+    assert CliRunner().invoke(main, ["export", "catch", "--out", tmp_path, "--input-type", "uint16"]).exit_code == 0
+    assert open_session(tmp_path / "model.onnx").get_inputs()[0].type == "tensor(uint16)"
+    with pytest.raises(FixcoreError, match="input_type must be one of uint8, uint16, float32, not 'int8'"):
+        to_onnx("catch", tmp_path, input_type="int8")
+
+
+@pytest.mark.parametrize(
+    ("change", "output"), [({"thresholds": (0.3,) * 10}, "stop_reason"), ({"start": (0.4, 0.5)}, "fixations")]
+)
+def test_verification_notices_another_rule_or_start(export_dir, default_model, change, output):
+    other = Model.from_weights(replace(default_model.config, **change), default_model.weights())
+    with pytest.raises(FixcoreError, match=rf"model\.onnx differs .* {output}"):
+        verify.verify(other, {name: (export_dir / name).read_bytes() for name in ("model.onnx", "step.onnx")})
