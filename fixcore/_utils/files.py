@@ -14,12 +14,16 @@ StrPath = str | os.PathLike[str]
 
 def cache_dir() -> Path:
     """Where downloads and exports are kept. Everything in it can be made again."""
-    if chosen := os.environ.get("FIXCORE_CACHE"):
-        return Path(chosen)
     try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fixcore"
-    except RuntimeError:
-        raise FixcoreError("this user has no home folder to keep a cache in: set FIXCORE_CACHE to a folder") from None
+        chosen = os.environ.get("FIXCORE_CACHE")
+        folder = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fixcore"))
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as error:  # A container's user may have no home, or one that is read-only.
+        cause = describe(error).rstrip(".")
+        raise FixcoreError(
+            f"cannot make a cache ({cause}): set FIXCORE_CACHE to a folder that you can write"
+        ) from error
+    return folder
 
 
 @contextmanager
