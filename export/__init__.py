@@ -43,7 +43,7 @@ def to_onnx(model: StrPath, out_dir: StrPath, *, input_type: str = "uint8") -> t
 
 def needs_depth(config: Config) -> bool:
     """Whether the training images had so little contrast that rounding to 8 bits would be noise beside it."""
-    return min(config.std) < 8 / 255
+    return min(config.std) < 7 / 255
 
 
 def build_graphs(metadata: modelfile.Metadata, weights: modelfile.Weights, input_type: str) -> dict[str, bytes]:

@@ -92,7 +92,7 @@ def by_slices(image: Image, config: Config, block: int) -> Crop:
             window = op.Slice(image.pixels, starts, ends, [0, 2, 1]).to(np.float32)
             window = op.Pad(window, pads, None, [2, 1], mode="edge" if config.padding_mode == "edge" else "constant")
             if block > 1:
-                window = op.ReduceSum(window.reshape(size, block, -1), [1])
+                window = op.MatMul(np.ones((1, block)), window.reshape(size, block, -1))
             means = op.MatMul(window.reshape(size**2, -1), colours)
             op.output(f"window_{side}_means", means, np.float32, [size**2, config.channels])
         glimpse = _planes(op.Loop(count, True, body=body), config, size)

@@ -19,9 +19,12 @@ def pool(image: Image, config: Config) -> Value:
     lines = image.pixels.reshape(-1, image.height, image.width * image.channels)
     beside = op.vector(0, (columns * block - image.width) * image.channels)
     blocks, colours = op.vector(-1, image.channels * block), image.block_colours(block)
+    weights = op.Expand(1.0, op.vector(1, image.height))
     with op.loop_body("band") as (body, i):
         top = i * [block]
-        sums = op.ReduceSum(op.Slice(lines, top, top + block, [1]).to(np.float32), [1])  # (N, 1, W * C)
+        bottom = top + block
+        band, ones = (op.Slice(x, top, bottom, [1]) for x in (lines, weights))
+        sums = op.MatMul(ones, band.to(np.float32))  # (N, 1, W * C). ReduceSum takes ten times as long.
         means = op.MatMul(op.Reshape(op.Pad(sums, beside, None, [2]), blocks), colours)
         op.output("band_means", means, np.float32, [None, config.channels])
     means = op.Loop(op.Squeeze(rows), True, body=body).reshape(rows, -1, columns, config.channels)
