@@ -65,6 +65,16 @@ def test_the_examples_read_the_samples(export_dir, example, graph):
     assert "".join(line[-1] for line in lines) == "0123456789"
 
 
+def test_the_manuals_program_reads_a_digit(export_dir):
+    program = (ROOT / "docs" / "export.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0]
+    assert run_python("-c", program.replace("runs/onnx", str(export_dir))) == "7\n"
+
+
+def test_no_bundled_model_is_taken_for_one_of_dim_images():
+    for name in modelfile.bundled_models():
+        assert not export.needs_depth(modelfile.read_metadata(modelfile.resolve(name)).config), name
+
+
 def test_the_graph_guards_its_cache_and_its_channels(export_dir):
     session = open_session(export_dir / "model.onnx")
     feeds = {"image": noise(1, 9, 9, 1), "early_stop": np.array(False)}

@@ -8,7 +8,7 @@ from fixcore.catch import Catch
 from fixcore.export import to_onnx
 from fixcore.sessions import open_session
 
-from helpers import noise
+from helpers import PHOTO, noise, random_model, save_model
 
 sys.modules["openvino_telemetry"] = None  # Importing it would report to Intel.
 import openvino  # noqa: E402
@@ -38,3 +38,11 @@ def test_both_graphs_give_the_same_answers_in_openvino(name, scenes, tmp_path):
         feeds[value.name] = noise(2, *(7 if side == "cells" else side for side in value.shape[1:])) / np.float32(255)
     for ours, theirs in zip(session.run(None, feeds), compiled(step)(feeds).values(), strict=True):
         np.testing.assert_allclose(theirs, ours, atol=1e-3)
+
+
+def test_a_photo_model_gives_the_same_answers_in_openvino(tmp_path):
+    to_onnx(save_model(tmp_path / "m.safetensors", random_model(PHOTO)), tmp_path)
+    for path in (tmp_path / "model.onnx", tmp_path / "overview.onnx"):
+        feeds = {"image": noise(3, 31, 50, 3)}
+        for ours, theirs in zip(open_session(path).run(None, feeds), compiled(path)(feeds).values(), strict=True):
+            np.testing.assert_allclose(theirs, ours, atol=1e-3)
