@@ -50,7 +50,7 @@ class Conv {
   explicit operator bool() const { return outputs > 0; }
   Index out_side(Index side) const { return (side + 2 * padding - kernel) / stride + 1; }
   Index panel_lines() const { return 1 + kernel * kernel * inputs; }
-  const float* bias(Index output) const { return lines_[output / kWidest * panel_lines()].floats + output % kWidest; }
+  const float* packed() const { return reinterpret_cast<const float*>(lines_.data()); }
 
  private:
   struct alignas(kWidest * sizeof(float)) Line {
@@ -61,12 +61,19 @@ class Conv {
 
 namespace detail {
 
+// What a tile needs of its convolution. It is a copy, which the compiler knows that no store changes.
+struct Product {
+  const float* packed;
+  Index outputs, panel;  // The floats in a panel.
+  Index runs, run, row_step;  // A window is `runs` of `run` floats, which start `row_step` apart.
+  Then then;
+};
+
 // Some positions of the grid: where each one's window starts, and where its outputs go.
 template <int Rows>
 struct Positions {
   const float* x[Rows];
   float* y[Rows];
-  Index row_step;
 };
 
 // Walks the grid, so that a tile may span the rows of a small map and the images of a batch.
@@ -82,7 +89,11 @@ class Cursor {
   template <int Rows>
   INLINE Positions<Rows> take() {
     Positions<Rows> at;
-    at.row_step = in_.row_step;
+    if (column_ + Rows < grid_.columns) {
+      UNROLL for (int r = 0; r < Rows; ++r) at.x[r] = x_ + r * x_step_, at.y[r] = y_ + r * y_step_;
+      x_ += Rows * x_step_, y_ += Rows * y_step_, column_ += Rows, left_ -= Rows;
+      return at;
+    }
     UNROLL for (int r = 0; r < Rows; ++r) {
       at.x[r] = x_, at.y[r] = y_;
       if (--left_ > 0) advance();
@@ -110,34 +121,34 @@ class Cursor {
 
 // Rows by Vectors of results from output `first` on, summed in registers. Only the last vector may be cut short.
 template <int Lanes, int Rows, int Vectors>
-INLINE void convolve_tile(const Conv& conv, const Positions<Rows>& at, Index first, Then then) {
+INLINE void convolve_tile(const Product& product, const Positions<Rows>& at, Index first) {
   using S = Simd<Lanes>;
-  const Index run = conv.kernel * conv.inputs, panel = conv.panel_lines() * kWidest;
-  const float* line = conv.bias(first);
-  const auto weights = [&](int v) INLINED { return line + v * Lanes / kWidest * panel + v * Lanes % kWidest; };
-
+  const auto [packed, outputs, panel, runs, run, row_step, then] = product;
+  const float* columns[Vectors];  // Of the weights: a bias, and then a vector in every line.
   typename S::Vector sums[Rows][Vectors];
-  UNROLL for (int r = 0; r < Rows; ++r) {
-    UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = S::at(weights(v)).v;
+  UNROLL for (int v = 0; v < Vectors; ++v) {
+    const std::size_t output = first + v * Lanes;
+    columns[v] = packed + output / kWidest * panel + output % kWidest;
+    UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = S::at(columns[v]).v;
   }
-  for (Index row = 0; row < conv.kernel; ++row) {
-    Index i = row * at.row_step;
-    const Index end = i + run;
+  for (Index start = 0, line = 0, left = runs; left > 0; --left, start += row_step) {
+    Index i = start;
+    const Index end = start + run;
     do {
       line += kWidest;
       if constexpr (Rows < Vectors) {  // The shorter side of the tile stays in registers.
         UNROLL for (int v = 0; v < Vectors; ++v) {
-          UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] += at.x[r][i] * S::at(weights(v)).v;
+          UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] += at.x[r][i] * S::at(columns[v] + line).v;
         }
       } else {
         UNROLL for (int r = 0; r < Rows; ++r) {
-          UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += at.x[r][i] * S::at(weights(v)).v;
+          UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += at.x[r][i] * S::at(columns[v] + line).v;
         }
       }
     } while (++i != end);
   }
 
-  const Index last = first + (Vectors - 1) * Lanes, lanes = conv.outputs - last;
+  const Index last = first + (Vectors - 1) * Lanes, lanes = outputs - last;
   if (then == Then::add) {
     UNROLL for (int r = 0; r < Rows; ++r) {
       UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += S::at(at.y[r] + first + v * Lanes).v;
@@ -155,7 +166,7 @@ INLINE void convolve_tile(const Conv& conv, const Positions<Rows>& at, Index fir
   } else {
     float tails[Rows][Lanes];
     UNROLL for (int r = 0; r < Rows; ++r) S::at(tails[r]).v = sums[r][Vectors - 1];
-    for (Index lane = 0; lane < lanes; ++lane) {
+    for (Index lane = 0; lane < lanes; lane = opaque(lane + 1)) {
       UNROLL for (int r = 0; r < Rows; ++r) at.y[r][last + lane] = tails[r][lane];
     }
   }
@@ -163,11 +174,11 @@ INLINE void convolve_tile(const Conv& conv, const Positions<Rows>& at, Index fir
 
 // As many tiles of this width as fit, then one narrower tile.
 template <int Lanes, int Rows, int Vectors>
-INLINE void convolve_positions(const Conv& conv, const Positions<Rows>& at, Then then, Index first = 0) {
-  for (; conv.outputs - first > (Vectors - 1) * Lanes; first += Vectors * Lanes) {
-    convolve_tile<Lanes, Rows, Vectors>(conv, at, first, then);
+INLINE void convolve_positions(const Product& product, const Positions<Rows>& at, Index first = 0) {
+  for (; product.outputs - first > (Vectors - 1) * Lanes; first += Vectors * Lanes) {
+    convolve_tile<Lanes, Rows, Vectors>(product, at, opaque(first));
   }
-  if constexpr (Vectors > 1) convolve_positions<Lanes, Rows, Vectors - 1>(conv, at, then, first);
+  if constexpr (Vectors > 1) convolve_positions<Lanes, Rows, Vectors - 1>(product, at, first);
 }
 
 }  // namespace detail
@@ -177,20 +188,23 @@ INLINE void convolve_positions(const Conv& conv, const Positions<Rows>& at, Then
 template <int Lanes>
 INLINE void convolve(const Conv& conv, const Maps<const float>& in, const Maps<float>& out, const Grid& grid,
                      Then then) {
-  constexpr int kAcross = Simd<Lanes>::kRegisters / 8;  // Six rows of sums take three quarters of the registers.
-  for (detail::Cursor cursor(conv, in, out, grid); cursor.left() > 0;) {
-    if constexpr (Lanes == kWidest) {
-      if (conv.outputs <= Lanes && cursor.left() >= 8) {  // It takes 8 sums to hide the latency of a multiply-add.
-        detail::convolve_positions<Lanes, 8, 1>(conv, cursor.take<8>(), then);
-        continue;
-      }
-    }
-    if (cursor.left() > 3) {
-      detail::convolve_positions<Lanes, 6, kAcross>(conv, cursor.take<6>(), then);
-    } else if (cursor.left() > 1) {
-      detail::convolve_positions<Lanes, 3, 4>(conv, cursor.take<3>(), then);
+  using namespace detail;
+  constexpr bool kRoomy = Simd<Lanes>::kRegisters == 32;  // A tile's sums take up to three quarters of the registers.
+  const Product product{conv.packed(), conv.outputs, conv.panel_lines() * kWidest, conv.kernel,
+                        conv.kernel * conv.inputs, in.row_step, then};
+  const bool in_threes = !kRoomy && conv.outputs == 3 * Lanes;
+  for (Cursor cursor(conv, in, out, grid); cursor.left() > 0;) {
+    const Index left = cursor.left();
+    if (left == 1) {
+      convolve_positions<Lanes, 1, 8>(product, cursor.take<1>());
+    } else if (left <= 3) {
+      convolve_positions<Lanes, 3, 4>(product, cursor.take<3>());
+    } else if (Lanes == kWidest && conv.outputs <= Lanes) {  // It takes 8 sums to hide the latency of a multiply-add.
+      convolve_positions<Lanes, 8, 1>(product, cursor.take<8>());
+    } else if (left == 4 || in_threes) {
+      convolve_positions<Lanes, 4, kRoomy ? 4 : 3>(product, cursor.take<4>());
     } else {
-      detail::convolve_positions<Lanes, 1, 8>(conv, cursor.take<1>(), then);
+      convolve_positions<Lanes, 6, kRoomy ? 4 : 2>(product, cursor.take<6>());
     }
   }
 }

@@ -44,26 +44,53 @@ INLINE void standardise(const Colours& colours, const float* pixels, Index chann
   standardise_rows<3, 3>(colours, pixels, rows, columns, out);
 }
 
+// A row is one long chain of results, so Rows of them go side by side.
+template <int Lanes, int Rows>
+INLINE void normalise(const float* weight, const float* bias, Index width, const float* x, float* y) {
+  using S = Simd<Lanes>;
+  const Index whole = width / Lanes * Lanes;
+  const float share = 1 / static_cast<float>(width);
+  typename S::Vector sums[Rows] = {}, squares[Rows] = {};
+  float mean[Rows], scale[Rows];
+  for (Index i = 0; i < whole; i += Lanes) {
+    UNROLL for (int r = 0; r < Rows; ++r) sums[r] += S::at(x + r * width + i).v;
+  }
+  UNROLL for (int r = 0; r < Rows; ++r) {
+    mean[r] = S::sum(sums[r]);
+    for (Index i = whole; i < width; i = opaque(i + 1)) mean[r] += x[r * width + i];
+    mean[r] *= share;
+  }
+  for (Index i = 0; i < whole; i += Lanes) {
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      const typename S::Vector centred = S::at(x + r * width + i).v - mean[r];
+      squares[r] += centred * centred;
+    }
+  }
+  UNROLL for (int r = 0; r < Rows; ++r) {
+    float variance = S::sum(squares[r]);
+    for (Index i = whole; i < width; i = opaque(i + 1)) {
+      const float centred = x[r * width + i] - mean[r];
+      variance += centred * centred;
+    }
+    scale[r] = 1 / std::sqrt(variance * share + 1e-5f);
+  }
+  for (Index i = 0; i < whole; i += Lanes) {
+    const typename S::Vector gain = S::at(weight + i).v, offset = S::at(bias + i).v;
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      S::at(y + r * width + i).v = (S::at(x + r * width + i).v - mean[r]) * scale[r] * gain + offset;
+    }
+  }
+  for (Index i = whole; i < width; i = opaque(i + 1)) {
+    UNROLL for (int r = 0; r < Rows; ++r) y[r * width + i] = (x[r * width + i] - mean[r]) * scale[r] * weight[i] + bias[i];
+  }
+}
+
 template <int Lanes>
 INLINE void layer_norm(const Norm& norm, const float* x, Index rows, float* y) {
-  using S = Simd<Lanes>;
-  const Index width = static_cast<Index>(norm.weight.size()), whole = width / Lanes * Lanes;
-  const float *weight = norm.weight.data(), *bias = norm.bias.data(), share = 1 / static_cast<float>(width);
-  for (Index row = 0; row < rows; ++row, x += width, y += width) {
-    typename S::Vector sums{}, squares{};
-    for (Index i = 0; i < whole; i += Lanes) sums += S::at(x + i).v;
-    float mean = S::sum(sums);
-    for (Index i = whole; i < width; ++i) mean += x[i];
-    mean *= share;
-    for (Index i = 0; i < whole; i += Lanes) squares += (S::at(x + i).v - mean) * (S::at(x + i).v - mean);
-    float variance = S::sum(squares);
-    for (Index i = whole; i < width; ++i) variance += (x[i] - mean) * (x[i] - mean);
-    const float scale = 1 / std::sqrt(variance * share + 1e-5f);
-    for (Index i = 0; i < whole; i += Lanes) {
-      S::at(y + i).v = (S::at(x + i).v - mean) * scale * S::at(weight + i).v + S::at(bias + i).v;
-    }
-    for (Index i = whole; i < width; ++i) y[i] = (x[i] - mean) * scale * weight[i] + bias[i];
-  }
+  const Index width = static_cast<Index>(norm.weight.size());
+  const float *weight = norm.weight.data(), *bias = norm.bias.data();
+  for (; rows >= 4; rows -= 4, x += 4 * width, y += 4 * width) normalise<Lanes, 4>(weight, bias, width, x, y);
+  for (; rows > 0; --rows, x += width, y += width) normalise<Lanes, 1>(weight, bias, width, x, y);
 }
 
 INLINE void add_waves(float position, const std::vector<float>& frequencies, float* y) {
@@ -112,10 +139,10 @@ INLINE float sigmoids(const float* logits, Index count, float* probs) {
 }
 
 template <int Lanes>
-INLINE void attend(const float* query, const float* cache, Index steps, Index width, Index heads, float* scores,
-                   float* y) {
+INLINE void attend_with(Index size, const float* query, const float* cache, Index steps, Index width, Index heads,
+                        float* scores, float* y) {
   using S = Simd<Lanes>;
-  const Index size = width / heads, whole = size / Lanes * Lanes;
+  const Index whole = size / Lanes * Lanes;
   const float scale = 1 / std::sqrt(static_cast<float>(size));
   for (Index head = 0; head < heads; ++head) {
     const float* q = query + head * size;
@@ -125,16 +152,16 @@ INLINE void attend(const float* query, const float* cache, Index steps, Index wi
       typename S::Vector products{};
       for (Index i = 0; i < whole; i += Lanes) products += S::at(q + i).v * S::at(key + i).v;
       float dot = S::sum(products);
-      for (Index i = whole; i < size; ++i) dot += q[i] * key[i];
+      for (Index i = whole; i < size; i = opaque(i + 1)) dot += q[i] * key[i];
       top = std::max(top, mine[t] = dot * scale);
     }
-    for (Index t = 0; t < steps; ++t) mine[t] -= top;
+    for (Index t = 0; t < steps; t = opaque(t + 1)) mine[t] -= top;
   }
   exponentiate<Lanes>(scores, heads * steps);
   for (Index head = 0; head < heads; ++head, scores += steps, y += size) {
     const float* values = cache + width + head * size;
     float total = 0;
-    for (Index t = 0; t < steps; ++t) total += scores[t];
+    for (Index t = 0; t < steps; t = opaque(t + 1)) total += scores[t];
     for (Index i = 0; i < whole; i += Lanes) {
       typename S::Vector sum{};
       for (Index t = 0; t < steps; ++t) sum += scores[t] * S::at(values + 2 * t * width + i).v;
@@ -142,10 +169,18 @@ INLINE void attend(const float* query, const float* cache, Index steps, Index wi
     }
     for (Index i = whole; i < size; ++i) {
       float sum = 0;
-      for (Index t = 0; t < steps; ++t) sum += scores[t] * values[2 * t * width + i];
+      for (Index t = 0; t < steps; t = opaque(t + 1)) sum += scores[t] * values[2 * t * width + i];
       y[i] = sum * (1 / total);
     }
   }
+}
+
+template <int Lanes>
+INLINE void attend(const float* query, const float* cache, Index steps, Index width, Index heads, float* scores,
+                   float* y) {
+  // The usual size of a head is worth a copy in which the loops over it are gone.
+  if (width == 16 * heads) return attend_with<Lanes>(16, query, cache, steps, width, heads, scores, y);
+  attend_with<Lanes>(width / heads, query, cache, steps, width, heads, scores, y);
 }
 
 INLINE void lstm(const float* gates, Index width, float* state) {

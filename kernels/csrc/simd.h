@@ -46,10 +46,10 @@ struct Simd {
   static INLINE const Unaligned& at(const float* address) { return *reinterpret_cast<const Unaligned*>(address); }
   static INLINE Unaligned& at(float* address) { return *reinterpret_cast<Unaligned*>(address); }
 
-  // A lane less than 0 has its top bit set. GCC would not keep a comparison of the widest vectors in a vector.
+  // A float less than 0 is so as an integer too. GCC would not keep a comparison of the widest vectors in a vector.
   static INLINE void relu(Vector& v) {
-    const Words bits = reinterpret_cast<Words>(v);
-    v = reinterpret_cast<Vector>(bits & ~(bits >> 31));
+    const Words bits = reinterpret_cast<Words>(v), zeros{};
+    v = reinterpret_cast<Vector>(Lanes < kWidest ? (bits > zeros ? bits : zeros) : bits & ~(bits >> 31));
   }
 
   static INLINE float sum(const Vector& v) {
@@ -80,6 +80,12 @@ INLINE void shuffle(Vector& v, std::integer_sequence<int, Lane...>) {
   constexpr Vector kSources{source(Lane)...};
   v = __builtin_shuffle(v, kSources);
 #endif
+}
+
+// Hides a loop's counter from the compiler, which would otherwise unroll or rewrite a loop that is too short to gain.
+INLINE Index opaque(Index value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 template <typename To, typename From>
