@@ -1,6 +1,6 @@
 """Classify an image that is stored in zarr, reading only what the model looks at. Needs `pip install zarr`.
 
-python examples/zarr_source.py IMAGE.zarr [MODEL]
+python examples/zarr_source.py MODEL IMAGE.zarr
 """
 
 import sys
@@ -32,4 +32,5 @@ class ZarrSource:
 
 
 if __name__ == "__main__":
-    print(fixcore.Predictor(*sys.argv[2:])(ZarrSource(sys.argv[1])))
+    model, path = sys.argv[1:]
+    print(fixcore.Predictor(model)(ZarrSource(path)))

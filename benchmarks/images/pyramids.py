@@ -18,7 +18,7 @@ def write_pyramid(path: Path, side: int, photo: Pixels) -> Path:
     sides = [-(-side >> level) for level in range((side // TILE).bit_length())]
     with tifffile.TiffWriter(path, bigtiff=True) as writer:
         for level, length in enumerate(sides):
-            tiles = iter([tile] + [b""] * ((-(-length // TILE)) ** 2 - 1))
+            tiles = iter([bytes(tile)] + [b""] * ((-(-length // TILE)) ** 2 - 1))
             writer.write(
                 tiles,
                 shape=(length, length, 3),
@@ -28,7 +28,7 @@ def write_pyramid(path: Path, side: int, photo: Pixels) -> Path:
                 subfiletype=int(level > 0),
                 metadata=None,
             )
-    with tifffile.TiffFile(path, mode="r+b") as tiff:
+    with tifffile.TiffFile(path, mode="r+") as tiff:
         for page in tiff.pages:
             for tag in (page.aspage().tags[name] for name in ("TileOffsets", "TileByteCounts")):
                 tag.overwrite(tag.value[:1] * tag.count)

@@ -34,8 +34,9 @@ def view_image(source: Any) -> Pixels:
     if is_array(source):
         return view_array(source)
     if is_source(source):
-        check_pixel_count(*source.size, "it would have to be read whole")
-        return view_array(source.region(0, 0, *source.size, 1))
+        width, height = source.size
+        check_pixel_count(width, height, "it would have to be read whole")
+        return view_array(source.region(0, 0, width, height, 1))
     with open_file(source) as file:
         return file.decode()
 

@@ -14,7 +14,7 @@ from fixcore.kernels import _native
 Pixels = NDArray[Any]
 
 MOST_PIXELS = 2**30  # In an image that is decoded or copied. An array that is only fixated may have more.
-LARGE_THUMBNAIL = 2**22  # Pixels. Beyond it, a thumbnail stays in integers, which take a quarter of the memory.
+LARGE_THUMBNAIL = 2**20  # Pixels. Beyond it, a thumbnail stays in integers, which take a quarter of the memory.
 _USUAL_TYPES = frozenset(map(np.dtype, (np.uint8, np.uint16, np.float32, np.float64)))
 _LARGEST_NATIVE_BLOCK = 256
 

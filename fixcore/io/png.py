@@ -36,6 +36,7 @@ class PngFile(ImageFile):
 
     def _decode(self) -> Pixels:
         # When libpng fails, imagecodecs never lets go of the output. Memory that is ours can be taken back from it.
+        # With a transparent colour the channels are not known beforehand, since libpng ignores a key that is invalid.
         samples = None if self._keyed else np.empty(self._shape, self._type)
         try:
             decoded = imagecodecs.png_decode(self._data, out=samples)

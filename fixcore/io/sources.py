@@ -95,10 +95,8 @@ def read_glimpse(source: ImageSource, center: NDArray[np.float32], config: Confi
     side = config.window << (config.scales - 1)
     (x0, x1), (y0, y1) = _span(x, side, width), _span(y, side, height)
     window = _checked(source.region(x0, y0, x1, y1, 1), (y1 - y0, x1 - x0, source.channels), "region")
-    inside = np.array([[[x - x0, y - y0]]], np.float32)
-    return _native.crop(window[None], inside, config.size, config.scales, config.glimpse_pool, config.padding_mode)[
-        0, 0
-    ]
+    inside, edge = np.array([x - x0, y - y0], np.float32), config.padding_mode == "edge"
+    return _native.glimpse(window, inside, config.size, config.scales, config.glimpse_pool, edge)
 
 
 def read_thumbnail(source: ImageSource, factor: int) -> Pixels:

@@ -13,7 +13,7 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from fixcore.config import LONGEST_SIDE, Config
-from fixcore.errors import FixcoreError
+from fixcore.errors import FixcoreError, describe
 from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.orientation import Box, Orientation
 from fixcore.io.pillow import PillowImage
@@ -28,7 +28,20 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def open_tiff(file: IO[bytes], name: str, path: Path | None) -> ImageFile:
-    with tifffile.TiffFile(file, name="image") as tiff:
+    try:
+        try:
+            return _open(file, name, path)
+        except Exception:  # A description may be garbled or stale, or tell of other files. The pages themselves remain.
+            return _open(file, name, path, is_shaped=False, is_imagej=False, is_ome=False)
+    except (FixcoreError, Warning):  # The caller's filters may make a warning an error.
+        raise
+    except Exception as error:
+        raise FixcoreError(f"it is a damaged TIFF, or of an unknown kind ({describe(error)})") from error
+
+
+def _open(file: IO[bytes], name: str, path: Path | None, **flags: Any) -> ImageFile:
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image", _multifile=False, **flags) as tiff:
         series = _main_series(tiff)
         if series.keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
             raise FixcoreError("it is a camera's raw file: develop it into a JPEG or an ordinary TIFF first")
@@ -70,7 +83,7 @@ class TiffSource(ImageFile):
         """From the coarsest level whose pixels make up whole blocks."""
         scale = max(scale for scale in self._levels if math.gcd(x0, y0, factor) % scale == 0)
         box = x0 // scale, y0 // scale, -(-x1 // scale), -(-y1 // scale)
-        with reading(self._name), self._open() as file:
+        with reading(self._name), _file(self._origin) as file:
             check_pixel_count(-((x0 - x1) // factor), -((y0 - y1) // factor), "it would have to be decoded")
             return self._reduced(file, self._levels[scale], box, factor // scale)
 
@@ -82,11 +95,8 @@ class TiffSource(ImageFile):
         return _reopen, (self._name, self._origin)
 
     def _decode(self) -> Pixels:
-        with self._open() as file:
+        with _file(self._origin) as file:
             return self._crop(file, self._levels[1], (0, 0, *self.size))
-
-    def _open(self) -> IO[bytes]:
-        return self._origin.open("rb") if isinstance(self._origin, Path) else io.BytesIO(self._origin)
 
     def _reduced(self, file: IO[bytes], level: Level, box: Box, factor: int) -> Pixels:
         """The means of a box's blocks, a chunk at a time."""
@@ -169,6 +179,10 @@ def _contents(file: IO[bytes]) -> bytes:
     return file.read()
 
 
-def _reopen(name: str, origin: Path | bytes) -> TiffSource:
-    with reading(name), tifffile.TiffFile(origin if isinstance(origin, Path) else io.BytesIO(origin)) as tiff:
-        return TiffSource(_main_series(tiff), name, origin)
+def _reopen(name: str, origin: Path | bytes) -> ImageFile:
+    with reading(name), _file(origin) as file:
+        return open_tiff(file, name, origin if isinstance(origin, Path) else None)
+
+
+def _file(origin: Path | bytes) -> IO[bytes]:
+    return origin.open("rb") if isinstance(origin, Path) else io.BytesIO(origin)

@@ -1,6 +1,7 @@
 """The pages of a TIFF: where their samples lie, and what the samples mean."""
 
 import math
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Level:
         page: TiffPage = pages[0].keyframe
         planes, depth, height, width, self._interleaved = page.shaped
         self.size, self.tiled, self._dtype = (width, height), page.is_tiled, page.dtype
-        self._decode, self._tables, self._header = page.decode, page.jpegtables, page.jpegheader
+        self._decode: Any = partial(page.decode, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
         self.segment_size = (page.tilewidth, page.tilelength) if self.tiled else (width, min(page.rowsperstrip, height))
         if not 0 < math.prod(self.segment_size) * self._interleaved * page.tiledepth <= 4 * MOST_PIXELS:
             raise FixcoreError("its tiles or strips are empty, or too large to decode")
@@ -30,7 +31,7 @@ class Level:
         self._planes = [(one, plane * each) for one in pages for plane in range(planes)]  # With its first segment.
         self._raw = None  # The type of samples that lie in the file row after row, and so need no decoding.
         if page.is_final and not self.tiled and all(one.is_contiguous for one in pages):
-            self._raw, self.segment_size = np.dtype(page.parent.byteorder + page.dtype.char), (width, 1)
+            self._raw, self.segment_size = np.dtype(page.parent.byteorder + np.dtype(page.dtype).char), (width, 1)
         for one in pages:
             offsets, counts = one.dataoffsets, one.databytecounts
             if min(len(offsets), len(counts)) < planes * each and not self._raw:
@@ -72,7 +73,7 @@ class Level:
     def _segment(self, file: IO[bytes], page: Any, index: int) -> NDArray[Any]:
         file.seek(page.dataoffsets[index])
         data = file.read(page.databytecounts[index])
-        return self._decode(data, index, jpegtables=self._tables, jpegheader=self._header)[0][0]
+        return self._decode(data, index)[0][0]
 
 
 class Samples:
@@ -82,6 +83,8 @@ class Samples:
         if page.dtype is None or page.dtype.kind not in "buif" or not isinstance(page.bitspersample, int):
             raise FixcoreError(f"TIFF samples of format {page.sampleformat} and {page.bitspersample} bits are not read")
         self._photometric, self._bits, count = page.photometric, page.bitspersample, page.samplesperpixel * pages
+        if "PhotometricInterpretation" not in page.tags and self._bits > 1:  # tifffile would take zero for white.
+            self._photometric = PHOTOMETRIC.MINISBLACK
         self._palette = None
         if self._photometric == PHOTOMETRIC.PALETTE and pages == 1:
             colours = np.asarray(page.colormap).T  # Of 16 bits, though some programs write 8.

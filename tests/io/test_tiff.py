@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fixcore import FixcoreError, Predictor, load_image
+from fixcore.config import Config
 from fixcore.io import tiff as reader
 from fixcore.io.decode import open_file
 from fixcore.io.pixels import block_means, white_level
-from fixcore.io.sources import ArraySource, open_source
+from fixcore.io.sources import ArraySource, open_source, read_pooled
 from fixcore.io.tiff_pages import Level
+from fixcore.kernels import _native
 
 from helpers import encoded, noise
 
@@ -99,6 +101,34 @@ def test_what_pillow_reads_right_is_read_alike(mode, compression):
     data = encoded(Image.fromarray(COLOUR).convert(mode), "TIFF", compression=compression)
     expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), int)
     assert abs(load_image(data) - expected).max() <= 1
+
+
+def test_zero_is_black_where_no_tag_says():
+    tag = b"\x06\x01\x03\0\x01\0\0\0"  # PhotometricInterpretation, which becomes the next tag, Thresholding.
+    data = tiff(GREY)
+    assert data.count(tag) == 1
+    np.testing.assert_array_equal(load_image(data.replace(tag, b"\x07" + tag[1:])), GREY)
+
+
+@pytest.mark.parametrize(
+    "description", ['{"shape": [37, ?]}', '{"shape": [9, 9]}', "ImageJ=1\nchannels=x\n", "<?xml OME>"]
+)
+def test_a_wrong_description_is_ignored(description):
+    np.testing.assert_array_equal(load_image(tiff(COLOUR, description=description, metadata=None)), COLOUR)
+
+
+def test_only_the_file_that_is_given_is_read(tmp_path):
+    """OME may keep each channel in a file of its own."""
+    places = "".join(
+        f'<TiffData FirstC="{c}" IFD="0" PlaneCount="1"><UUID FileName="{c}.tif">urn:uuid:{c}</UUID></TiffData>'
+        for c in range(3)
+    )
+    sizes = 'DimensionOrder="XYCZT" Type="uint8" SizeX="50" SizeY="37" SizeC="3" SizeZ="1" SizeT="1"'
+    for c, plane in enumerate(PLANES):
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{c}"><Image><Pixels {sizes}>{places}</Pixels></Image></OME>'
+        (tmp_path / f"{c}.tif").write_bytes(tiff(plane, description=xml, metadata=None))
+    for c, plane in enumerate(PLANES):
+        np.testing.assert_array_equal(load_image(tmp_path / f"{c}.tif")[..., 0], plane)
 
 
 def test_imagej_channels_are_colours():
@@ -207,6 +237,14 @@ def test_the_limit_on_decoded_pixels_spares_a_tiled_file(tmp_path):
 def test_only_a_large_image_of_strips_is_read_in_parts():
     assert isinstance(open_source(tiff(COLOUR)), ArraySource)
     assert not isinstance(open_source(tiff(np.zeros((4100, 4100), np.uint8))), ArraySource)
+
+
+def test_a_large_thumbnail_stays_in_integers():
+    pixels = noise(2101, 2100)
+    config = Config(("a", "b"), overview_pool=2)
+    pooled = read_pooled(open_source(tiff(pixels, tile=(512, 512))), config)
+    assert pooled.dtype == np.uint8
+    np.testing.assert_allclose(pooled, 255 * _native.pool(pixels[None, ..., None], 2)[0], atol=1)
 
 
 def test_a_slide(shared_data):
