@@ -1,0 +1,110 @@
+"""Whether a photo model keeps the recall that it was calibrated for, and knows what it has not seen.
+
+python -m benchmarks.inspection --help
+"""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from PIL import Image
+
+from benchmarks import pages
+from fixcore import Predictor, calibration, modelfile
+from fixcore.cli import common
+from fixcore.io.dataset import Dataset, Example, read_dataset
+from fixcore.io.sources import image_size
+
+MODELS = {"coffee-leaves": "coffee-leaves", "road-signs": "crossing-signs"}  # By the set that each learned from.
+SETS = (*MODELS, "potholes")
+RECALL = 0.95
+
+
+def operating_point(model: Path, dataset: Dataset, out: Path) -> dict[str, Any]:
+    """Calibrated on the part that training held out, and then measured on val/."""
+    predictor, background = Predictor(model), dataset.background
+    examples = calibration.unseen_examples(dataset, predictor._metadata)
+    if set(examples) & set(dataset.val):
+        raise click.ClickException(f"{model} does not record the images that its training held out")
+    point, _ = calibration.calibrate(predictor, examples, RECALL, background)
+    calibration.save_calibrated(model, out, background, point)
+    flagged = np.array([answer.label != background for answer in Predictor(out)([one.path for one in dataset.val])])
+    clean = np.array([one.labels == (background,) for one in dataset.val])
+    for key, flags in {"recall": flagged[~clean], "false_alarms": flagged[clean]}.items():
+        point[key]["val"] = [int(flags.sum()), len(flags)]
+    return point
+
+
+def familiarity(model: Path, own: list[Example], others: list[Example]) -> dict[str, list[int]]:
+    """How many images of each kind are familiar, and how many there are."""
+    predictor, (width, height) = Predictor(model), image_size(own[0].path)
+
+    def familiar(images: Iterable[Any]) -> list[int]:
+        answers = [predictor(image).familiar for image in images]
+        return [sum(answers), len(answers)]
+
+    return {
+        "Its own `val/`": familiar(one.path for one in own),
+        "Black, white and grey": familiar(np.full((height, width, 3), level, np.uint8) for level in (0, 64, 128, 255)),
+        "Noise": familiar(_noise(height, width)),
+        "Other sets": familiar(one.path for one in others),
+        # Size alone gives some of them away.
+        "Other sets, resized": familiar(Image.open(one.path).resize((width, height)) for one in others),
+    }
+
+
+def _noise(height: int, width: int) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(0)
+    for channels in (1, 3):
+        yield rng.integers(0, 256, (height, width, channels), np.uint8)
+        for spread in (10, 40):
+            yield rng.normal(128, spread, (height, width, channels)).clip(0, 255).astype(np.uint8)
+
+
+def tables(results: pages.Results) -> dict[str, str]:
+    def share(part: int, whole: int) -> str:
+        return f"{part / whole:.1%} ({part} of {whole})"
+
+    def cells(rate: dict[str, Any]) -> list[str]:
+        return ["{:.1%} to {:.1%}".format(*rate["interval"]), share(*rate["val"])]
+
+    points, kinds = [], []
+    for name, result in results.items():
+        recall, alarms = (result["operating_point"][key] for key in ("recall", "false_alarms"))
+        points.append([f"`{name}`", f"{recall['images']} + {alarms['images']}", *cells(recall), *cells(alarms)])
+        kinds.append([f"`{name}`", *(share(*counts) for counts in result["familiar"].values())])
+    header = ["Model", "Held out: to flag + background", "Recall, stated", "On `val/`", "False alarms, stated"]
+    return {
+        "recall": pages.markdown([*header, "On `val/`"], points),
+        "familiar": pages.markdown(["Familiar to", *next(iter(results.values()))["familiar"]], kinds),
+    }
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--data", type=common.FOLDER, required=True, help=f"A folder that holds {', '.join(SETS)}.")
+@click.option("--model", "models", type=(click.Choice(SETS), str), multiple=True, help="A set, and a model of it.")
+@click.option("--out", type=common.FOLDER, default="runs/inspection", help="The folder for the calibrated models.")
+@click.option("--docs", is_flag=True, help="Put the results in docs/results.md.")
+def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool) -> None:
+    """Calibrate the bundled photo models for 95% recall, and show them their own images and strange ones."""
+    warnings.filterwarnings("ignore", "this image is unlike")
+    results = {}
+    for name, model in models or MODELS.items():
+        file = modelfile.resolve(model)
+        config = modelfile.read_metadata(file).config
+        labels = data / name / "labels.csv" if config.multilabel else None
+        dataset = read_dataset(data / name, labels=labels, background=calibration.background_of(config, None))
+        others = [one for other in SETS if other != name for one in read_dataset(data / other).val]
+        results[model] = {
+            "operating_point": operating_point(file, dataset, out / f"{name}.safetensors"),
+            "familiar": familiarity(file, dataset.val, others),
+        }
+    pages.save(out / "inspection.json", results)
+    click.echo(pages.publish(out / "inspection.json", tables, lambda *_: [], "results" if docs else None))
+
+
+if __name__ == "__main__":
+    main()
