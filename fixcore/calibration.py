@@ -20,9 +20,9 @@ from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import counted, progress, say
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.evaluation import check_classes
+from fixcore.evaluation import check_classes, recorded
 from fixcore.inputs import points
-from fixcore.io.dataset import Dataset, Example, fingerprint
+from fixcore.io.dataset import Dataset, Example
 from fixcore.metrics import exact_interval
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
@@ -32,31 +32,26 @@ SHIFTS = np.arange(-40, 40, 1 / 64)  # In logits. The more, the more is flagged.
 
 def unseen_examples(dataset: Dataset, metadata: modelfile.Metadata) -> list[Example]:
     """Images that the model did not learn from. val/ is left for the final test, unless there is nothing else."""
-    record = metadata.metrics.get("data")
-    trained, held_out = (
-        set(record.get(key, ())) if isinstance(record, dict) else set() for key in ("trained", "held_out")
-    )
-    keys = {one.path: fingerprint(one.path) for one in dataset.train if trained and one.path.exists()}
-    examples = dataset.train
-    if dataset.has_splits and not (trained | held_out) & set(keys.values()):
-        if not (examples := dataset.val):
+    examples, trained = dataset.train, recorded(dataset.train, metadata, "trained")
+    if dataset.has_splits and not (trained or recorded(examples, metadata, "held_out")):
+        if not dataset.val:
             raise FixcoreError(
                 f"the model may have learned from the train/ of {dataset.folder}, and there is no val/:"
                 " name a folder of images that it has not seen"
             )
         say("Calibrating on val/, as the model may have learned from train/. Test the result on other images.")
-        keys = {one.path: fingerprint(one.path) for one in examples if trained and one.path.exists()}
-    elif not trained:
+        examples, trained = dataset.val, recorded(dataset.val, metadata, "trained")
+    elif not (isinstance(record := metadata.metrics.get("data"), dict) and record.get("trained")):
         warnings.warn(
             "this model does not record which images it learned from: if these are among them, it will flag fewer"
             " new ones than is stated",
             stacklevel=2,
         )
-    unseen = [one for one in examples if keys.get(one.path) not in trained]
+    unseen = [example for example in examples if example.path not in trained]
     if not unseen:
         raise FixcoreError(f"the model learned from every image in {dataset.folder}: give it some that it has not seen")
-    if known := len(examples) - len(unseen):
-        say(f"Left out: {counted(known, 'image')} that the model learned from. That leaves {len(unseen):,}.")
+    if trained:
+        say(f"Left out: {counted(len(trained), 'image')} that the model learned from. That leaves {len(unseen):,}.")
     check_classes(dataset.folder, unseen, metadata.config.classes)
     return unseen
 
@@ -80,9 +75,8 @@ def calibrate(
         else:
             (negatives if example.labels == (background,) else positives).append(result)
     if not (positives and negatives):
-        raise FixcoreError(
-            f"calibration needs images of {background!r} and of other classes that the model has not seen"
-        )
+        cause = f", and not all could be read ({failures[0]})" if failures else ""
+        raise FixcoreError(f"calibration needs new images both of {background!r} and of other classes{cause}")
     return choose_point(np.array(positives), np.array(negatives), recall), failures
 
 

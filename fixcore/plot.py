@@ -14,7 +14,7 @@ from fixcore.io.sources import ArraySource, ImageSource, read_glimpse, read_thum
 
 PANEL, GAP, LINE, BARS = 200, 12, 22, 3
 INK, MUTED, UNSEEN, TRACK = "#1f2328", "#d0d7de", "#46505c", "#f3f5f7"
-NOW, BEFORE, MOVE, BEST, TRUTH = "#ff3b30", "#ffb020", "#2fd05f", "#9cc4ff", "#00b7ff"
+NOW, BEFORE, MOVE, BEST, TRUTH = "#ff3b30", "#ffb020", "#2fd05f", "#9cc4ff", "#ffee00"
 
 Box = tuple[float, float, float, float]
 Floats = NDArray[np.float32]

@@ -85,6 +85,22 @@ def test_the_training_folder_gives_its_held_out_part(job):
     assert "is there already" in calibrate(job, "model", "data", code=1).stderr
 
 
+def test_the_operating_point_travels_into_onnx(job):
+    calibrate(job, "model", "data")
+    graph = run_cli("export", job / "out.safetensors", "--out", job / "onnx").stdout.splitlines()[0]
+    before, after, exported = (
+        Predictor(model).batch(IMAGES) for model in (job / "model.safetensors", job / "out.safetensors", graph)
+    )
+    assert not np.allclose(before.probs, after.probs, atol=0.01)
+    np.testing.assert_allclose(exported.probs, after.probs, atol=1e-4)
+    assert "false alarms" in run_cli("info", graph).stdout
+
+
+def test_evaluate_says_when_it_scores_images_that_were_learned(job):
+    said = [run_cli("evaluate", job / "model.safetensors", "--data", job / "data" / name) for name in ("train", "val")]
+    assert "learned from 24 of these images" in said[0].stderr and "learned" not in said[1].stderr
+
+
 def test_images_that_were_learned_are_known_under_other_names(job):
     for name, i in (("dent", 0), ("good", 1)):
         (job / "copies" / name).mkdir(parents=True)

@@ -11,7 +11,7 @@ from fixcore._utils.files import write_files
 from fixcore._utils.text import counted
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, require
-from fixcore.evaluation import Evaluation, examples_to_score, play_catch
+from fixcore.evaluation import Evaluation, examples_to_score, play_catch, recorded
 from fixcore.evaluation.mistakes import answer_of
 from fixcore.io.dataset import read_dataset
 from fixcore.predictor import Predictor
@@ -93,6 +93,8 @@ def _on_folder(
     examples = examples_to_score(dataset, predictor.classes)
     if predictor.config.multilabel and not (labels or annotations):
         warnings.warn("this model gives several labels, and folders give one: pass --labels", stacklevel=1)
+    if learned := len(recorded(examples, predictor._metadata, "trained")):
+        warnings.warn(f"the model learned from {learned:,} of these images, so its scores are too good", stacklevel=1)
     evaluation = Evaluation(predictor, len(examples), **options)
     failures = evaluation.add_files(examples)
     if not len(evaluation):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +18,10 @@ from fixcore.catch import Catch
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
-from fixcore.io.dataset import Dataset, Example
+from fixcore.io.dataset import Dataset, Example, fingerprint
 from fixcore.io.pixels import Pixels
 from fixcore.io.sources import ArraySource, open_source
+from fixcore.modelfile import Metadata
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
@@ -120,6 +122,18 @@ def examples_to_score(dataset: Dataset, classes: Sequence[str]) -> list[Example]
 def check_classes(folder: Path, examples: Sequence[Example], classes: Sequence[str]) -> None:
     if strangers := sorted({label for example in examples for label in example.labels} - set(classes)):
         raise FixcoreError(f"{folder} has classes that the model lacks: {', '.join(map(repr, strangers[:20]))}")
+
+
+def recorded(examples: Sequence[Example], metadata: Metadata, part: str) -> set[Path]:
+    """The files among these that the model's training recorded as "trained" or as "held_out", under any name."""
+    record = metadata.metrics.get("data")
+    keys = set(map(str, record[part])) if isinstance(record, dict) and isinstance(record.get(part), list) else set()
+    found = set()
+    for example in examples if keys else ():
+        with suppress(FixcoreError):  # Whoever decodes it will report it.
+            if fingerprint(example.path) in keys:
+                found.add(example.path)
+    return found
 
 
 def play_catch(predictor: Predictor, side: int, games: int = GAMES) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from fixcore.results import Prediction
 SHOWN, KEPT = 12, 100
 ALIKE = 0.95  # The correlation between two thumbnails from which they count as one scene.
 LEGEND = (
-    "Red: the path of the fixations, from the dot to the ring. Blue: the true boxes, if there are any.",
+    "Red: the path of the fixations, from the dot to the ring. Yellow: the true boxes, if there are any.",
     "Beside each image are its glimpses, as the model got them.",
 )
 
