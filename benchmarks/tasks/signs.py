@@ -14,7 +14,7 @@ from benchmarks.tasks.study import Study, graph, on_folder
 from fixcore import Predictor
 from fixcore._utils.schema import parse
 from fixcore.config import Config
-from fixcore.io.decode import Pixels
+from fixcore.io.pixels import Pixels
 from fixcore.metrics import balance
 from fixcore.nn import Model
 from fixcore.training.autoconfig import IMAGENET

@@ -12,7 +12,7 @@ from fixcore import Predictor, modelfile
 from fixcore._utils.timing import time_in_turns
 from fixcore.evaluation import Evaluation, examples_to_score
 from fixcore.io.dataset import read_dataset
-from fixcore.io.decode import Pixels
+from fixcore.io.pixels import Pixels
 from fixcore.sessions import open_session
 from fixcore.training import train
 

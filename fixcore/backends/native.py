@@ -9,7 +9,7 @@ from fixcore import modelfile
 from fixcore.backends import NATIVE, Backend, Episode, Episodes, Floats, Step, beyond_native
 from fixcore.config import VISIT_COST, Config
 from fixcore.errors import FixcoreError
-from fixcore.io.decode import Pixels
+from fixcore.io.pixels import Pixels
 from fixcore.kernels import _native
 from fixcore.layers import layers
 from fixcore.stopping import StopRule

@@ -16,7 +16,7 @@ from fixcore._utils.files import cache_dir
 from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
 from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.errors import FixcoreError, describe
-from fixcore.io.decode import Pixels, check_pixel_count, white_level
+from fixcore.io.pixels import Pixels, check_pixel_count, white_level
 from fixcore.sessions import current_gpu, open_session, runtime
 from fixcore.stepping import play, pool_frame
 from fixcore.stopping import StopRule

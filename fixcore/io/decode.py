@@ -1,6 +1,6 @@
 """The way in for every image: it tells formats apart by content, and gives each to the library that reads it right."""
 
-import inspect  # noqa: I001
+import inspect
 import io
 import os
 import re
@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.pillow import PillowImage
-from fixcore.io.pixels import Pixels, check_floats, check_pixel_count, is_array, load_batch, on_device, to_uint8, usual_type, view_array, white_level  # noqa: E501, F401  # fmt: skip
+from fixcore.io.pixels import Pixels, check_pixel_count, is_array, usual_type, view_array
 
 _HEIF = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
 

@@ -8,13 +8,16 @@ from contextlib import suppress
 
 import imagecodecs
 import numpy as np
+from PIL import Image
 
 from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile
 from fixcore.io.orientation import Orientation
+from fixcore.io.pillow import PillowImage
 from fixcore.io.pixels import Pixels, on_black
 
 _CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type, with the palette looked up.
+_LONGEST_SIDE = 1_000_000  # That libpng takes. A line-scan camera may pass it.
 _MAY_TURN = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 # It would print libpng's remarks on sound files, such as every interlaced one, in a program that set up no logging.
@@ -35,6 +38,8 @@ class PngFile(ImageFile):
         self.size = self._orientation.size(width, height)
 
     def _decode(self) -> Pixels:
+        if max(self.size) > _LONGEST_SIDE:
+            return PillowImage(Image.open(io.BytesIO(self._data))).decode()
         # When libpng fails, imagecodecs never lets go of the output. Memory that is ours can be taken back from it.
         # With a transparent colour the channels are not known beforehand, since libpng ignores a key that is invalid.
         samples = None if self._keyed else np.empty(self._shape, self._type)

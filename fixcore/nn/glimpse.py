@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.config import Config
-from fixcore.io.decode import Pixels, white_level
+from fixcore.io.pixels import Pixels, white_level
 from fixcore.io.sources import ImageSource, read_glimpse, read_pooled, read_thumbnail
 from fixcore.kernels import _native, crop, pooling
 from fixcore.nn.overview import OverviewMap, pad_places

@@ -122,6 +122,10 @@ def test_a_png_is_turned_by_xmp_and_by_exif_that_follows_its_pixels():
         np.testing.assert_array_equal(load_image(data), np.rot90(COLOUR, -1))
 
 
+def test_a_very_long_png_is_read():
+    np.testing.assert_array_equal(load_image(encoded(Image.fromarray(line := noise(1, 1_000_001))))[..., 0], line)
+
+
 def test_damaged_pngs_leak_no_pixels():
     data = encoded(Image.new("RGB", (1000, 1000)))[:-99]
     tracemalloc.start()

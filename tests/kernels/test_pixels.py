@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixcore.backends.native import NativeBackend, engine_numbers, engine_tables
-from fixcore.io.decode import white_level
+from fixcore.io.pixels import white_level
 from fixcore.kernels import _native, reference
 from fixcore.layers import layers
 from fixcore.modelfile import Metadata
