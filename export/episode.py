@@ -12,8 +12,8 @@ from fixcore.export.builder import Shape, Value
 from fixcore.export.crop import Image, retina
 from fixcore.export.decoders import decoder
 from fixcore.export.network import Network
-from fixcore.export.overview import pool, survey
-from fixcore.export.step import NEVER, Limits, State, decode_step, is_familiar, own_thresholds
+from fixcore.export.policies import location_policy
+from fixcore.export.step import NEVER, Limits, State, decode_step, own_thresholds
 
 
 def write_episode(net: Network, input_type: DTypeLike) -> None:
@@ -27,45 +27,36 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
     thresholds = op.Where(early_stop, op.Where(own_rule, own_thresholds(config), threshold), NEVER)
     learned = op.And(early_stop, own_rule) if config.stop_head else False
 
-    places, familiar = survey(net, pool(image, config), image.size) if config.has_overview else (None, None)
-    own_start = places.best() if places else image.size * np.array(config.start)
-    each = op.vector(image.count, 1)
-    crop, core = retina(image, config), decoder(net)
+    crop, core, policy = retina(image, config), decoder(net), location_policy(net)
+    own_start, policy_state, features = policy.init(image)
+    core_state, each = core.initial_state(image.count), op.vector(image.count, 1)
+    # The Loop carries the highest `stop` so far, the centre and the state.
+    firsts = [op.Expand(-1.0, each), op.Expand(op.Where(op.IsNaN(start), own_start, start), each)]
+    shapes: list[Shape] = [("N", 1), ("N", 2), *[core.shape] * len(core_state), *policy.shapes]
 
-    # What the Loop carries: first values, and shapes. An episode has ended once `stop` is 0 or more.
-    carried: dict[str, tuple[Value, Shape]] = {
-        "stop": (op.Expand(-1.0, each), ["N", 1]),
-        "center": (op.Expand(op.Where(op.IsNaN(start), own_start, start), each), ["N", 2]),
-        **{f"state_{i}": (value, core.shape) for i, value in enumerate(core.initial_state(image.count))},
-        **({"scores": (places.scores, ["N", 1, None])} if places else {}),
-    }
     with op.subgraph("fixation") as body:
         t, _ = op.input("t", np.int64, []), op.input("go", bool, [])
-        stopped, center, *rest = (op.input(name, np.float32, shape) for name, (_, shape) in carried.items())
-        state = State(rest[:-1], places._replace(scores=rest[-1])) if places else State(rest, None)
-        step = decode_step(net, crop(center), center, t, image.size, state, Limits(op.Gather(thresholds, t), learned))
+        stopped, center, *rest = (op.input(f"carried_{i}", np.float32, shape) for i, shape in enumerate(shapes))
+        state, limits = (
+            State(rest[: len(core_state)], rest[len(core_state) :]),
+            Limits(op.Gather(thresholds, t), learned),
+        )
+        step = decode_step(net, crop(center), center, t, image.size, state, limits)
         stop = op.Max(stopped, step.stop)
-        following = [
-            stop,
-            step.next_center,
-            *step.state.core,
-            *([step.state.places.scores] if step.state.places else []),
-        ]
 
         op.output("go_on", op.Less(op.ReduceMin(stop, keepdims=0), 0.0), bool, [])
-        for (name, (_, shape)), value in zip(carried.items(), following, strict=True):
-            op.output(f"next_{name}", value, np.float32, shape)
-        op.output(
-            "record", op.Concat(stopped, center, step.belief, step.confident, axis=1), np.float32, ["N", 4 + classes]
-        )
-        if config.familiarity and not places:
+        for i, value in enumerate([stop, step.next_center, *step.state.core, *step.state.policy]):
+            op.output(f"next_carried_{i}", value, np.float32, shapes[i])
+        record = op.Concat(stopped, center, step.belief, step.confident, axis=1)
+        op.output("record", record, np.float32, ["N", 4 + classes])
+        if config.familiarity and not policy.has_features:
             op.output("token", step.token, np.float32, ["N", config.width])
-    firsts = [first for first, _ in carried.values()]
-    records, *tokens = op.Loop(budget, True, *firsts, body=body, outputs=len(body.output) - 1)[len(carried) :]
+    results = op.Loop(budget, True, *firsts, *core_state, *policy_state, body=body, outputs=len(body.output) - 1)
+    records, *tokens = results[len(shapes) :]
 
     _write_results(records, budget, classes)
     if config.familiarity:
-        op.output("familiar", familiar or is_familiar(net, op.Gather(tokens[0], 0)), bool, ["N"])
+        op.output("familiar", net.is_familiar(features or op.Gather(tokens[0], 0)), bool, ["N"])
 
 
 def _write_results(records: Value, budget: Value, classes: int) -> None:

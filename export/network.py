@@ -52,3 +52,9 @@ class Network:
             bias = bias - (scaled * mean).sum(axis=(1, 2))
         self.parameters[first] = scaled.reshape(weight.shape), bias
         return x
+
+    def is_familiar(self, features: Value) -> Value:
+        """(N, any) features to (N,) booleans."""
+        weight, bias = self.parameters["familiarity"]  # A whitening, whose weights span too wide a range for 8 bits.
+        novelty = self.op.ReduceSumSquare(self.op.affine(features, weight.T, bias), [1], keepdims=0)
+        return self.op.LessOrEqual(novelty, 1.0)

@@ -1,15 +1,41 @@
 """The overview, as `fixcore.nn.overview`. It opens `model.onnx`, and is the whole of `overview.onnx`."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fixcore.config import Config
+from fixcore.config import VISIT_COST, Config
 from fixcore.export.builder import Value
 from fixcore.export.crop import Image
 from fixcore.export.decoders import state_shapes
 from fixcore.export.network import Network
-from fixcore.export.policies import Places
-from fixcore.export.step import is_familiar
+
+
+class Places(NamedTuple):
+    """Cells come last, so that each operator runs along them."""
+
+    points: Value  # (N, 2, cells)
+    scores: Value  # (N, 1, cells)
+
+    @classmethod
+    def unpack(cls, state: Value) -> "Places":
+        """From (N, cells, 3), as the graphs' inputs and outputs have it."""
+        return cls(*state.op.Split(state.op.Transpose(state, perm=[0, 2, 1]), [2, 1], axis=1, outputs=2))
+
+    def pack(self) -> Value:
+        op = self.points.op
+        return op.Transpose(op.Concat(*self, axis=1), perm=[0, 2, 1])
+
+    def visit(self, center: Value, window: int) -> "Places":
+        op = center.op
+        distance = op.Max(*op.Split(op.Abs(self.points - op.Unsqueeze(center, [2])), axis=1, num_outputs=2, outputs=2))
+        return Places(self.points, self.scores - op.Less(distance, window / 2).to(np.float32) * VISIT_COST)
+
+    def best(self) -> Value:
+        op = self.points.op
+        cell = op.ArgMax(self.scores, axis=2)
+        return op.Flatten(op.GatherElements(self.points, op.Concat(cell, cell, axis=1), axis=2))
 
 
 def pool(image: Image, config: Config) -> Value:
@@ -41,7 +67,7 @@ def _filled(extent: Value, block: int) -> Value:
 
 
 def survey(net: Network, pooled: Value, image_size: Value) -> tuple[Places, Value | None]:
-    """The places of pooled images and, if the model can tell, whether each image is familiar."""
+    """The places of pooled images and, for a model with familiarity, their (N, any) features."""
     op, config = net.op, net.config
     *convs, out = names = net.names("overview.")
     x, means = net.standardise(pooled, names[0], config.channels), []
@@ -56,7 +82,7 @@ def survey(net: Network, pooled: Value, image_size: Value) -> tuple[Places, Valu
     side = float(config.cell_side)
     points = (grid * side + config.overview_pool / 2) + op.Tanh(shifts) * side
     places = Places(op.Min(op.Relu(points), op.Unsqueeze(image_size, [1])), scores)
-    return places, is_familiar(net, op.Flatten(op.Concat(*means, axis=1))) if means else None
+    return places, op.Flatten(op.Concat(*means, axis=1)) if means else None
 
 
 def _product(sizes: Value) -> Value:
@@ -64,19 +90,18 @@ def _product(sizes: Value) -> Value:
 
 
 def write_overview(net: Network, input_type: DTypeLike) -> None:
-    """`overview.onnx`. Given a batch of no images, it takes their size from that, and the rest from `pooled`."""
+    """`overview.onnx`. Given `pooled`, it takes nothing from `image` but the size."""
     op, config = net.op, net.config
-    image = Image(op, config, input_type)
-    shape = ["N_pooled", config.channels, "rows", "columns"]
-    given = op.input("pooled", np.float32, shape, default=np.zeros((0, config.channels, 1, 1)))
+    image, shape = Image(op, config, input_type), [None, config.channels, None, None]
+    given = op.input("pooled", np.float32, shape, default=np.full((1, config.channels, 1, 1), np.nan))
     with op.subgraph("whole") as whole:
-        op.output("pooled_here", pool(image, config), np.float32, [None, config.channels, None, None])
+        op.output("pooled_here", pool(image, config), np.float32, shape)
     with op.subgraph("given") as other:
-        op.output("pooled_already", given, np.float32, [None, config.channels, None, None])
-    pooled = op.If(op.Greater(op.Squeeze(image.count), 0), then_branch=whole, else_branch=other)
+        op.output("pooled_already", given, np.float32, shape)
+    pooled = op.If(op.IsNaN(op.Gather(given.reshape(-1), 0)), then_branch=whole, else_branch=other)
 
-    places, familiar = survey(net, pooled, image.size)
+    places, features = survey(net, pooled, image.size)
     op.output("center", places.best(), np.float32, [None, 2])
     op.output(f"state_{len(state_shapes(config))}", places.pack(), np.float32, [None, "cells", 3])
-    if familiar:
-        op.output("familiar", familiar, bool, [None])
+    if features:
+        op.output("familiar", net.is_familiar(features), bool, [None])

@@ -1,13 +1,14 @@
-"""Where to look next, as `fixcore.nn.policies`. Each action gives (N, 2) centres, which are not clamped yet."""
+"""Where to look next, as `fixcore.nn.policies`."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fixcore.config import VISIT_COST, Config
-from fixcore.export.builder import Value
+from fixcore.config import Config
+from fixcore.export.builder import Shape, Value
+from fixcore.export.crop import Image
 from fixcore.export.network import Network
+from fixcore.export.overview import Places, pool, survey
 from fixcore.nn.policies import RANDOM_PLACES
 
 
@@ -71,27 +72,53 @@ def _cell_center(config: Config, cells: Value, image_size: Value) -> Value:
     return (cells.to(np.float32) + 0.5) * image_size / float(config.bins)
 
 
-class Places(NamedTuple):
-    """The overview's policy, as `fixcore.nn.overview`. Cells come last, so that each operator runs along them."""
+class LocationPolicy:
+    """A policy without state: it begins at the config's `start`, and goes where its action says."""
 
-    points: Value  # (N, 2, cells)
-    scores: Value  # (N, 1, cells)
+    shapes: Sequence[Shape] = ()  # Of the tensors of its state,
+    packed_shapes: Sequence[Shape] = ()  # and of those that `step.onnx` takes in their place.
+    has_features = False  # Whether familiarity is judged by what `init` sees, rather than by the first token.
 
-    @classmethod
-    def unpack(cls, state: Value) -> "Places":
-        """From (N, cells, 3), as the graphs' inputs and outputs have it."""
-        return cls(*state.op.Split(state.op.Transpose(state, perm=[0, 2, 1]), [2, 1], axis=1, outputs=2))
+    def __init__(self, net: Network) -> None:
+        self.net = net
 
-    def pack(self) -> Value:
-        op = self.points.op
-        return op.Transpose(op.Concat(*self, axis=1), perm=[0, 2, 1])
+    def init(self, image: Image) -> tuple[Value, list[Value], Value | None]:
+        """The first centres, the first state, and any features."""
+        return image.size * np.array(self.net.config.start), [], None
 
-    def visit(self, center: Value, window: int) -> "Places":
-        op = center.op
-        distance = op.Max(*op.Split(op.Abs(self.points - op.Unsqueeze(center, [2])), axis=1, num_outputs=2, outputs=2))
-        return Places(self.points, self.scores - op.Less(distance, window / 2).to(np.float32) * VISIT_COST)
+    def next(self, heads: Heads, center: Value, image_size: Value, state: list[Value]) -> tuple[Value, list[Value]]:
+        op, config = self.net.op, self.net.config
+        wanted = ACTIONS[config.action](config, heads, center, image_size)
+        return op.Min(op.Relu(wanted), image_size) if config.clamp else wanted, state
 
-    def best(self) -> Value:
-        op = self.points.op
-        cell = op.ArgMax(self.scores, axis=2)
-        return op.Flatten(op.GatherElements(self.points, op.Concat(cell, cell, axis=1), axis=2))
+    def unpack(self, state: list[Value]) -> list[Value]:
+        return state
+
+    def pack(self, state: list[Value]) -> list[Value]:
+        return state
+
+
+class OverviewPolicy(LocationPolicy):
+    """Goes to the best of the overview's places among those visited least. All of them lie inside the image."""
+
+    shapes = (("N", 2, "cells"), ("N", 1, "cells"))
+    packed_shapes = (("N", "cells", 3),)
+    has_features = True
+
+    def init(self, image: Image) -> tuple[Value, list[Value], Value | None]:
+        places, features = survey(self.net, pool(image, self.net.config), image.size)
+        return places.best(), list(places), features
+
+    def next(self, heads: Heads, center: Value, image_size: Value, state: list[Value]) -> tuple[Value, list[Value]]:
+        places = Places(*state).visit(center, self.net.config.window)
+        return places.best(), list(places)
+
+    def unpack(self, state: list[Value]) -> list[Value]:
+        return list(Places.unpack(*state))
+
+    def pack(self, state: list[Value]) -> list[Value]:
+        return [Places(*state).pack()]
+
+
+def location_policy(net: Network) -> LocationPolicy:
+    return {"overview": OverviewPolicy}.get(net.config.action, LocationPolicy)(net)

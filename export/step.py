@@ -10,7 +10,7 @@ from fixcore.export.builder import Value
 from fixcore.export.decoders import decoder, state_shapes
 from fixcore.export.encoders import ENCODERS
 from fixcore.export.network import Network
-from fixcore.export.policies import ACTIONS, Heads, Places
+from fixcore.export.policies import Heads, location_policy
 from fixcore.stopping import StopRule
 
 NEVER = 2.0  # A threshold that no confidence reaches.
@@ -18,7 +18,7 @@ NEVER = 2.0  # A threshold that no confidence reaches.
 
 class State(NamedTuple):
     core: list[Value]
-    places: Places | None
+    policy: list[Value]
 
 
 class Limits(NamedTuple):
@@ -50,19 +50,16 @@ def decode_step(
     heads = Heads(net, hidden)
     logits = heads("class_head")
     belief = op.Sigmoid(logits) if config.multilabel else op.Softmax(logits)
+    next_center, policy = location_policy(net).next(heads, center, image_size, state.policy)
 
-    places = state.places.visit(center, config.window) if state.places else None
-    next_center = places.best() if places else ACTIONS[config.action](config, heads, center, image_size)
-    if config.clamp and not places:  # Those lie inside the image.
-        next_center = op.Min(op.Relu(next_center), image_size)
-
-    confidence = (
-        op.ReduceMin(op.Max(belief, op.Sub(1.0, belief)), [1]) if config.multilabel else op.ReduceMax(belief, [1])
-    )
+    if config.multilabel:
+        confidence = op.ReduceMin(op.Max(belief, op.Sub(1.0, belief)), [1])
+    else:
+        confidence = op.ReduceMax(belief, [1])
     confident = stop = confidence - limits.threshold
     if config.stop_head:
         stop = op.Where(op.And(op.Greater(heads("stop_head"), 0.0), limits.learned), 0.0, confident)
-    return Step(token, logits, belief, next_center, confident, stop, State(core, places))
+    return Step(token, logits, belief, next_center, confident, stop, State(core, policy))
 
 
 def own_thresholds(config: Config) -> NDArray[np.float32]:
@@ -71,35 +68,28 @@ def own_thresholds(config: Config) -> NDArray[np.float32]:
     return np.array([NEVER if threshold is None else threshold for threshold in thresholds], np.float32)
 
 
-def is_familiar(net: Network, features: Value) -> Value:
-    """(N, any) features to (N,) booleans."""
-    op = net.op
-    weight, bias = net.parameters["familiarity"]  # A whitening, whose weights span too wide a range for 8 bits.
-    return op.LessOrEqual(op.ReduceSumSquare(op.affine(features, weight.T, bias), [1], keepdims=0), 1.0)
-
-
 def write_step(net: Network) -> None:
     """`step.onnx`."""
-    op, config = net.op, net.config
+    op, config, core, policy = net.op, net.config, decoder(net), location_policy(net)
     glimpse = op.input("glimpse", np.float32, ["N", config.scales, config.channels, config.size, config.size])
     center = op.input("center", np.float32, ["N", 2])
     step = op.input("step", np.int64, [])
     image_size = op.input("image_size", np.float32, [2])
-    shapes = [*state_shapes(config), *[("cells", 3)] * config.has_overview]
-    core = [op.input(f"state_{i}", np.float32, ["N", *shape]) for i, shape in enumerate(shapes)]
-    places = Places.unpack(core.pop()) if config.has_overview else None
+    core_shapes = [("N", *shape) for shape in state_shapes(config)]
+    shapes = [*core_shapes, *policy.packed_shapes]
+    given = [op.input(f"state_{i}", np.float32, shape) for i, shape in enumerate(shapes)]
+    state = State(core.unpack(given[: len(core_shapes)], step), policy.unpack(given[len(core_shapes) :]))
 
     # A recurrent core has no last step, and its last threshold goes on.
     threshold = op.Gather(own_thresholds(config), op.Min(step, config.cache_length - 1))
     glimpse = glimpse.reshape(-1, config.scales * config.channels, config.size, config.size)
-    state = State(decoder(net).unpack(core, step), places)
     result = decode_step(net, glimpse, center, step, image_size, state, Limits(threshold, True))
 
     op.output("logits", result.logits, np.float32, ["N", len(config.classes)])
     op.output("next_center", result.next_center, np.float32, ["N", 2])
     op.output("stop", op.GreaterOrEqual(result.stop.reshape(-1), 0.0), bool, ["N"])
-    packed = decoder(net).pack(result.state.core) + ([result.state.places.pack()] if result.state.places else [])
+    packed = core.pack(result.state.core) + policy.pack(result.state.policy)
     for i, (value, shape) in enumerate(zip(packed, shapes, strict=True)):
-        op.output(f"next_state_{i}", value, np.float32, ["N", *shape])
-    if config.familiarity and not config.has_overview:
-        op.output("familiar", is_familiar(net, result.token), bool, ["N"])
+        op.output(f"next_state_{i}", value, np.float32, shape)
+    if config.familiarity and not policy.has_features:
+        op.output("familiar", net.is_familiar(result.token), bool, ["N"])

@@ -45,7 +45,7 @@ def verify(model: Model, files: dict[str, bytes], input_type: DTypeLike = np.uin
         _check_episodes(model, graphs["model.onnx"], feeds, rule)
         if "threshold" not in feeds:
             _check_steps(model, graphs["step.onnx"], feeds, rule.budget)
-        if model.config.has_overview:
+        if "overview.onnx" in graphs:
             _check_overview(model, graphs["overview.onnx"], feeds["image"])
 
 
@@ -99,7 +99,7 @@ def _check_steps(model: Model, graph: Graph, feeds: Arrays, count: int | None) -
     (images, start), rule = _tensors(feeds), StopRule.of(model.config, None)
     size, limits = image_sizes(images), stop_limits(model, rule)
     center, state = begin(model, images, start)
-    tensors = [*state.core, *([state.policy["places"]] if model.config.has_overview else [])]
+    tensors = [*state.core, *(tensor for name, tensor in state.policy.items() if name != "features")]
     carried = {f"state_{i}": tensor.numpy() for i, tensor in enumerate(tensors)}
     for t in range(count or 0):
         glimpse = look(model, images, center)
@@ -110,7 +110,7 @@ def _check_steps(model: Model, graph: Graph, feeds: Arrays, count: int | None) -
         graph.compare("logits", got["logits"], step.outputs.logits)
         graph.compare("next_center", got["next_center"], center, float(size.max()))
         graph.compare("stop", got["stop"][judged], step.reason.numpy()[judged] != BUDGET)
-        if t == 0 and model.config.familiarity and not model.config.has_overview:
+        if t == 0 and model.config.familiarity and "features" not in state.policy:
             _check_familiar(model, graph, got["familiar"], step.features)
         carried = {name: got[f"next_{name}"] for name in carried}
 

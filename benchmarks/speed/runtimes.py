@@ -68,7 +68,7 @@ def same_model(image: NDArray[np.uint8]) -> dict[str, Callable[[], Any]]:
 
     session = open_session(step := graph.with_name("step.onnx"))
     shapes = {x.name: [1 if isinstance(n, str) else n for n in x.shape] for x in session.get_inputs()}
-    fixed = _OpenVino(step, shapes, SNIPPETS_MODE="DISABLE")  # OpenVINO 2026.5 crashes on this graph without it.
+    fixed = _OpenVino(step, shapes)
     for runtime, runner in {"onnxruntime": session, "OpenVINO": fixed}.items():
         loop = StepLoop(session)
         loop.session = runner
@@ -80,7 +80,7 @@ def same_model(image: NDArray[np.uint8]) -> dict[str, Callable[[], Any]]:
 class _OpenVino:
     """A graph in float32 with fixed shapes, which runs as an onnxruntime session does."""
 
-    def __init__(self, graph: Path, shapes: dict[str, list[int]], **settings: object) -> None:
+    def __init__(self, graph: Path, shapes: dict[str, list[int]]) -> None:
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Or importing OpenVINO would report it.
         import openvino
 
@@ -90,7 +90,7 @@ class _OpenVino:
                 tensor.CopyFrom(onnx.numpy_helper.from_array(np.array(False), tensor.name))
         model = openvino.Core().read_model(proto.SerializeToString())
         model.reshape({name: shape for name, shape in shapes.items() if shape})
-        settings |= {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+        settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
         self._request = openvino.compile_model(model, "CPU", settings).create_infer_request()
 
     def run(self, outputs: object, inputs: dict[str, Any]) -> tuple[Any, ...]:

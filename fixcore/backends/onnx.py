@@ -99,7 +99,7 @@ class OnnxBackend(Backend):
     def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         config, graph = self.metadata.config, self._open("step.onnx")
         start, steps, verdict, state = image_size * np.array([config.start], np.float32), 0, None, {}
-        if config.has_overview:
+        if pooled is not None:
             state = self._survey(image_size, _on_host(pooled))
             start, verdict = state.pop("center"), state.pop("familiar", None)
         for name, value in graph.inputs.items():

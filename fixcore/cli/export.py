@@ -4,7 +4,6 @@ import click
 
 from fixcore.cli import common
 from fixcore.export import INPUT_TYPES, to_onnx
-from fixcore.modelfile import read_metadata, resolve
 
 
 @click.command("export")
@@ -14,5 +13,5 @@ from fixcore.modelfile import read_metadata, resolve
 def command(model: str, out: Path, input_type: str) -> None:
     """Export a model to ONNX, and check the graphs against torch."""
     paths = to_onnx(model, out, input_type=input_type)
-    for path in [*paths, *[out / "overview.onnx"] * read_metadata(resolve(model)).config.has_overview]:
+    for path in [*paths, *out.glob("overview.onnx")]:
         click.echo(common.plain(path))

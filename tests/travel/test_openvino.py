@@ -15,7 +15,7 @@ import openvino  # noqa: E402
 
 
 def compiled(path):
-    return openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "SNIPPETS_MODE": "DISABLE"})
+    return openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
 
 
 @pytest.mark.parametrize("name", ["mnist-cued-50", "mnist-cluttered-60", "mnist-megapixel", "catch"])
