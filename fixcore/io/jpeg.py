@@ -65,6 +65,8 @@ class JpegFile(ImageFile):
 
     def _decode(self) -> Pixels:
         """libjpeg makes up the pixels that a file lacks, so this sees to it that the last scan is there, and whole."""
+        if self.size[0] * self.size[1] > 2**24 + 512 * len(self._data):  # A block of 64 pixels takes a bit at least.
+            raise FixcoreError(f"{_TRUNCATED}: it is too short for {self.size[0]}×{self.size[1]} pixels")
         data, due = self._data, 64 * self._components  # The coefficients that have yet to get their last bit.
         for marker, content, end in _segments(data):
             if marker == _SCAN and len(content) >= 4:

@@ -82,9 +82,8 @@ class TiffSource(ImageFile):
     def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
         """From the coarsest level whose pixels make up whole blocks."""
         scale = max(scale for scale in self._levels if math.gcd(x0, y0, factor) % scale == 0)
-        box = x0 // scale, y0 // scale, -(-x1 // scale), -(-y1 // scale)
+        box = x0 // scale, y0 // scale, math.ceil(x1 / scale), math.ceil(y1 / scale)
         with reading(self._name), _file(self._origin) as file:
-            check_pixel_count(-((x0 - x1) // factor), -((y0 - y1) // factor), "it would have to be decoded")
             return self._reduced(file, self._levels[scale], box, factor // scale)
 
     def sparse_sample(self) -> Pixels | None:
@@ -105,7 +104,8 @@ class TiffSource(ImageFile):
             return self._crop(file, level, box)
         # A chunk is whole blocks, and as nearly as they allow whole tiles or strips.
         across, down = (math.ceil(side / factor) * factor for side in self._orientation.size(*level.chunk(_CHUNK)))
-        rows, columns = -((y0 - y1) // factor), -((x0 - x1) // factor)
+        rows, columns = math.ceil((y1 - y0) / factor), math.ceil((x1 - x0) / factor)
+        check_pixel_count(columns, rows, "it would have to be decoded")
         exact = factor > 1 and rows * columns <= LARGE_THUMBNAIL
         reduced = np.empty((rows, columns, self.channels), np.float32 if exact else self.samples.dtype)
         for top in range(y0, y1, down):

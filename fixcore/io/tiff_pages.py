@@ -24,14 +24,14 @@ class Level:
         self.size, self.tiled, self._dtype = (width, height), page.is_tiled, page.dtype
         self._decode: Any = partial(page.decode, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
         self.segment_size = (page.tilewidth, page.tilelength) if self.tiled else (width, min(page.rowsperstrip, height))
-        if not 0 < math.prod(self.segment_size) * self._interleaved * page.tiledepth <= 4 * MOST_PIXELS:
-            raise FixcoreError("its tiles or strips are empty, or too large to decode")
-        self._columns = math.ceil(width / self.segment_size[0])
-        each = self._columns * math.ceil(height / self.segment_size[1]) * math.ceil(depth / page.tiledepth)
-        self._planes = [(one, plane * each) for one in pages for plane in range(planes)]  # With its first segment.
         self._raw = None  # The type of samples that lie in the file row after row, and so need no decoding.
         if page.is_final and not self.tiled and all(one.is_contiguous for one in pages):
             self._raw, self.segment_size = np.dtype(page.parent.byteorder + np.dtype(page.dtype).char), (width, 1)
+        if not 0 < math.prod(self.segment_size) * page.tiledepth * math.ceil(self._interleaved / 4) <= MOST_PIXELS:
+            raise FixcoreError(f"a tile or a strip of it is empty, or over the limit of {MOST_PIXELS:,} pixels")
+        self._columns = math.ceil(width / self.segment_size[0])
+        each = self._columns * math.ceil(height / self.segment_size[1]) * math.ceil(depth / page.tiledepth)
+        self._planes = [(one, plane * each) for one in pages for plane in range(planes)]  # With its first segment.
         for one in pages:
             offsets, counts = one.dataoffsets, one.databytecounts
             if min(len(offsets), len(counts)) < planes * each and not self._raw:

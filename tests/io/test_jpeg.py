@@ -168,11 +168,12 @@ def test_what_the_index_accepts_of_a_damaged_scan_is_what_pillow_reads(kind):
     assert 30 < accepted < 300
 
 
-def test_a_small_file_that_claims_many_pixels_takes_no_memory():
+@pytest.mark.parametrize(("side", "cause"), [(65000, "65000×65000 is over the limit"), (30000, "too short for 30000")])
+def test_a_small_file_that_claims_many_pixels_takes_no_memory(side, cause):
     data = jpeg(picture(8, 8))
     at = data.index(b"\xff\xc0") + 5
-    with pytest.raises(FixcoreError, match="65000×65000 is over the limit"):
-        open_source(data[:at] + (65000).to_bytes(2) * 2 + data[at + 4 :])
+    with pytest.raises(FixcoreError, match=cause):
+        open_source(data[:at] + side.to_bytes(2) * 2 + data[at + 4 :])
 
 
 def test_a_region_outside_the_image_is_refused():

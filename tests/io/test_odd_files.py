@@ -91,6 +91,7 @@ def test_uploads_and_other_file_objects():
         load_image(io.StringIO("P1 1 1 0"))
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP"])
 @pytest.mark.parametrize("exif", [bytes(range(16)), b"II*\0\xff\xff\xff\x7f", b"MM\0*\0\0\0\x08\xff\xff\x01"])
 def test_broken_exif_leaves_the_picture_unturned(kind, exif):

@@ -234,9 +234,12 @@ def test_the_limit_on_decoded_pixels_spares_a_tiled_file(tmp_path):
         load_image(path)
 
 
-def test_only_a_large_image_of_strips_is_read_in_parts():
+def test_only_a_large_image_of_strips_is_read_in_parts(tmp_path):
     assert isinstance(open_source(tiff(COLOUR)), ArraySource)
-    assert not isinstance(open_source(tiff(np.zeros((4100, 4100), np.uint8))), ArraySource)
+    mapped = tifffile.memmap(tmp_path / "vast.tif", shape=(33000, 33000), dtype=np.uint8)  # One strip, left sparse.
+    mapped[32999, 5] = 7
+    mapped.flush()
+    assert open_source(tmp_path / "vast.tif").region(4, 32999, 6, 33000, 1).ravel().tolist() == [0, 7]
 
 
 def test_a_large_thumbnail_stays_in_integers():
