@@ -39,7 +39,9 @@ def publish(
 def fill(text: str, tables: dict[str, str]) -> str:
     """Put each table between its `<!-- table NAME -->` and the next `<!-- end -->`. Other benchmarks' tables stay."""
     slot = re.compile(r"(<!-- table (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    return slot.sub(lambda found: f"{found[1]}\n{tables[found[2]]}\n\n{found[3]}" if found[2] in tables else found[0], text)
+    return slot.sub(
+        lambda found: f"{found[1]}\n{tables[found[2]]}\n\n{found[3]}" if found[2] in tables else found[0], text
+    )
 
 
 def markdown(header: list[str], rows: Iterable[list[str]]) -> str:

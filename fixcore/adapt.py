@@ -12,8 +12,7 @@ from fixcore.errors import FixcoreError, UsageError
 from fixcore.io.pixels import Pixels, check_floats, check_pixel_count, to_uint8
 from fixcore.io.sources import read_thumbnail
 
-RESIZED_FROM = 2**26  # The most pixels that are taken from a source to be resized,
-RESIZED_TO = 2**28  # and that come out.
+RESIZED_TO = 2**28  # The most pixels that come out of a resize.
 
 
 class Placement(NamedTuple):
@@ -39,22 +38,37 @@ def adapt(config: Config, image: Any, resize: bool, invert: bool) -> tuple[Pixel
             raise UsageError(f"{name} must be True or False, not {value!r}")
     if resize and not config.seen_widths:
         raise UsageError("resize needs a model that records the sizes that it was trained on, and this one does not")
-    width, height = image.shape[1::-1] if isinstance(image, np.ndarray) else image.size
-    factor = math.ceil(math.sqrt(width * height / RESIZED_FROM)) if resize and not isinstance(image, np.ndarray) else 1
-    check_pixel_count(width // factor, height // factor, "resize and invert read all of them")
-    pixels = image if isinstance(image, np.ndarray) else read_thumbnail(image, factor)
+    in_memory = isinstance(image, np.ndarray)
+    size = np.array(image.shape[1::-1] if in_memory else image.size)
+    scaled, padded = _fit(config, size) if resize else (size, size)
+    factor = 1 if in_memory else _thumbnail_factor(size, scaled)
+    check_pixel_count(int(size[0]) // factor, int(size[1]) // factor, "resize and invert read all of them")
+    pixels = image if in_memory else read_thumbnail(image, factor)
     if pixels.dtype.kind == "f":
         check_floats(pixels)
-    pixels, size = to_uint8(pixels), np.array([width, height])
-    scaled = padded = size
+    pixels = to_uint8(pixels)
     if resize:
-        least, most = np.transpose([config.seen_widths, config.seen_heights])
-        scaled = np.rint(size * min((most / size).min(), max(1, (least / size).min()))).clip(1).astype(int)
-        padded = np.maximum(scaled, least)
-        if padded.prod() > RESIZED_TO:
-            raise FixcoreError(f"resize would make {padded[0]}×{padded[1]} pixels, and the limit is {RESIZED_TO:,}")
         picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-        pixels = np.atleast_3d(np.asarray(picture.resize(scaled.tolist(), Image.Resampling.BILINEAR)))
+        box = (0, 0, size[0] / factor, size[1] / factor)  # The thumbnail's last blocks may be partial.
+        pixels = np.atleast_3d(np.asarray(picture.resize(scaled.tolist(), Image.Resampling.BILINEAR, box)))
     before, after = (padded - scaled) // 2, (padded - scaled + 1) // 2
     pixels = np.pad(255 - pixels if invert else pixels, [(before[1], after[1]), (before[0], after[0]), (0, 0)])
     return pixels, Placement((scaled / size).astype(np.float32), before.astype(np.float32))
+
+
+def _fit(config: Config, size: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The width and height of the scaled image, and of that with its padding."""
+    least, most = np.transpose([config.seen_widths, config.seen_heights])
+    scaled = np.rint(size * min((most / size).min(), max(1, (least / size).min()))).clip(1).astype(np.int64)
+    if (padded := np.maximum(scaled, least)).prod() > RESIZED_TO:
+        raise FixcoreError(f"resize would make {padded[0]}×{padded[1]} pixels, and the limit is {RESIZED_TO:,}")
+    return scaled, padded
+
+
+def _thumbnail_factor(size: NDArray[np.int64], scaled: NDArray[np.int64]) -> int:
+    """A power of two, as a pyramid's levels are, that leaves four pixels a side for each one of the result.
+
+    Below 8 it is 1, since a JPEG would be decoded whole anyway.
+    """
+    factor = 2 ** math.floor(math.log2((size / scaled).min() / 4))
+    return factor if factor >= 8 else 1

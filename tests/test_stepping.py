@@ -83,6 +83,14 @@ def test_a_source_is_checked_fixed_and_drawn_as_an_array_is(native):
     assert native(large, resize=True, invert=True).label == "7"
 
 
+def test_a_large_source_is_resized_from_a_thumbnail(native):
+    pixels = np.asarray(Image.open(SAMPLES / "7.png").resize((3001, 3001)))[..., None]
+    got, expected = native(source := Recording(pixels), resize=True), native(pixels, resize=True)
+    assert (source.thumbnails, source.regions) == ([8], [])
+    np.testing.assert_allclose(got.beliefs[0], expected.beliefs[0], atol=0.02)
+    assert got.label == expected.label == "7"
+
+
 @every_backend
 def test_a_stream_reports_the_learned_stop(open_predictor, files, backend):
     predictor, reasons = open_predictor(backend, files["odd"]), set()
