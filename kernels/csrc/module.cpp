@@ -71,30 +71,31 @@ Retina checked_retina(Index size, Index scales, Index pool, bool edge) {
   return {size, scales, pool, edge};
 }
 
-// The glimpses at (count, each) centres, in an array of this shape.
-Floats cut(const Ops& ops, const Images& images, const Retina& retina, const Floats& centers, Index each, Shape shape) {
+Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, Index pool,
+                  const std::string& padding_mode, const std::string& set) {
+  const Ops& ops = ops_named(set);
+  const Images images = view(pixels);
+  expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
+  const Retina retina = checked_retina(size, scales, pool, is_edge(padding_mode));
+  const Index each = centers.shape(1);
+  const auto* points = reinterpret_cast<const Point*>(centers.data());
   Floats memory(images.count * each * retina.floats(images.channels) + 2 * kWidest);
   float* out = next_cache_line(memory.mutable_data());
   {
     py::gil_scoped_release release;
-    crop(ops, images, retina, {0, images.count, each, reinterpret_cast<const Point*>(centers.data()), out});
+    crop(ops, images, retina, {0, images.count, each, points, out});
   }
-  return Floats(std::move(shape), out, memory);
+  return Floats(Shape{images.count, each, scales, images.channels, size, size}, out, memory);
 }
 
-Floats crop_batch(const py::array& pixels, const Floats& centers, Index size, Index scales, Index pool,
-                  const std::string& padding_mode, const std::string& set) {
-  const Images images = view(pixels);
-  expect(centers.ndim() == 3 && centers.shape(0) == images.count && centers.shape(2) == 2, "centers must be (N, T, 2)");
-  return cut(ops_named(set), images, checked_retina(size, scales, pool, is_edge(padding_mode)), centers,
-             centers.shape(1), {images.count, centers.shape(1), scales, images.channels, size, size});
-}
-
-Floats crop_one(const py::array& pixels, const Floats& center, Index size, Index scales, Index pool, bool edge) {
+// A second array and giving up the GIL would each take longer than a small glimpse does.
+Floats crop_one(const py::array& pixels, const Floats& at, Index size, Index scales, Index pool, bool edge) {
   const Images image = view(pixels, false);
-  expect(center.size() == 2, "the centre must be (x, y)");
   const Retina retina = checked_retina(size, scales, pool, edge);
-  return cut(available_ops().front(), image, retina, center, 1, {scales, image.channels, size, size});
+  const Point center = point(at);
+  Buffer glimpse(retina.floats(image.channels));
+  crop(available_ops().front(), image, retina, {0, 1, 1, &center, glimpse.data()});
+  return copy_of(glimpse.data(), {scales, image.channels, size, size});
 }
 
 Floats pool_batch(const py::array& pixels, Index block, const std::string& padding_mode, const std::string& set) {
@@ -148,9 +149,11 @@ Network read_network(const Numbers& numbers, const Layers& listed, const Arrays&
 
 // From a fixcore.stopping.StopRule.
 StopRule read_rule(const py::handle& rule) {
-  const auto thresholds = rule.attr("thresholds").cast<py::tuple>();
+  const auto name = [](const char* text) { return py::handle(PyUnicode_InternFromString(text)); };
+  static const py::handle kBudget = name("budget"), kThresholds = name("thresholds"), kLearned = name("learned");
+  const auto thresholds = rule.attr(kThresholds).cast<py::tuple>();
   expect(!thresholds.empty(), "a rule must have a threshold or None");
-  StopRule read{rule.attr("budget").cast<std::optional<Index>>().value_or(0), {}, rule.attr("learned").cast<bool>()};
+  StopRule read{rule.attr(kBudget).cast<std::optional<Index>>().value_or(0), {}, rule.attr(kLearned).cast<bool>()};
   read.thresholds.reserve(thresholds.size());
   for (const py::handle threshold : thresholds) {
     read.thresholds.push_back(threshold.is_none() ? std::numeric_limits<float>::infinity() : threshold.cast<float>());
