@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fixcore import modelfile
 from fixcore._utils.files import write_files
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.devices import torch_device, torch_threads
@@ -24,10 +25,22 @@ class Case(NamedTuple):
     scales: int = 1
     dtype: str = "uint8"
     layout: str = "NCHW"
+    pool: int = 1
+    padding_mode: str = "zeros"
 
     def __str__(self) -> str:
         images = f"{self.batch}×{self.channels}×{self.side}² {self.dtype} {self.layout}"
-        return f"{images}, {self.size}² at {self.scales} scale{'s' * (self.scales > 1)}"
+        options = f", pool {self.pool}" * (self.pool > 1) + ", edge" * (self.padding_mode == "edge")
+        return f"{images}, {self.size}² at {self.scales} scale{'s' * (self.scales > 1)}{options}"
+
+
+def _photo_cases() -> list[Case]:
+    """The retinas of the bundled models that look at colour photos."""
+    configs = (modelfile.read_metadata(modelfile.resolve(name)).config for name in modelfile.bundled_models())
+    retinas = {
+        (c.size, c.scales, c.glimpse_pool, c.padding_mode) for c in configs if c.channels == 3 and c.has_overview
+    }
+    return [Case(32, 3, 512, size, scales, "uint8", "NHWC", pool, mode) for size, scales, pool, mode in sorted(retinas)]
 
 
 CASES = [
@@ -40,6 +53,7 @@ CASES = [
     Case(batch=256, side=100, size=12, scales=4),
     Case(batch=256, side=256, size=64),
     Case(batch=64, channels=3, side=512, size=64, layout="NHWC"),
+    *_photo_cases(),
 ]
 GPU_CASES = [Case(batch=16384, side=256, size=64), Case(batch=4096, channels=3, side=256, size=64, layout="NHWC")]
 
@@ -86,11 +100,12 @@ def _measure(case: Case, device: torch.device, seconds: float, compiled: bool) -
     centers = torch.rand(case.batch, 1, 2, generator=generator, device=device) * case.side
 
     name, kernel = _fast_kernel(device.type)
+    retina: dict[str, Any] = {key: getattr(case, key) for key in ("size", "scales", "pool", "padding_mode")}
     crops: dict[str, baselines.Prepared] = {
-        name: partial(kernel, images, size=case.size, scales=case.scales),
-        "reference": partial(reference.crop, images, size=case.size, scales=case.scales),
-        "gather": baselines.gather(images, case.size, case.scales),
-        "grid_sample": baselines.grid_sample(images, case.size, case.scales),
+        name: partial(kernel, images, **retina),
+        "reference": partial(reference.crop, images, **retina),
+        "gather": baselines.gather(images, **retina),
+        "grid_sample": baselines.grid_sample(images, **retina),
     }
     if compiled:
         torch.compiler.reset()  # Or the cases would use up its limit on recompiling, and fall back to eager.
@@ -102,7 +117,7 @@ def _measure(case: Case, device: torch.device, seconds: float, compiled: bool) -
             raise FixcoreError(f"the {name} kernel differs from the reference on {case}")
 
     # The bytes under the windows and the bytes written. A plain copy reads half as many and writes the other half.
-    pixels = case.batch * case.channels * sum((case.size << scale) ** 2 for scale in range(case.scales))
+    pixels = case.batch * case.channels * sum((case.size * case.pool << scale) ** 2 for scale in range(case.scales))
     traffic = pixels * images.itemsize + expected.nbytes
     source, target = torch.ones(2, traffic // 8, device=device)
     calls = {name: partial(crop, centers) for name, crop in crops.items()} | {"copy": partial(target.copy_, source)}
