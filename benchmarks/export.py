@@ -13,9 +13,8 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.pages import DOCS, fill, markdown
+from benchmarks.pages import DOCS, markdown, put_tables
 from fixcore import Predictor, load_image
-from fixcore._utils.files import write_files
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.export import to_onnx
 from fixcore.modelfile import DEFAULT_MODEL
@@ -69,8 +68,7 @@ def main(other: str, seconds: float, publish: bool) -> None:
     table += f"\n\n{host['processor']}, one thread, onnxruntime {host['versions']['onnxruntime']}."
     click.echo(table)
     if publish:
-        page = DOCS / "export.md"
-        write_files({page: fill(page.read_text(encoding="utf-8"), {"speed": table}).encode()})
+        put_tables("export", {"speed": table})
 
 
 def _calls(model: str, theirs: Path, images: NDArray[Any], early_stop: bool) -> dict[str, Callable[[], Any]]:

@@ -4,10 +4,11 @@ import os
 import tempfile
 from pathlib import Path
 
+import click
 import numpy as np
 from PIL import Image
 
-from benchmarks.pages import markdown
+from benchmarks.pages import markdown, put_tables
 from fixcore.bench import cold_starts
 
 CALLS = """
@@ -26,7 +27,9 @@ fixcore.Predictor()(np.memmap({file!r}, np.uint8, "r", shape=(2**15, 2**15)), ea
 """
 
 
-def main() -> None:
+@click.command()
+@click.option("--docs", is_flag=True, help="Also rewrite the table in docs/performance.md.")
+def main(docs: bool) -> None:
     programs = {f"{count:,} calls": CALLS.format(count=count) for count in (1000, 1_000_000)}
     with tempfile.TemporaryDirectory() as root:
         Image.fromarray(np.zeros((400, 300, 3), np.uint8)).save(sample := Path(root, "sample.jpg"))
@@ -39,7 +42,10 @@ def main() -> None:
             file.truncate(2**30)
         programs["A mapped array of 32,768×32,768"] = MAPPED.format(file=file.name)
         peaks = cold_starts(programs, seconds=0)
-    print(markdown(["One process", "Peak MB"], ([name, f"{run.peak_megabytes:.1f}"] for name, run in peaks.items())))
+    table = markdown(["One process", "Peak MB"], ([name, f"{run.peak_megabytes:.1f}"] for name, run in peaks.items()))
+    click.echo(table)
+    if docs:
+        put_tables("performance", {"memory": table})
 
 
 if __name__ == "__main__":

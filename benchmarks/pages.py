@@ -31,9 +31,13 @@ def publish(
         (DOCS / page).mkdir(exist_ok=True)
         for file in files:
             shutil.copy(file, DOCS / page)
-        path = DOCS / f"{page}.md"
-        write_files({path: fill(path.read_text(encoding="utf-8"), made).encode()})
+        put_tables(page, made)
     return "\n\n".join(f"{name}\n\n{table}" for name, table in made.items())
+
+
+def put_tables(page: str, tables: dict[str, str]) -> None:
+    path = DOCS / f"{page}.md"
+    write_files({path: fill(path.read_text(encoding="utf-8"), tables).encode()})
 
 
 def fill(text: str, tables: dict[str, str]) -> str:

@@ -1,12 +1,13 @@
 """python -m benchmarks.speed, from the checkout."""
 
+import warnings
 from pathlib import Path
 
 import click
 import torch
 
 from benchmarks.pages import publish, save
-from benchmarks.speed import figures, measure, report
+from benchmarks.speed import figures, measure, photos, report
 from fixcore import FixcoreError
 from fixcore._utils.timing import machine
 from fixcore.bench import bench
@@ -23,16 +24,22 @@ from fixcore.training.tasks.mnist import reporting_scenes
 @click.option("--out", type=common.FOLDER, default="runs/speed", help="The folder for the results.")
 @common.data
 @common.seconds
+@click.option("--photo-model", default="coffee-leaves", help="A colour model with an overview and a familiarity layer.")
 @click.option("--docs", is_flag=True, help="Also rewrite the tables and figures of docs/performance.md.")
-def main(out: Path, data: Path | None, seconds: float, docs: bool) -> None:
+def main(out: Path, data: Path | None, seconds: float, photo_model: str, docs: bool) -> None:
     """Time fixcore against its rivals and its floor. Nothing else should be running."""
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "this image is unlike")  # Many of the timed images are noise.
     try:
         require("the speed benchmark", openvino="bench")
         scenes = reporting_scenes(TaskConfig(), data)
         images = scenes.images[:, 0].numpy()
         results = {
             "machine": machine() | {"instruction_set": _native.instruction_sets()[0]},
+            "overviews_us": photos.against_a_read(photo_model, seconds),
+            "photo_batches": photos.batches(photo_model, seconds),
+            "familiarity_cost": photos.familiarity_cost(photo_model, 2 * seconds),
+            "colour_crop": photos.colour_crop(seconds),
             **measure.against_runtimes(images, seconds),
             "dense": measure.against_dense(scenes, seconds),
             "sizes_us": measure.by_image_size(seconds),

@@ -35,7 +35,7 @@ def against_runtimes(images: Images, seconds: float) -> dict[str, Any]:
     predictor = Predictor()
     batch = partial(predictor.batch, np.resize(images, (BATCH, *images.shape[1:])), early_stop=False)
     calls = runtimes.same_model(images[0])
-    times = _microseconds(calls | floor.floor_calls(predictor.config) | {"batch": batch}, seconds)
+    times = microseconds(calls | floor.floor_calls(predictor.config) | {"batch": batch}, seconds)
     multiply_adds, weight_bytes = floor.work(predictor.config)
     return {
         "runtimes_us": {name: times[name] for name in calls},
@@ -59,7 +59,7 @@ def against_dense(scenes: Batch, seconds: float) -> dict[str, dict[str, float]]:
         classify = _dense(name)
         answers[name] = np.concatenate([classify(part).argmax(axis=1) for part in np.array_split(images, 100)])
         calls[name] = partial(_each, classify, images[:TIMED_SCENES, None])
-    times = _microseconds(calls, seconds)
+    times = microseconds(calls, seconds)
     return {name: {"accuracy": (answers[name] == labels).mean(), "us": times[name] / TIMED_SCENES} for name in calls}
 
 
@@ -68,7 +68,7 @@ def by_image_size(seconds: float) -> dict[str, list[float]]:
     images = [rng.integers(0, 256, (side, side), np.uint8) for side in SIDES]
     calls = {f"{name} {len(x)}": partial(p, x, early_stop=False) for name, p in predictors.items() for x in images}
     calls |= {f"{name} {len(x)}": partial(_dense(name), x[None, None]) for name in CHANNELS for x in images}
-    times = _microseconds(calls, seconds / 4)
+    times = microseconds(calls, seconds / 4)
     return {name: [times[f"{name} {side}"] for side in SIDES] for name in (*predictors, *CHANNELS)}
 
 
@@ -85,7 +85,7 @@ def two_threads(images: Images, seconds: float) -> dict[str, float]:
             "callers with batches": lambda: list(pool.map(one, np.split(images, 2))),
             "callers with images": lambda: list(pool.map(singly, np.split(images, 2))),
         }
-        times = _microseconds(calls, seconds)
+        times = microseconds(calls, seconds)
     alone = {"batch": "batch alone", "callers with batches": "batch alone", "callers with images": "singly alone"}
     return {name: times[base] / times[name] for name, base in alone.items()}
 
@@ -103,7 +103,7 @@ def training_step(data: Path | None, seconds: float) -> dict[str, float]:
         for _ in range(recipe.model.fixations):
             crop(scenes.images, scenes.starts, recipe.model.size)
 
-    return _microseconds({"step": lambda: trainer.step(*next(batches), 0), "data": scenes_and_crops}, seconds)
+    return microseconds({"step": lambda: trainer.step(*next(batches), 0), "data": scenes_and_crops}, seconds)
 
 
 def _dense(name: str) -> Callable[[Images], Any]:
@@ -117,5 +117,5 @@ def _each(call: Callable[[Any], object], images: Iterable[Any]) -> None:
         call(image)
 
 
-def _microseconds(calls: dict[str, Any], seconds: float) -> dict[str, float]:
+def microseconds(calls: dict[str, Any], seconds: float) -> dict[str, float]:
     return {name: round(timing.p50 * 1e6, 2) for name, timing in time_in_turns(calls, seconds).items()}
