@@ -21,6 +21,7 @@ from fixcore._utils.text import counted, progress, say
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.evaluation import check_classes, recorded
+from fixcore.evaluation.scores import Flags
 from fixcore.inputs import points
 from fixcore.io.dataset import Dataset, Example
 from fixcore.metrics import exact_interval
@@ -61,13 +62,13 @@ def calibrate(
 ) -> tuple[dict[str, Any], list[FixcoreError]]:
     """The operating point, as a model file records it, and the errors of the images that could not be read."""
 
-    def flags_of(example: Example) -> NDArray[np.bool_] | FixcoreError:
+    def flags_of(example: Example) -> Flags | FixcoreError:
         try:
             return flags_by_shift(predictor, example.path, background)
         except FixcoreError as error:
             return error
 
-    positives, negatives, failures = [], [], []
+    positives, negatives, failures = list[Flags](), list[Flags](), []
     results = progress(ordered_map(flags_of, examples, predictor.threads), "Calibrating", len(examples))
     for example, result in zip(examples, results, strict=True):
         if isinstance(result, FixcoreError):
@@ -80,7 +81,7 @@ def calibrate(
     return choose_point(np.array(positives), np.array(negatives), recall), failures
 
 
-def flags_by_shift(predictor: Predictor, image: Any, background: str) -> NDArray[np.bool_]:
+def flags_by_shift(predictor: Predictor, image: Any, background: str) -> Flags:
     """For each of `SHIFTS`, whether the image would be flagged."""
     config = replace(predictor.config, background=background)
     # Neither a move nor the learned stop heeds the class head, so one episode serves for every shift.
@@ -100,7 +101,7 @@ def flags_by_shift(predictor: Predictor, image: Any, background: str) -> NDArray
     return flagged[np.arange(len(SHIFTS)), stops.argmax(axis=1)]
 
 
-def choose_point(positives: NDArray[np.bool_], negatives: NDArray[np.bool_], recall: float) -> dict[str, Any]:
+def choose_point(positives: Flags, negatives: Flags, recall: float) -> dict[str, Any]:
     """From the (images, shifts) flags of the images that should be flagged, and of those that should not."""
     count, needed = len(positives), math.ceil(round((len(positives) + 1) * recall, 9))
     if needed > count:
@@ -152,6 +153,6 @@ def _directions(config: Config) -> NDArray[np.float64]:
     return np.array([-1.0 if name == config.background else float(config.multilabel) for name in config.classes])
 
 
-def _rate(flags: NDArray[np.bool_]) -> dict[str, Any]:
+def _rate(flags: Flags) -> dict[str, Any]:
     hits = int(flags.sum())
     return {"flagged": hits, "images": len(flags), "interval": exact_interval(hits, len(flags))}

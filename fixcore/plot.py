@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
 from fixcore._utils.fonts import typeset
@@ -37,12 +37,12 @@ def draw_episode(source: ImageSource, fixations: Floats, beliefs: Floats, config
 
 
 def draw_retina(
-    source: ImageSource, fixations: Floats, config: Config, right: bool | None, boxes: Sequence[Box] = ()
+    source: ImageSource, fixations: Floats, config: Config, right: bool | None, boxes: ArrayLike = ()
 ) -> Image.Image:
     """After the figures of RAM's supplement: the path from a dot to a ring, the true `boxes`, and each glimpse."""
     picture, zoom = _fit(source)
     draw, colour = ImageDraw.Draw(picture), {True: MOVE, False: NOW, None: BEFORE}[right]
-    for x0, y0, x1, y1 in (np.reshape(boxes, (-1, 4)) * zoom).clip(-1e4, 1e4).tolist():
+    for x0, y0, x1, y1 in (np.asarray(boxes, float).reshape(-1, 4) * zoom).clip(-1e4, 1e4).tolist():
         draw.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline=TRUTH, width=2)
     path = [(x, y) for x, y in (fixations.astype(np.float64) * zoom).clip(-1e4, 1e4).tolist()]
     draw.line(path, colour, width=2)

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
 from PIL import ImageFont
 
@@ -28,7 +27,7 @@ def _fonts() -> list[Font]:
     matplotlib = find_spec("matplotlib")  # It ships DejaVu Sans. Importing it would take a second.
     packages = matplotlib.submodule_search_locations or [] if matplotlib else []
     fonts: list[Font] = []
-    for name in (*(Path(package, "mpl-data/fonts/ttf/DejaVuSans.ttf") for package in packages), *_SYSTEM_FONTS):
+    for name in (*(f"{package}/mpl-data/fonts/ttf/DejaVuSans.ttf" for package in packages), *_SYSTEM_FONTS):
         with suppress(OSError):
             fonts.append(ImageFont.truetype(name, SIZE))
     return [*fonts, ImageFont.load_default(SIZE)]

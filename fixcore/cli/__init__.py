@@ -25,7 +25,8 @@ class _Commands(click.Group):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-                sys.exit(super().main(*arguments, **options | {"standalone_mode": False}))
+                options["standalone_mode"] = False  # Leave click's own errors to the handlers below.
+                sys.exit(super().main(*arguments, **options))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(error.exit_code)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fixcore import stepping
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import progress
+from fixcore._utils.text import progress, say
 from fixcore.adapt import adapt
 from fixcore.catch import Catch
 from fixcore.errors import FixcoreError, UsageError
@@ -116,6 +116,8 @@ def examples_to_score(dataset: Dataset, classes: Sequence[str]) -> list[Example]
     if not (examples := dataset.val or dataset.test if dataset.has_splits else dataset.train):
         raise FixcoreError(f"{dataset.folder} has no labelled images in a val/ or test/: name the folder to score")
     check_classes(dataset.folder, examples, classes)
+    if examples is dataset.test:
+        say("Scoring the test split, as there is no val/.")
     return examples
 
 

@@ -74,11 +74,10 @@ class Mistakes:
 
     def _figure(self, case: Case) -> Image.Image:
         prediction = self._predictor(case.image, start=case.start, **self._options)
-        fixations, corners = prediction.fixations, np.float32([box[:4] for box in case.boxes]).reshape(-1, 2)
+        fixations, corners = prediction.fixations, np.array([box[:4] for box in case.boxes], np.float32).reshape(-1, 2)
         if placement := prediction._placement:
             fixations, corners = placement.inward(fixations), placement.inward(corners)
-        boxes = corners.reshape(-1, 4).tolist()
-        return draw_retina(open_source(prediction._image), fixations, self._predictor.config, False, boxes)
+        return draw_retina(open_source(prediction._image), fixations, self._predictor.config, False, corners)
 
 
 def answer_of(summary: dict[str, Any]) -> str:
@@ -95,5 +94,6 @@ def _look(image: Any) -> NDArray[np.float64]:
     source = open_source(image)
     pixels = read_thumbnail(source, 1 << max(0, max(source.size).bit_length() - 8))
     small = Image.fromarray(to_uint8(pixels).mean(axis=2, dtype=np.float32)).resize((32, 32), Image.Resampling.BOX)
-    values = np.ravel(small) - np.mean(small, dtype=np.float64)
+    values = np.array(small, np.float64).ravel()
+    values -= values.mean()
     return values / (np.linalg.norm(values) or 1)

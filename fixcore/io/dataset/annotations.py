@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fixcore._utils.text import progress
+from fixcore._utils.text import counted, progress
 from fixcore.errors import FixcoreError
 from fixcore.io.dataset import formats, masks, tables
 from fixcore.io.dataset.names import ImageIndex
-from fixcore.io.dataset.records import Box, Record
+from fixcore.io.dataset.records import Box, Record, Report, reading
+from fixcore.io.sources import image_size
 
 
 class Annotations(NamedTuple):
@@ -34,7 +35,32 @@ def read_annotations(path: Path, files: list[Path], mask_files: list[Path], inde
     return found
 
 
-def fit_boxes(record: Record, size: tuple[int, int]) -> tuple[list[Box], bool]:
+def fit_boxes(matched: dict[Path, list[Record]], report: Report) -> dict[Path, list[Box]]:
+    """The boxes of each image, in its own pixels. Only its header is read."""
+    boxes: dict[Path, list[Box]] = {path: [] for path in matched}
+    scaled: list[str] = []
+    flat: list[str] = []
+    for path, records in matched.items():
+        if not any(record.boxes for record in records):
+            continue
+        try:
+            size = image_size(path)
+        except FixcoreError:  # Whoever decodes it will report it.
+            continue
+        for record in records:
+            with reading(record.where):
+                fitted, resized = _fit(record, size)
+            boxes[path] += fitted
+            scaled += [record.where] * resized
+            flat += [record.where] * (len(record.boxes) - len(fitted))
+    if scaled:
+        report(f"Scaled the boxes that were drawn on resized copies: {len(scaled):,}, such as {scaled[0]}")
+    if flat:
+        report(f"Skipped {counted(len(flat), 'box')} with no area, such as in {flat[0]}")
+    return boxes
+
+
+def _fit(record: Record, size: tuple[int, int]) -> tuple[list[Box], bool]:
     """The boxes that have an area, in pixels of an image of this size, and whether they were for a resized copy."""
     width, height = size
     across, down = (1.0, 1.0) if record.relative else record.size or size

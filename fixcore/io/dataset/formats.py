@@ -1,4 +1,4 @@
-"""Pascal VOC, COCO and YOLO annotations."""
+"""Pascal VOC, COCO and YOLO annotations, and the lists of splits that come with them."""
 
 import json
 import re
@@ -10,10 +10,11 @@ from xml.etree import ElementTree
 from fixcore._utils.text import read_text
 from fixcore.errors import FixcoreError, describe
 from fixcore.io.dataset.layout import split_named
-from fixcore.io.dataset.names import split_in
+from fixcore.io.dataset.names import ImageIndex, split_in
 from fixcore.io.dataset.records import Box, Record, box_around, number, reading
 
 YOLO_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names", "_darknet.labels")
+_SPLIT_LISTS = ("train", "val", "valid", "validation", "test")
 
 
 def read_voc(file: Path, root: Path) -> Iterator[Record]:
@@ -91,10 +92,27 @@ def read_yolo_names(file: Path) -> dict[int, str]:
         raise FixcoreError("it must list the classes under names")
 
 
+def read_split_lists(files: list[Path], index: ImageIndex) -> dict[Path, list[Record]]:
+    """The files that list each split's images, such as VOC's ImageSets/Main/val.txt, with train.txt first."""
+    lists = [file for name in _SPLIT_LISTS for file in files if file.name.lower() == f"{name}.txt"]
+    found = {}
+    for file in [file for file in lists if file.parent.name == "Main"] or lists:
+        with reading(file):
+            lines = enumerate(map(str.strip, read_text(file).splitlines()), start=1)
+        split = split_named(file.stem)
+        # A label may follow the name.
+        records = [
+            Record(f"{file}, line {i}", [line, line.rsplit(None, 1)[0]], split=split) for i, line in lines if line
+        ]
+        if any(index.knows(name) for record in records for name in record.names):
+            found[file] = records
+    return found if any(records[0].split != "train" for records in found.values()) else {}
+
+
 def is_yolo_list(file: Path) -> bool:
     """Whether this is one of the text files that lie among the labels and are not labels."""
     other = re.fullmatch(r"classes|labelmap|readme.*|license|default|trainval", file.stem, re.IGNORECASE)
-    return bool(other) or file.stem.lower() in ("train", "val", "valid", "test") or "ImageSets" in file.parts
+    return bool(other) or file.stem.lower() in _SPLIT_LISTS or "ImageSets" in file.parts
 
 
 def _yolo_box(values: list[float], classes: dict[int, str]) -> Box:

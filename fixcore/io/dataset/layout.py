@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from fixcore._utils.text import counted
 from fixcore.errors import FixcoreError
+from fixcore.io.dataset.records import Report
 
 # As in train, Training, train2017, test_set, seg_train and CVAT's obj_Validation_data.
 _SPLIT = re.compile(
@@ -33,7 +34,7 @@ def split_named(name: str) -> str:
     return (match.lastgroup or "") if (match := _SPLIT.fullmatch(name)) else ""
 
 
-def locate(root: Path, images: list[Path], report: Callable[[str], None]) -> list[Place]:
+def locate(root: Path, images: list[Path], report: Report) -> list[Place]:
     """Understands CLASS/, SPLIT/CLASS/, CLASS/SPLIT/ and SPLIT/, and looks through wrappers such as images/."""
     pending, wrapped = _unwrap([(path, path.relative_to(root).parts[:-1]) for path in images], root.name)
     groups = _by_folder(pending)
@@ -76,9 +77,7 @@ def _nested(groups: dict[str, Pending], splits: dict[str, str]) -> bool:
     return all(splits.values()) or sum(map(bool, inside)) > len(inside) / 2
 
 
-def _split_first(
-    root: Path, groups: dict[str, Pending], wrapped: bool, report: Callable[[str], None]
-) -> Iterator[Place]:
+def _split_first(root: Path, groups: dict[str, Pending], wrapped: bool, report: Report) -> Iterator[Place]:
     taken: dict[str, str] = {}
     for name, group in groups.items():
         if not (split := split_named(name)):
@@ -113,7 +112,7 @@ def _by_folder(pending: Pending) -> dict[str, Pending]:
     return groups
 
 
-def _leave_out(group: Pending, where: str, report: Callable[[str], None]) -> None:
+def _leave_out(group: Pending, where: str, report: Report) -> None:
     if group:
         report(f"Left out: {counted(len(group), 'image')} in {where}, such as {group[0][0]}")
 

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
 from fixcore.errors import FixcoreError
 from fixcore.io.dataset.layout import Place, split_named
+from fixcore.io.dataset.records import Record, Report, reading
 
 _FORMAT_FOLDER = re.compile(r"(jpeg)?images|labels|annotations|masks|ground_truth|segmentationclass", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's.
@@ -55,6 +56,26 @@ class ImageIndex:
             likeness[place.path] = _shared(folders, _telling(parts)), _shared(*folded), _shared(wanted, parts)
         best = max(likeness.values(), default=None)
         return [path for path, value in likeness.items() if value == best]
+
+
+def match_records(
+    records: Iterable[Record], index: ImageIndex, source: Path, report: Report
+) -> dict[Path, list[Record]]:
+    """The records of each image. Those of absent images are counted and skipped, unless they are all there is."""
+    matched: dict[Path, list[Record]] = {}
+    absent: list[Record] = []
+    for record in records:
+        with reading(record.where):
+            path = index.find(record.names, record.split)
+        (matched.setdefault(path, []) if path else absent).append(record)
+    if not (matched or absent):
+        raise FixcoreError(f"{source} lists no images")
+    if not matched:
+        raise FixcoreError(f"{absent[0].where}: there is no image {absent[0].names[0]!r}, nor any other that is named")
+    if absent:
+        count = f"{len(absent):,} {'entry' if len(absent) == 1 else 'entries'}"
+        report(f"Skipped {count} for images that are not there, such as {absent[0].names[0]!r} ({absent[0].where})")
+    return matched
 
 
 def split_in(parts: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """What every kind of annotation and label table is read into."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from json import JSONDecodeError
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from fixcore.errors import FixcoreError, describe
+
+Report = Callable[[str], None]
 
 
 class Box(NamedTuple):
@@ -32,7 +34,7 @@ class Record:
     labels: Sequence[str] = ()
     size: tuple[float, float] | None = None  # Of the image that the boxes were drawn on, if it is stated.
     relative: bool = False  # Whether the corners are shares of the image's sides.
-    split: str = ""  # The one that the file's own name or place suggests.
+    split: str = ""  # The one that the row states, or that the file's own name or place suggests.
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from pathlib import Path
 
 from fixcore._utils.text import read_text
 from fixcore.errors import FixcoreError, describe
+from fixcore.io.dataset.layout import split_named
 from fixcore.io.dataset.records import Box, Record, number, reading
 
 # The headings of each column, the likeliest first.
 PATH = ("path", "filename", "file", "filepath", "imagepath", "image", "imagename", "imagefile", "img", "imageid", "id")
 LABEL = ("labels", "label", "class", "classes", "classname", "category", "categories", "tags", "choice", "target")
+SPLIT = ("split", "subset", "set")
 CORNERS = {"x0": "xmin", "y0": "ymin", "x1": "xmax", "y1": "ymax"}
 
 _TITLE_ROWS = 20  # The most that may stand above the header.
@@ -84,8 +86,8 @@ def read_labels(file: Path) -> Iterator[Record]:
     """Either one column of labels, which a bar, a semicolon or a comma separates, or a 0 or 1 column for each class."""
     table = read_table(file, PATH)
     with reading(file):
-        path, label = table.column(*PATH) or 0, table.column(*LABEL)
-    others = [i for i, heading in enumerate(table.header) if heading and _plain(heading) not in PATH]
+        path, label, split = table.column(*PATH) or 0, table.column(*LABEL), table.column(*SPLIT)
+    others = [i for i, heading in enumerate(table.header) if heading and _plain(heading) not in PATH + SPLIT]
     flags = [i for i in others if all(cells[i].lower() in _YES | _NO for cells in table.rows.values())]
     if label is None and not flags and len(others) == 1:
         label = others[0]
@@ -97,7 +99,7 @@ def read_labels(file: Path) -> Iterator[Record]:
             labels = [table.header[i] for i in flags if cells[i].lower() in _YES]
         else:
             labels = _split_labels(cells[label])
-        yield Record(where, [cells[path]], labels=labels)
+        yield Record(where, [cells[path]], labels=labels, split="" if split is None else split_named(cells[split]))
 
 
 def _split_labels(cell: str) -> list[str]:

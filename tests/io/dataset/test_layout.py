@@ -52,6 +52,22 @@ def test_a_layout_that_is_not_understood_is_refused(tmp_path, names, cause):
         read(photos(tmp_path, *names))
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"ImageSets/Main/train.txt": "1\n2\n", "ImageSets/Main/val.txt": "2\n", "ImageSets/Layout/val.txt": "1\n"},
+        {"valid.txt": "data/a/2.png 0\r\n", "test.txt": ""},
+        {"labels.csv": "file,label,split\n1.png,a,Training\n2.png,a,validation\n3.png,b,"},
+    ],
+)
+def test_splits_may_be_lists(tmp_path, files):
+    for name, text in files.items():
+        made(tmp_path / name).write_text(text)
+    labels = tmp_path / "labels.csv" if "labels.csv" in files else None
+    dataset, _ = read(photos(tmp_path, "a/1.png", "a/2.png", "b/3.png"), labels=labels)
+    assert (summary(dataset), summary(dataset, "val")) == ({"a/1.png": "a", "b/3.png": "b"}, {"a/2.png": "a"})
+
+
 def test_all_that_is_passed_over_is_reported(tmp_path):
     photos(tmp_path, "train/a/1.png", "train/b/1.png", "train/1.png", "val/1.png", "val/2.png", "extra/a/1.png")
     for name in ("a/1.CR2", "a/2.cr2", "raw/3.cr2", "b/notes", "b/.DS_Store", "__MACOSX/1.png"):
