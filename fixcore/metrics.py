@@ -50,18 +50,14 @@ def auroc(truth: ArrayLike, scores: ArrayLike) -> float:
     return float(beaten.mean() / (2 * len(negatives)))
 
 
-def share_interval(hits: int, total: int) -> Interval:
-    """Wilson's score interval."""
-    middle, spread = hits + _Z**2 / 2, _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4)
-    return max(0.0, (middle - spread) / (total + _Z**2)), min(1.0, (middle + spread) / (total + _Z**2))
-
-
 def mean_share_interval(hits: ArrayLike, totals: ArrayLike) -> Interval:
-    """For the mean of independent shares, from each one's own interval (the method of variance estimates recovery)."""
-    counts = list(zip(np.ravel(hits).tolist(), np.ravel(totals).tolist(), strict=True))
-    shares, ends = np.array([a / b for a, b in counts]), np.array([share_interval(*pair) for pair in counts])
-    below, above = np.linalg.norm(ends - shares[:, None], axis=0) / len(counts)
-    return float(shares.mean() - below), float(shares.mean() + above)
+    """For the mean of independent shares: Wald's, after two hits and two misses are spread over them."""
+    hits, totals = np.ravel(hits), np.ravel(totals)
+    mean, count = float(np.mean(hits / totals)), len(totals)
+    padded = totals + 4 / count
+    shares = (hits + 2 / count) / padded
+    spread = _Z * math.sqrt(np.sum(shares * (1 - shares) / padded)) / count
+    return float(np.clip(shares.mean() - spread, 0, mean)), float(np.clip(shares.mean() + spread, mean, 1))
 
 
 def exact_interval(hits: int, total: int) -> Interval:

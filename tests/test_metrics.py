@@ -24,8 +24,13 @@ def test_the_mean_leaves_out_the_background_and_absent_classes():
     assert metrics.mean_average_precision(truth, scores, skip=2) == 0.75
 
 
-def test_intervals_cover_as_often_as_they_say():
-    assert metrics.share_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    rng, totals, shares = np.random.default_rng(0), [38, 189], [0.85, 0.95]
+@pytest.mark.parametrize(("totals", "shares"), [([38, 189], [0.85, 0.95]), ([20] * 10, [0.8] * 2 + [0.98] * 8)])
+def test_the_interval_of_a_mean_covers_as_often_as_it_says(totals, shares):
+    rng, mean = np.random.default_rng(0), np.mean(shares)
     ends = np.array([metrics.mean_share_interval(rng.binomial(totals, shares), totals) for _ in range(2000)])
-    assert 0.93 < np.mean((ends[:, 0] <= 0.9) & (ends[:, 1] >= 0.9)) < 0.97
+    assert 0.93 < np.mean((ends[:, 0] <= mean) & (mean <= ends[:, 1])) < 0.975
+
+
+def test_the_exact_interval():
+    assert metrics.exact_interval(81, 263) == pytest.approx((0.2527, 0.3676), abs=1e-4)
+    assert metrics.exact_interval(0, 20) == pytest.approx((0, 1 - 0.025**0.05))
