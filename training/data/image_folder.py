@@ -15,7 +15,7 @@ from torch.utils.data import StackDataset
 
 from fixcore._utils.files import StrPath
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import say
+from fixcore._utils.text import counted, say
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.io.dataset import Example, read_dataset
 from fixcore.training import distributed
@@ -74,6 +74,8 @@ def open_dataset(
     if folder:
         table, marks = (Path(path) if path else None for path in (labels, annotations))
         found = read_dataset(folder, labels=table, annotations=marks, background=background, report=report)
+        if found.test:
+            report(f"Left out: {counted(len(found.test), 'image')} of the test split, such as {found.test[0].path}")
         (samples, val), background = _read_files(folder, found.train, found.val, clock, report), found.background
     elif labels or annotations or group:
         raise UsageError("labels, annotations, boxes and group need a folder of images")
