@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/csrc/* kernels/csrc/jpeg/*)
 
-.PHONY: demo test lint travel sanitize fuzz dev gpu-check neon-check clean
+.PHONY: demo test lint travel lowest sanitize fuzz dev gpu-check neon-check clean
 
 # Classify the sample digits. This needs no torch.
 demo: $(VENV)/.base
@@ -18,9 +18,16 @@ lint: dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# The slow checks: the sanitisers, and the export in a browser, in Ray and in OpenVINO. Needs npm and Chromium.
+# The slow checks: the sanitisers, a frozen application, Ray, and the export in a browser and in OpenVINO.
+# Needs npm and Chromium.
 travel: sanitize fuzz $(VENV)/.travel examples/web/node_modules
 	$(BIN)/python -m pytest --override-ini addopts=-ra tests/travel
+
+# Build from the sdist, then train, export and predict, with each dependency at the lowest version that it may have.
+# torch alone stays at constraints.txt's, as its lowest is gigabytes of CUDA on PyPI. KEEP=/dev/null takes that too.
+KEEP ?= constraints.txt
+lowest: dev
+	$(BIN)/python .ci/lowest.py build/lowest --keep $(KEEP)
 
 # Run the native tests under GCC's AddressSanitizer and UBSan, in a copy of the tree. They take in AVX-512's
 # 16-lane kernels on any processor.
