@@ -1,15 +1,19 @@
 """The host loop: it cuts each glimpse from an image, of whatever kind, and has a backend step on it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fixcore.backends import Backend, Episode, Floats, Step
 from fixcore.config import BUDGET, Config
 from fixcore.io.decode import is_source
 from fixcore.io.sources import read_glimpse, read_pooled
 from fixcore.kernels import _native, crop
 from fixcore.stopping import StopRule
+
+if TYPE_CHECKING:
+    from fixcore.backends import Backend, Episode, Floats, Step
 
 # An (H, W, C) array, an `ImageSource`, or an (H, W, C) tensor on a GPU, from which nothing is brought to the host.
 Frame = Any
