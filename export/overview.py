@@ -45,11 +45,11 @@ def pool(image: Image, config: Config) -> Value:
     lines = image.pixels.reshape(-1, image.height, image.width * image.channels)
     beside = op.vector(0, (columns * block - image.width) * image.channels)
     blocks, colours = op.vector(-1, image.channels * block), image.block_colours(block)
-    weights = op.Expand(1.0, op.vector(1, image.height))
+    weights = op.Expand(1.0, op.vector(image.count, 1, image.height))
     with op.loop_body("band") as (body, i):
         top = i * [block]
         bottom = top + block
-        band, ones = (op.Slice(x, top, bottom, [1]) for x in (lines, weights))
+        band, ones = op.Slice(lines, top, bottom, [1]), op.Slice(weights, top, bottom, [2])
         sums = op.MatMul(ones, band.to(np.float32))  # (N, 1, W * C). ReduceSum takes ten times as long.
         means = op.MatMul(op.Reshape(op.Pad(sums, beside, None, [2]), blocks), colours)
         op.output("band_means", means, np.float32, [None, config.channels])

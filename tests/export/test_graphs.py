@@ -146,5 +146,6 @@ def test_no_convolution_meets_a_second_shape_as_episodes_stop(export_dir, scenes
     session = runtime().InferenceSession(export_dir / "model.onnx", options)
     (steps,) = session.run(["steps"], {"image": scenes.images[:20].movedim(1, 3).numpy()})
     events = [event["args"] for event in json.loads(Path(session.end_profiling()).read_text())]
+    events = [event for event in events if "input_type_shape" in event]
     batches = [event["input_type_shape"][0]["float"][0] for event in events if "Conv" in event.get("op_name", "")]
     assert len(set(steps)) > 2 and batches == [20] * 2 * steps.max()
