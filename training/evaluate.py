@@ -62,20 +62,29 @@ class Episodes:
         last = stops.argmax(axis=1)
         return self.correct[np.arange(len(last)), last], last + 1
 
-    def summary(self, config: Config) -> dict[str, float]:
-        """The accuracy after the model's usual number of fixations, and under its own stop."""
-        correct, fixations = self.stopped(config.fixations, config.thresholds)
-        figures = {
-            "accuracy_at_budget": self.mean(self.correct[:, config.fixations - 1]),
-            "accuracy": self.mean(correct),
-            "balanced_accuracy": round(self.mean(correct, balanced=True), 6),
-            "mean_fixations": round(self.mean(fixations), 4),
+    def scores(self, config: Config, fixations: Any) -> dict[str, float]:
+        """Of the beliefs after so many fixations, for all or for each, as `fixcore evaluate` defines them."""
+        probs, truth = self.beliefs.numpy()[np.arange(len(self.labels)), fixations - 1], self.labels.numpy()
+        if truth.ndim == 1:
+            right = probs.argmax(axis=1) == truth
+            return {"accuracy": self.mean(right), "balanced_accuracy": round(self.mean(right, balanced=True), 6)}
+        subjects = [i for i, name in enumerate(config.classes) if name != config.background]
+        probs, truth = probs[:, subjects], truth[:, subjects].astype(bool)
+        right = (probs >= 0.5) == truth
+        shares = [
+            own[side].mean() for own, has in zip(right.T, truth.T, strict=True) for side in (has, ~has) if side.any()
+        ]
+        return {
+            "accuracy": self.mean(right.all(axis=1)),
+            "balanced_accuracy": round(float(np.mean(shares)), 6),
+            "mean_average_precision": round(mean_average_precision(truth, probs), 6) if truth.any() else 0.0,
         }
-        if config.multilabel:
-            probs = self.beliefs.numpy()[np.arange(len(fixations)), fixations - 1]
-            skip = config.classes.index(config.background) if config.background else None
-            figures["mean_average_precision"] = round(mean_average_precision(self.labels.numpy(), probs, skip), 6)
-        return figures
+
+    def summary(self, config: Config) -> dict[str, float]:
+        """The accuracy after the model's usual number of fixations, and the scores under its own stop."""
+        fixations = self.stopped(config.fixations, config.thresholds)[1]
+        at_budget = {"accuracy_at_budget": self.scores(config, config.fixations)["accuracy"]}
+        return at_budget | self.scores(config, fixations) | {"mean_fixations": round(self.mean(fixations), 4)}
 
 
 def play(model: Model, examples: FixedSet, fixations: int, count: int | None = None) -> Episodes:
@@ -85,17 +94,17 @@ def play(model: Model, examples: FixedSet, fixations: int, count: int | None = N
 
 @torch.no_grad()
 def against_random_fixations(model: Model, examples: FixedSet, count: int) -> dict[str, float]:
-    generator, played, guessed, ends = Generator().manual_seed(0), [], [], []
+    config, generator, played, guessed, ends = model.config, Generator().manual_seed(0), [], [], []
     for batch in chunks(examples, count):
         batch = batch.to(model.device)
-        episodes, path = _play(model, batch, model.config.fixations)
+        episodes, path = _play(model, batch, config.fixations)
         size = path.image_size[..., None, :]
         anywhere = torch.rand(path.centers.shape, generator=generator).to(size.device) * size
         blind = model(look(model, batch.images, anywhere), anywhere, path.image_size)
         played.append(episodes)
         guessed.append(Episodes(batch.labels, blind.logits, blind.stops, episodes.features))
         ends.append((path.centers / size)[:, -1])
-    own, random = (each.mean(each.correct[:, -1], balanced=True) for each in map(_join, (played, guessed)))
+    own, random = (each.scores(config, config.fixations)["balanced_accuracy"] for each in map(_join, (played, guessed)))
     weights, end = _join(played).weights(balanced=True), torch.cat(ends)
     figures = {
         "balanced_accuracy": own,

@@ -4,8 +4,8 @@ import itertools
 import math
 import sys
 import warnings
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -106,7 +106,8 @@ class Trainer:
                 if is_main and now - saved >= CHECKPOINT_SECONDS:
                     folder.save(task, self.optimizers)
                     saved = now
-                stage, metrics = self.step(batch, context, progress.step)
+                with _out_of_memory(self.recipe.batch_size):
+                    stage, metrics = self.step(batch, context, progress.step)
                 before, now = now, clock.elapsed()
                 # A step takes its share of the schedule, or more if the time that is left demands it.
                 by_time = progress.share + (1 - progress.share) * (now - before) / max(deadline - before, 1e-9)
@@ -210,6 +211,16 @@ class Trainer:
             progress.best_score, progress.best_step = figures["held_out_score"], progress.step
             progress.best = {name: tensor.clone() for name, tensor in self.task.state_dict().items()}
         return figures
+
+
+@contextmanager
+def _out_of_memory(batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise FixcoreError(f"out of memory: start again with --set batch_size={max(2, batch_size // 4)}") from error
+        raise
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

@@ -17,8 +17,8 @@ from fixcore.evaluation import play_catch
 from fixcore.kernels.pooling import pool
 from fixcore.training.data import mnist
 from fixcore.training.data.batch import chunks
-from fixcore.training.evaluation import evaluate, scenes_to_report
 from fixcore.training.recipe import load_recipe
+from fixcore.training.tasks.digit_report import evaluate, scenes_to_report
 from fixcore.training.tasks.mnist import DigitTask, add_clutter
 from fixcore.training.trainer import uses_bfloat16
 

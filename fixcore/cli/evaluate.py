@@ -64,7 +64,7 @@ def command(
         evaluation, failures = _on_folder(predictor, data, labels, annotations, options)
     elif kind in DIGIT_TASKS:
         require("making the test images of digits", torch="train")
-        from fixcore.training.evaluation import on_digits
+        from fixcore.training.tasks.digit_report import on_digits
 
         evaluation = on_digits(predictor, data, **options)
     else:

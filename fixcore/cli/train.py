@@ -30,8 +30,7 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @click.argument("recipe", metavar="RECIPE_OR_FOLDER")
 @click.option("--out", type=common.FOLDER, help="The run's folder.", show_default="runs/RECIPE")
 @common.data
-@click.option("--labels", type=click.Path(path_type=Path), help="A table of paths and labels, for a folder.")
-@click.option("--annotations", type=click.Path(path_type=Path), help="Pascal VOC, COCO, YOLO, masks or a CSV of boxes.")
+@common.labelling
 @click.option("--boxes", type=click.Path(path_type=Path), help="Another name for --annotations.")
 @click.option("--group", metavar="REGEX", help="Hold out together the images whose paths match this alike.")
 @click.option("--pretrained", help="A ResNet for the encoder: a file, or a name such as timm/resnet18.a1_in1k.")

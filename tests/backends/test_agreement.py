@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fixcore import Predictor
-from fixcore.training.evaluation import evaluate
 from fixcore.training.recipe import TaskConfig
+from fixcore.training.tasks.digit_report import evaluate
 from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import SMALL_MNIST, noise

@@ -39,10 +39,13 @@ def test_a_recipe_cannot_start_from_itself(tmp_path):
         lineage(load_recipe(path))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_recipe_may_be_saved_on_windows(tmp_path, encoding):
-    (tmp_path / "r.toml").write_text(TEXT, encoding=encoding, newline="\r\n")
-    assert load_recipe(tmp_path / "r.toml") == load_recipe("mnist-cued-50")
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")]
+)
+def test_a_recipe_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    init = "modèle\xa0entraîné.safetensors"
+    (tmp_path / "r.toml").write_text(f"init =\xa0'{init}'\n{TEXT}", encoding=encoding, newline=newline)
+    assert load_recipe(tmp_path / "r.toml") == load_recipe("mnist-cued-50", {"init": init})
 
 
 def test_a_recipe_needs_only_its_steps(tmp_path):

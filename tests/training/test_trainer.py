@@ -19,9 +19,9 @@ from fixcore.training import checkpoint, clock, trainer
 from fixcore.training.data import mnist
 from fixcore.training.data.loader import RandomBatches
 from fixcore.training.evaluate import predicted_start
-from fixcore.training.evaluation import evaluate
 from fixcore.training.objectives import StepOutput
 from fixcore.training.tasks import TASKS, classification
+from fixcore.training.tasks.digit_report import evaluate
 from fixcore.training.tasks.mnist import DigitTask
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
@@ -56,9 +56,18 @@ def test_a_run_leaves_a_model_and_a_log(finished):
 
 
 def test_it_learns_to_find_and_read_digits(tmp_path):
-    settings = {"steps": 300, "batch_size": 48, "model.width": 32, "warmup.share": 0.4, "long_episodes": 0}
-    settings |= {"task.rotate": 0, "task.zoom": 0, "task.shear": 0}
-    assert modelfile.load(train(tmp_path, settings))[0].metrics["test"]["accuracy_at_budget"] > 0.25
+    settings = {"steps": 450, "batch_size": 32, "model.width": 32, "model.size": 20, "warmup.share": 0.7}
+    settings |= {"long_episodes": 0, "stop.scenes": 200, "model.convs": [{"channels": 24, "kernel": 6, "stride": 4}]}
+    settings |= {"optimizer.rate": 0.012, "task.rotate": 0, "task.zoom": 0, "task.shear": 0}
+    metrics = modelfile.load(train(tmp_path, settings))[0].metrics
+    assert metrics["test"]["accuracy_at_budget"] > 0.5  # From a few hundred training digits.
+    assert metrics["policy"]["balanced_accuracy"] > 0.7 and metrics["policy"]["with_random_fixations"] < 0.4
+
+
+def test_running_out_of_memory_gets_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(DigitTask, "training_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(FixcoreError, match=r"out of memory: .* batch_size=2$"):
+        train(tmp_path)
 
 
 def test_the_seed_decides_the_weights(finished, tmp_path):

@@ -135,11 +135,11 @@ def _draw_tint(task: TaskConfig, channels: int, rng: np.random.Generator) -> Cal
         return lambda pixels: pixels
     gamma, gain, *cast = np.exp(rng.uniform(-task.tint, task.tint, 2 + channels))
     gains = gain * np.power(cast, 0.25)
-    table = (255 * gains[:, None] * np.linspace(0, 1, 256) ** gamma).clip(0, 255).round().astype(int).ravel().tolist()
+    table = (255 * gains[:, None] * np.linspace(0, 1, 256) ** gamma).clip(0, 255).round().astype(np.uint8)
 
     def tint(pixels: Pixels) -> Pixels:
         if pixels.dtype == np.uint8:
-            return _with_pillow(pixels, lambda image: image.point(table))
+            return np.stack([row.take(pixels[..., i]) for i, row in enumerate(table)], axis=2)
         return (gains.astype(np.float32) * pixels ** np.float32(gamma)).clip(0, 1)
 
     return tint

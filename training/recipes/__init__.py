@@ -1,6 +1,7 @@
 """Recipe files: finding them, choosing a variant and overriding keys. Nothing here loads torch."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,8 @@ from fixcore._utils.text import read_text
 from fixcore.errors import FixcoreError, UsageError, describe
 
 RECIPES = Path(__file__).parent
+
+_STRING_OR_HARD_SPACE = re.compile(r"""("[^"\n]*"|'[^'\n]*')|\xa0""")  # Text copied from a web page has the latter.
 
 Table = dict[str, Any]
 
@@ -53,7 +56,8 @@ def override(tables: Table, overrides: Mapping[str, Any]) -> None:
 
 def _read(path: Path) -> Table:
     try:
-        return tomllib.loads(read_text(path))
+        text = "\n".join(read_text(path).splitlines())
+        return tomllib.loads(_STRING_OR_HARD_SPACE.sub(lambda found: found[1] or " ", text))
     except RecursionError:
         raise FixcoreError(f"cannot read recipe {path}: it is nested too deeply") from None
     except (OSError, ValueError) as error:

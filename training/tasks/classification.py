@@ -82,7 +82,7 @@ class Classification(Task):
         if not (policy := metrics.get("policy")):
             return ""
         own, random, lost = (policy[key] for key in ("balanced_accuracy", "with_random_fixations", "ending_on_border"))
-        fix = "train for longer, give boxes, or raise warmup.share"
+        fix = f"try --set steps={3 * metrics['steps']}" + ", or give boxes" * self.own_images
         if lost > 0.5:
             return f"the policy has collapsed: {lost:.0%} of its paths end on the border or off the image; {fix}"
         if own <= random + policy["standard_error"]:

@@ -206,6 +206,20 @@ def test_a_reward_of_ones_own_gets_large_images_as_tensors(tmp_path, monkeypatch
     assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[1])["reward"] > 200
 
 
+def test_with_several_labels_training_reports_what_evaluate_does(photos, tmp_path):
+    rows = [
+        f"{path},{path.parent.name}{';moth' * (i % 3 == 0)}" for i, path in enumerate(sorted(photos.glob("*/*/*.png")))
+    ]
+    (table := tmp_path / "labels.csv").write_text("\n".join(["path,labels", *rows]))
+    file = training.train(photos, labels=table, out=tmp_path, overrides=TINY)
+    report, ours = (
+        json.loads(run("evaluate", file, "--data", photos, "--labels", table, "--json").stdout),
+        modelfile.read_metadata(file).metrics["test"],
+    )
+    for key in ("accuracy", "balanced_accuracy", "mean_average_precision"):
+        assert ours[key] == pytest.approx(report[key], abs=1e-5)
+
+
 def test_it_learns_several_labels_an_image(tmp_path):
     rng, rows = np.random.default_rng(0), ["path,labels"]
     for i in range(80):
@@ -254,8 +268,9 @@ def test_training_says_when_the_policy_is_of_no_use(tmp_path, scenes):
         training.train((np.zeros((8, 200, 30), np.uint8), [0, 1] * 4), out=tmp_path, overrides=TINY)
     model = random_model(KINDS["rnn"])
     model.move_head.out.bias.fill_(50)
-    metrics = {"policy": against_random_fixations(model, scenes, 50)}
-    assert "collapsed: 100% of its paths" in classification.Classification.diagnose(None, metrics)
+    metrics = {"policy": against_random_fixations(model, scenes, 50), "steps": 100}
+    trouble = ImageTask.diagnose(ImageTask, metrics)
+    assert "collapsed: 100% of its paths" in trouble and "--set steps=300" in trouble
 
 
 def test_mixed_precision_reaches_every_layer(photos, tmp_path, monkeypatch):
