@@ -115,7 +115,7 @@ class Trainer:
                 progress.pace = (now - began) / (progress.step - first_step)
                 progress.share = distributed.broadcast(min(1, max(progress.step / self.steps, by_time)))
 
-                if not told and now - began > ESTIMATE_AFTER:
+                if not told and now - began > ESTIMATE_AFTER and progress.share < 1:
                     told = True
                     with bar.external_write_mode():
                         clock.report(self._estimate(progress, deadline - now))

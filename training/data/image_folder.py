@@ -76,7 +76,7 @@ def open_dataset(
         found = read_dataset(folder, labels=table, annotations=marks, background=background, report=report)
         if found.test:
             report(f"Left out: {counted(len(found.test), 'image')} of the test split, such as {found.test[0].path}")
-        (samples, val), background = _read_files(folder, found.train, found.val, clock, report), found.background
+        samples, val = _read_files(folder, found.train, found.val, clock, report)
     elif labels or annotations or group:
         raise UsageError("labels, annotations, boxes and group need a folder of images")
     else:
@@ -84,9 +84,9 @@ def open_dataset(
 
     classes = _classes(samples, val, str(folder or "the data"), list(map(str, getattr(data, "classes", []))))
     if background and background not in classes:
-        if not any(len(sample.labels) > 1 for sample in samples):
-            raise UsageError(f"the background {background!r} is not one of the classes {', '.join(classes)}")
-        background = ""  # Every image shows something.
+        raise UsageError(f"the background {background!r} is not one of the classes {', '.join(classes)}")
+    if folder and found.background in classes:
+        background = found.background
     if annotations and not any(sample.boxes for sample in samples):
         raise FixcoreError(f"{annotations} has no box for any training image")
     splits.report_duplicates(samples, val, report)

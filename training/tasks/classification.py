@@ -2,6 +2,7 @@
 
 import time
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fixcore.config import SEEN
@@ -28,7 +29,7 @@ class Classification(Task):
     test: FixedSet | None
 
     @abstractmethod
-    def seen(self) -> tuple[list[int], list[int], list[float]]:
+    def seen(self) -> Sequence[Sequence[float]]:
         """The widths, heights and brightnesses of its images, or of a sample if they are endless."""
 
     def training_step(self, batch: Batch, context: StepContext) -> StepOutput:

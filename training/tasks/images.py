@@ -57,7 +57,7 @@ class ImageTask(Classification):
     def calibrate(self, model: Model, held_out: evaluate.Episodes) -> evaluate.Episodes:
         if model.config.multilabel:
             shifts = calibration.label_shifts(held_out.logits[:, model.config.fixations - 1], held_out.labels)
-            model.class_head.out.bias += shifts.to(model.device)
+            model.class_head.out.bias.add_(shifts.to(model.device))
             held_out = replace(held_out, logits=held_out.logits + shifts)
         if model.config.familiarity:
             samples = interleave(self.data.train, self.data.classes)[:: math.ceil(self.examples / FAMILIARITY_EXAMPLES)]
