@@ -21,14 +21,14 @@ from fixcore.devices import torch_threads
 from fixcore.errors import FixcoreError
 from fixcore.training import distributed, pretrained
 from fixcore.training.checkpoint import Progress, RunFolder
-from fixcore.training.clock import ESTIMATE_AFTER, Clock, duration
+from fixcore.training.clock import Clock
 from fixcore.training.objectives import StepContext, StepOutput
 from fixcore.training.optim import make_optimizers
+from fixcore.training.schedule import Schedule
 from fixcore.training.tasks.base import Task
 
 LOG_STEPS = 50
 VALIDATIONS = 20
-VALIDATION_SHARE = 0.15  # The most of a limited run's time that they may take.
 CHECKPOINT_SECONDS = 15.0
 
 
@@ -53,9 +53,9 @@ def fit(task: Task, folder: RunFolder, clock: Clock, init: str = "") -> None:
         pretrained.start_from(task.model, init)
     elif task.recipe.pretrained:
         pretrained.start_from_resnet(task.model, task.recipe.pretrained)
-    trainer.train(folder, clock)
+    schedule = trainer.train(folder, clock)
     if distributed.is_main():
-        trainer.finish(folder, clock)
+        trainer.finish(folder, schedule)
     distributed.barrier()
 
 
@@ -91,47 +91,37 @@ class Trainer:
             self._parallel = DistributedDataParallel(self._loss, find_unused_parameters=True)
         self._half = uses_bfloat16(self.recipe.precision, task.device)
 
-    def train(self, folder: RunFolder, clock: Clock) -> None:
+    def train(self, folder: RunFolder, clock: Clock) -> Schedule:
         """From the folder's progress to the end of the schedule."""
-        task, progress, is_main, deadline = self.task, folder.progress, distributed.is_main(), math.inf
-        if clock.minutes and is_main:
-            deadline = clock.limit - task.seconds_to_finish(task.plain_model())
-        progress.minutes, saved, now = clock.minutes, -math.inf, clock.elapsed()
-        began, first_step, told, validating_seconds = now, progress.step, False, 0.0
+        task, progress, is_main, saved = self.task, folder.progress, distributed.is_main(), -math.inf
+        reserve = task.seconds_to_finish(task.plain_model()) if clock.minutes and is_main else 0
         validations = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))  # Short runs validate less often.
+        schedule = Schedule(progress, self.steps, validations, clock, reserve)
         shown = is_main and sys.stderr is not None and sys.stderr.isatty()
         bar = tqdm(total=1.0, initial=progress.share, bar_format="{l_bar}{bar}| {remaining} left", disable=not shown)
-        with bar, closing(self.batches(progress)) as batches:
+        with bar, closing(self.batches(progress)) as batches, _out_of_memory(self.recipe.batch_size):
             for batch, context in batches:
-                if is_main and now - saved >= CHECKPOINT_SECONDS:
+                if is_main and progress.seconds - saved >= CHECKPOINT_SECONDS:
                     folder.save(task, self.optimizers)
-                    saved = now
-                with _out_of_memory(self.recipe.batch_size):
-                    stage, metrics = self.step(batch, context, progress.step)
-                before, now = now, clock.elapsed()
-                # A step takes its share of the schedule, or more if the time that is left demands it.
-                by_time = progress.share + (1 - progress.share) * (now - before) / max(deadline - before, 1e-9)
-                progress.step, progress.seconds = progress.step + 1, now
-                progress.pace = (now - began) / (progress.step - first_step)
-                progress.share = distributed.broadcast(min(1, max(progress.step / self.steps, by_time)))
+                    saved = progress.seconds
+                stage, metrics = self.step(batch, context, progress.step)
+                schedule.advance()
 
-                if not told and now - began > ESTIMATE_AFTER and progress.share < 1:
-                    told = True
-                    with bar.external_write_mode():
-                        clock.report(self._estimate(progress, deadline - now))
-                validating = int(progress.share * validations) > int(context.share * validations)
-                if clock.minutes and progress.share < 1 and validating_seconds > VALIDATION_SHARE * (now - began):
-                    validating = False
+                validating = schedule.validation_due(context.share)
                 if is_main and (validating or progress.step % LOG_STEPS == 0 or progress.step == 1):
                     figures = {name: value.item() for name, value in metrics.items()}
                     figures |= self._validate(progress) if validating else {}
-                    validating_seconds += clock.elapsed() - now
-                    record = {name: round(value, 6) for name, value in figures.items()}
-                    folder.log({"step": progress.step, "seconds": round(now, 1), "stage": stage} | record)
+                    schedule.validating_seconds += clock.elapsed() - progress.seconds
+                    record = {"step": progress.step, "seconds": round(progress.seconds, 1), "stage": stage}
+                    folder.log(record | {name: round(value, 6) for name, value in figures.items()})
                     bar.set_description(f"{stage}, step {progress.step}", refresh=False)
+                if estimate := schedule.estimate():
+                    bar.clear()
+                    clock.report(estimate)
                 bar.update(progress.share - bar.n)
         if is_main:
             folder.save(task, self.optimizers)
+        return schedule
 
     def batches(self, progress: Progress) -> Generator[tuple[Any, StepContext], None, None]:
         """The batch of the step that `progress` has reached, again and again until its schedule ends."""
@@ -171,29 +161,23 @@ class Trainer:
         figures = {f"{name}_loss": term for name, term in losses.items()} | metrics
         return stage, figures | {"rate": torch.tensor(rate), "gradient_norm": norm}
 
-    def finish(self, folder: RunFolder, clock: Clock) -> None:
+    def finish(self, folder: RunFolder, schedule: Schedule) -> None:
         task, progress = self.task, folder.progress
         if progress.best:
             task.load_state_dict(progress.best)
         model, metrics = task.finish(task.plain_model(), progress.step)
         metrics |= {"best_step": progress.best_step} if progress.best else {}
-        metrics |= {"steps": progress.step, "planned_steps": self.steps, "minutes": round(clock.elapsed() / 60, 2)}
+        metrics |= {
+            "steps": progress.step,
+            "planned_steps": self.steps,
+            "minutes": round(schedule.clock.elapsed() / 60, 2),
+        }
         logged = {key: value for key, value in metrics.items() if key != "data"}
         folder.log({"stage": "calibration", "thresholds": model.config.thresholds} | logged)
         metadata = modelfile.Metadata(model.config, asdict(self.recipe), metrics)
         modelfile.save(folder.model_file, metadata, model.weights())
-        if progress.step < self.steps:  # Then that is what to mend, before any fault of the model's.
-            minutes = math.ceil(1.1 * (clock.elapsed() + progress.pace * (self.steps - progress.step)) / 60)
-            cut = f"only {progress.step:,} of {self.steps:,} steps fitted in the time, so the schedule was cut short"
-            warnings.warn(f"{cut}. To run it whole, train again with --minutes {minutes}", stacklevel=1)
-        elif trouble := task.diagnose(metrics):
+        if trouble := schedule.shortfall() or task.diagnose(metrics):  # A shortened run says little of its model.
             warnings.warn(trouble, stacklevel=1)
-
-    def _estimate(self, progress: Progress, seconds_left: float) -> str:
-        seconds = progress.pace * (self.steps - progress.step)
-        if seconds <= seconds_left:
-            return f"Training will take about {duration(seconds)} more."
-        return f"All {self.steps:,} steps would take about {duration(seconds)} more: it will run fewer, to end in time."
 
     def _dice(self, step: int) -> tuple[int, int]:
         """A step's seed in this process, and the length of its episodes, which is the same in all."""

@@ -289,9 +289,10 @@ from fixcore.cli import main
 from fixcore.training.trainer import Trainer
 
 def run(trainer, *arguments, run=Trainer.train):
-    run(trainer, *arguments)
+    schedule = run(trainer, *arguments)
     state = [trainer.optimizers[1].state_dict(), trainer._dice(0)[0]]
     torch.save(state, f"{sys.argv[1]}/{os.environ['RANK']}.pt")
+    return schedule
 
 Trainer.train = run
 main(sys.argv[2:])
