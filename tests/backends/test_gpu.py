@@ -11,9 +11,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
-from fixcore import FixcoreError, Predictor, sessions, training
+from fixcore import FixcoreError, Predictor, modelfile, sessions, training
 from fixcore.backends import cuda
 from fixcore.backends.torch import EagerRunner
 from fixcore.kernels import crop, reference
@@ -24,7 +25,7 @@ from fixcore.stopping import StopRule
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
-from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model, save_model
+from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model, resnet_weights, save_model, write_folder
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -74,6 +75,18 @@ def test_training_crops_with_triton(tmp_path, monkeypatch):
         out = tmp_path / recipe
         assert training.train(recipe, out=out, data=SMALL_MNIST, overrides=overrides, device="cuda").exists()
     assert len(launches) > 60
+
+
+@needs_gpu
+def test_training_learns_from_a_teacher(tmp_path, monkeypatch):
+    monkeypatch.setenv("FIXCORE_CACHE", str(tmp_path / "cache"))
+    safetensors.torch.save_file(resnet_weights((1, 1, 1)), teacher := tmp_path / "teacher.safetensors")
+    paths = list(write_folder(tmp_path / "photos", {"ant": 12, "bee": 12}, size=(170, 64)))
+    options = {"teacher": teacher, "overrides": {"steps": 80, "batch_size": 16}, "device": "cuda"}
+    file = training.train(tmp_path / "photos", out=tmp_path / "run", **options)
+    assert modelfile.read_metadata(file).recipe["teacher"]["weights"]
+    for predictor in (Predictor(file), Predictor(file, device="cuda")):
+        assert np.mean([p.label == path.parent.name for p, path in zip(predictor(paths), paths, strict=True)]) > 0.8
 
 
 MODELS = {"polar": ODD, "random": replace(ODD, action="random"), "photo": PHOTO, **KINDS}
