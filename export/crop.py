@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from fixcore.config import Config
 from fixcore.export.builder import Builder, Value
+from fixcore.io.pixels import white_level
 
 WIDEST_GATHER = 24  # Pixels. A wider window is cut sooner as a slice of each image than by an index for each pixel.
 
@@ -27,8 +28,7 @@ class Image:
         self.extent = op.vector(self.width, self.height)
         self.size = self.extent.to(np.float32)
         # (C, model's channels): from the image's levels to the model's colours. A C other than 1 or 3 fails in use.
-        white = 1 if np.dtype(dtype).kind == "f" else np.iinfo(np.dtype(dtype)).max
-        both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]) / white
+        both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]) / white_level(np.empty(0, dtype))
         self.colours = op.Compress(both, op.Equal(self.channels, [1, 3, 3, 3]), axis=0)
 
     def block_colours(self, block: int) -> Value:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore.config import Config
-from fixcore.export.builder import Value
+from fixcore.export.builder import Shape, Value
 from fixcore.export.decoders import decoder, state_shapes
 from fixcore.export.encoders import ENCODERS
 from fixcore.export.network import Network
@@ -75,7 +75,7 @@ def write_step(net: Network) -> None:
     center = op.input("center", np.float32, ["N", 2])
     step = op.input("step", np.int64, [])
     image_size = op.input("image_size", np.float32, [2])
-    core_shapes = [("N", *shape) for shape in state_shapes(config)]
+    core_shapes: list[Shape] = [("N", *shape) for shape in state_shapes(config)]
     shapes = [*core_shapes, *policy.packed_shapes]
     given = [op.input(f"state_{i}", np.float32, shape) for i, shape in enumerate(shapes)]
     state = State(core.unpack(given[: len(core_shapes)], step), policy.unpack(given[len(core_shapes) :]))

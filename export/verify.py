@@ -77,8 +77,8 @@ def _cases(config: Config, dtype: np.dtype[Any]) -> Iterator[tuple[Arrays, StopR
 def _check_episodes(model: Model, graph: Graph, feeds: Arrays, rule: StopRule) -> None:
     got, (images, start) = graph(feeds), _tensors(feeds)
     size, limits, steps = image_sizes(images), stop_limits(model, rule), got["steps"]
-    graph.compare("budget", got["fixations"].shape[1], rule.budget)
-    graph.compare("steps", steps, np.where(got["stop_reason"] == BUDGET, rule.budget, steps.clip(1, rule.budget)))
+    graph.compare("budget", budget := got["fixations"].shape[1], rule.budget)
+    graph.compare("steps", steps, np.where(got["stop_reason"] == BUDGET, budget, steps.clip(1, budget)))
     graph.compare("probs", got["probs"], got["beliefs"][np.arange(len(steps)), steps - 1])
     center, state = begin(model, images, start)
     for t, fixation in enumerate(got["fixations"].swapaxes(0, 1)):

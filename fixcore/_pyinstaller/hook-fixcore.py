@@ -7,8 +7,7 @@ from fixcore.backends import BACKENDS
 datas = collect_data_files("fixcore", includes=["models/*", "training/recipes/*.toml"])
 hiddenimports = [
     "fixcore.export",
-    "fixcore.training",
     *(f"fixcore.backends.{name}" for name in BACKENDS),
     *(f"fixcore.kernels.{name}" for name in ("cpu_crop", "reference", "triton_crop")),
-    *collect_submodules("imagecodecs"),  # It loads each codec on first use.
+    *collect_submodules("imagecodecs", lambda name: "._" in name and "__" not in name),  # Loaded on first use.
 ]

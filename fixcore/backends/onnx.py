@@ -111,16 +111,10 @@ class OnnxBackend(Backend):
             seen = _on_host(glimpse)[None]
             if seen.shape[2] != config.channels:
                 seen = np.einsum("nsiyx,io->nsoyx", seen, config.colour_matrix(seen.shape[2]))
-            feeds = {
-                "glimpse": seen,
-                "center": center[None],
-                "step": np.array(steps),
-                "image_size": image_size,
-                **state,
-            }
+            feeds = dict(state, glimpse=seen, center=center[None], step=np.array(steps), image_size=image_size)
             got = self._open("step.onnx").run({name: feeds[name] for name in graph.inputs})  # Tools drop unused ones.
             state = {name: got[f"next_{name}"] for name in state}
-            verdict = got.get("familiar", True) if verdict is None else verdict
+            verdict = got.get("familiar", np.array(True)) if verdict is None else verdict
             belief, confidence = _belief(config, got["logits"][0])
             if (threshold := rule.threshold(steps)) is not None and confidence >= threshold:
                 reason = CONFIDENT
