@@ -16,6 +16,7 @@ from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import KINDS, ODD, SMALL_MNIST, random_model, save_model
 
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.devnull}  # So the default teacher is never at hand.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,9 +1,12 @@
 import io
+import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from click.testing import CliRunner
 from PIL import Image
@@ -101,13 +104,13 @@ def random_model(config, seed=0):
     return model
 
 
-def resnet_weights(blocks):
+def resnet_weights(blocks, width=64):
     """Random, under timm's names."""
     torch.manual_seed(0)
-    layers, inputs = {("conv1", "bn1"): (64, 3, 7, 7)}, 64
+    layers, inputs = {("conv1", "bn1"): (width, 3, 7, 7)}, width
     for stage, count in enumerate(blocks):
         for i in range(count):
-            name, outputs = f"layer{stage + 1}.{i}", 64 << stage
+            name, outputs = f"layer{stage + 1}.{i}", width << stage
             layers[f"{name}.conv1", f"{name}.bn1"] = (outputs, inputs, 3, 3)
             layers[f"{name}.conv2", f"{name}.bn2"] = (outputs, outputs, 3, 3)
             layers[f"{name}.downsample.0", f"{name}.downsample.1"] = (outputs, inputs, 1, 1)
@@ -158,3 +161,22 @@ def run_python(*arguments, env=None):
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, env=env, cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def tiny_teacher(folder):
+    """A random ResNet of 12, 24 and 48 channels. Its features tell colours apart, and that is all it takes."""
+    safetensors.torch.save_file(resnet_weights((1, 1, 1), width=12), path := folder / "teacher.safetensors")
+    return path
+
+
+def torchrun(*arguments):
+    """Two processes, which meet on the loopback address."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    env = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [sys.executable, *launch, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done

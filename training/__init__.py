@@ -14,6 +14,8 @@ from fixcore.training.clock import Clock
 
 __all__ = ["train"]
 
+TEACHER_THREADS = 8  # Its steps are too small for more.
+
 
 def train(
     recipe: Any,
@@ -24,13 +26,15 @@ def train(
     annotations: StrPath | None = None,
     boxes: StrPath | None = None,
     group: str | None = None,
+    background: str | None = None,
+    teacher: StrPath | None = None,
     pretrained: StrPath | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     resume: bool = False,
     overrides: Mapping[str, Any] | None = None,
     device: str = "cpu",
-    threads: int = 1,
+    threads: int | None = None,
 ) -> Path:
     """Train a model, and return the path of `out/model.safetensors`. Needs the [train] extra.
 
@@ -40,31 +44,38 @@ def train(
     In the recipe's place, give your own images, and one is chosen for them: a folder with a subfolder for each
     class, a pair of images and labels, or a torch Dataset of (image, label). For a folder, `labels` is a table of
     paths and labels, `annotations` (or `boxes`) locate the subjects, and images whose paths match the regular
-    expression `group` alike are held out together. `pretrained` is a ResNet for the encoder: a file, or a name on
-    Hugging Face.
+    expression `group` alike are held out together. `background` is the class that means "nothing to find".
+
+    Images over 160 px are learned from a `teacher`: a ResNet, as a file or a name on Hugging Face, or "none".
+    `pretrained` is a ResNet that goes into the model instead, as its encoder.
 
     `minutes` limits the whole run, resumed parts included: if the recipe's steps do not fit, its schedule is run
     in fewer. A recipe that starts from another one trains that first, in `out/init`, on an equal share of them.
+    Without `threads`, training takes one or, with a teacher, as many as torch would, up to eight.
     """
     clock = Clock()
-    whole_number("threads", threads, 1, 1024)
+    whole_number("threads", 1 if threads is None else threads, 1, 1024)
     if minutes is not None and not (0 < minutes < 1e9 or minutes == math.inf):
         raise UsageError(f"minutes must be more than 0 and less than a billion, not {minutes}")
     if boxes and annotations:
         raise UsageError("give either boxes or annotations, and not both")
     require("training", torch="train")
+    import torch
+
     from fixcore.devices import torch_device, torch_threads
     from fixcore.training import distributed
     from fixcore.training.checkpoint import RunFolder, locked
     from fixcore.training.preparation import prepare
-    from fixcore.training.tasks import TASKS
+    from fixcore.training.tasks import task_for
     from fixcore.training.trainer import fit
 
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     changes |= {"pretrained": str(pretrained)} if pretrained else {}
-    reading = {"labels": labels, "annotations": annotations or boxes, "group": group}
+    changes |= {"teacher.weights": "" if teacher == "none" else str(teacher)} if teacher else {}
+    reading = {"labels": labels, "annotations": annotations or boxes, "group": group, "background": background}
     with ExitStack() as stack:
-        stack.enter_context(torch_threads(threads))
+        cores = min(torch.get_num_threads(), TEACHER_THREADS)
+        stack.enter_context(torch_threads(threads or 1))
         stack.enter_context(distributed.process_group(where := torch_device(device)))
         report = say if distributed.is_main() else lambda text: None
         if distributed.is_main():
@@ -72,12 +83,14 @@ def train(
         run = RunFolder(Path(out), resume)
         clock = Clock(minutes or run.progress.minutes, run.progress.seconds + clock.elapsed(), report)
         plans, data = prepare(recipe, data, reading, changes, run, clock)
+        if plans[0].teacher.weights:
+            stack.enter_context(torch_threads(threads or cores))
 
         earlier = [RunFolder(Path(out, *["init"] * depth), resume) for depth in range(len(plans) - 1, 0, -1)]
         init, spent = plans[0].init, clock.elapsed() - run.progress.seconds
         for plan, folder in zip(plans, [*earlier, run], strict=True):
             limit = minutes / len(plans) if minutes else folder.progress.minutes
             clock = Clock(limit, folder.progress.seconds + spent, report)
-            fit(TASKS[plan.task.kind](plan, data, where), folder, clock, init)
+            fit(task_for(plan)(plan, data, where), folder, clock, init)
             init, spent = str(folder.model_file), 0
     return Path(init)

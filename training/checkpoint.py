@@ -19,6 +19,7 @@ from fixcore._utils.files import write_files, writing
 from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError, describe
 from fixcore.training.recipe import Recipe
+from fixcore.training.recipes import flatten
 from fixcore.training.tasks.base import Task
 
 
@@ -58,7 +59,7 @@ class RunFolder:
                 raise FixcoreError(f"{path} already holds a run ({file.name}): {fix} another folder")
 
     def check_recipe(self, recipe: Recipe) -> None:
-        before, now = (dict(_flatten(asdict(one))) for one in (self.recipe or recipe, recipe))
+        before, now = (dict(flatten(asdict(one))) for one in (self.recipe or recipe, recipe))
         if changes := [f"{key} = {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
             with self._resuming():
                 raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
@@ -131,8 +132,3 @@ def _load(file: Path) -> dict[str, Any]:
             {f"model.{name}": tensor for name, tensor in state.get(key, {}).items()} for key in ("model", "best")
         )
     return state
-
-
-def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -8,8 +8,8 @@ from typing import Any
 
 from fixcore._utils.files import StrPath
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.training import recipes
-from fixcore.training.autoconfig import describe_plan, plan
+from fixcore.training import distributed, recipes
+from fixcore.training.autoconfig import choose_variant, describe_plan, plan
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
@@ -40,11 +40,15 @@ def prepare(
         Path(data) if _is_path(data) else data, clock.report, **reading, held_out=held_out, clock=clock
     )
     run.check_data({"held_out": [one.id for one in dataset.held_out], "boxed": any(one.boxes for one in dataset.train)})
-    variant = "pretrained" if overrides.get("pretrained", own.get("pretrained")) else ""
+    variant = ""
     if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
-        own, variant = {}, variant or os.fspath(recipe).partition("/")[2]
+        own, variant = {}, os.fspath(recipe).partition("/")[2]
+    keys = dict(recipes.flatten(own)) | dict(recipes.flatten(overrides))
+    if not run.recipe:  # The main process chooses, since only it may have reached the network.
+        wanted = choose_variant(dataset, keys, not (own or variant), clock.report) if distributed.is_main() else ""
+        variant = distributed.broadcast(wanted) or variant
     # What was chosen for a run stays, even if an image has since come or gone.
-    tables = recipes.merge(asdict(run.recipe) if run.recipe else plan(dataset, variant), own)
+    tables = recipes.merge(asdict(run.recipe) if run.recipe else plan(dataset, variant, keys), own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
     if isinstance(model := tables["model"], dict):  # More fixations bring a longer cache with them.

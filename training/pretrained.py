@@ -1,16 +1,22 @@
 """First weights that are not random: those of an earlier model, or of a pretrained ResNet."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fixcore import modelfile
 from fixcore.config import SEEN
 from fixcore.errors import FixcoreError, describe, require
 from fixcore.nn import Model
+
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+NORM = ("running_mean", "running_var", "weight", "bias")
 
 
 def start_from(model: Model, init: str) -> None:
@@ -31,30 +37,53 @@ def start_from_resnet(model: Model, source: str) -> None:
         layers[f"blocks.{i}.first"] = f"{block}.conv1", f"{block}.bn1"
         layers[f"blocks.{i}.second"] = f"{block}.conv2", f"{block}.bn2"
         layers[f"blocks.{i}.shortcut"] = f"{block}.downsample.0", f"{block}.downsample.1"
-    theirs, ours = _read(source), resnet.state_dict()
+    theirs, ours = read_weights(source), resnet.state_dict()
     for name, (conv, norm) in layers.items():
         if f"{name}.weight" not in ours:
             continue
-        keys = [f"{conv}.weight", *(f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var"))]
-        if any(key not in theirs for key in keys) or theirs[keys[0]].shape != ours[f"{name}.weight"].shape:
+        try:
+            weight, bias = fold_norm(theirs, conv, norm)
+        except (KeyError, RuntimeError):
+            weight = bias = torch.empty(0)
+        if weight.shape != ours[f"{name}.weight"].shape:
             raise FixcoreError(f"{source} is not a ResNet of basic blocks, such as ResNet-18: its {conv} does not fit")
-        weight, gain, bias, mean, variance = (theirs[key].float() for key in keys)
-        gain = gain / (variance + 1e-5).sqrt()
-        ours[f"{name}.weight"], ours[f"{name}.bias"] = weight * gain.view(-1, 1, 1, 1), bias - mean * gain
+        ours[f"{name}.weight"], ours[f"{name}.bias"] = weight, bias
     resnet.load_state_dict(ours)
 
 
-def _read(source: str) -> dict[str, Tensor]:
-    """From a file, a folder with a model.safetensors, or a repository on Hugging Face."""
-    path = Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
-    try:
-        if not path.exists() and source.count("/") == 1 and path.suffix not in (".safetensors", ".pth", ".pt", ".bin"):
-            require("downloading a pretrained encoder", huggingface_hub="train")
-            from huggingface_hub import hf_hub_download
+def fold_norm(weights: dict[str, Tensor], conv: str, norm: str) -> tuple[Tensor, Tensor]:
+    """The weight and the bias of one convolution that does the work of these two layers."""
+    mean, variance, gain, bias = (weights[f"{norm}.{key}"].float() for key in NORM)
+    weight, bias = fuse_conv_bn_weights(weights[f"{conv}.weight"].float(), None, mean, variance, 1e-5, gain, bias)
+    return weight.detach(), bias.detach()
 
-            path = Path(hf_hub_download(source, "model.safetensors"))
+
+def find_weights(source: str, report: Callable[[str], None] = lambda text: None) -> Path:
+    """A file, a folder with a model.safetensors, or a repository on Hugging Face, which is downloaded once."""
+    path = Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
+    if path.exists() or source.count("/") != 1 or path.suffix in (".safetensors", ".pth", ".pt", ".bin"):
+        return path
+    require("downloading pretrained weights", huggingface_hub="train")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with _loading(source):
+        if isinstance(found := try_to_load_from_cache(source, "model.safetensors"), str):
+            return Path(found)
+        report(f"Downloading {source} from Hugging Face, once.")
+        return Path(hf_hub_download(source, "model.safetensors"))
+
+
+def read_weights(source: str) -> dict[str, Tensor]:
+    path = find_weights(source)
+    with _loading(source):
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's client and the unpickler can raise almost anything.
         raise FixcoreError(f"cannot load the pretrained weights {source}: {describe(error)[:300]}") from error

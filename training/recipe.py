@@ -136,6 +136,14 @@ class Stop:
 
 
 @dataclass(frozen=True)
+class Teacher:
+    """A pretrained ResNet to learn from, in place of the three stages."""
+
+    weights: str = ""  # A name on Hugging Face, or a file. Without them there is no teacher.
+    choose: tuple[str, ...] = ()  # The keys of the recipe that are left to its cross-validation.
+
+
+@dataclass(frozen=True)
 class Recipe:
     model: Config
     steps: int = bounded(0, 0, MOST_STEPS)  # Given both, the schedule of `epochs` is run in `steps`.
@@ -154,6 +162,7 @@ class Recipe:
     policy: Policy = field(default_factory=Policy)
     rewards: Terms = field(default_factory=DEFAULT_REWARDS.copy)
     stop: Stop = field(default_factory=Stop)
+    teacher: Teacher = field(default_factory=Teacher)
 
     def __post_init__(self) -> None:
         model, supervised = self.model, self.pretraining.share + self.warmup.share
@@ -164,6 +173,12 @@ class Recipe:
         check_range("episode", self.episode or 2, 2, model.cache_length)
         check_size(model)
         check_rewards(self.rewards)
+        if self.teacher.weights and not (
+            self.task.kind == "pictures" and model.has_overview and model.encoder_convs and model.overview_convs
+        ):
+            raise UsageError("a teacher needs your own images, and convolutions in the encoder and in an overview")
+        if self.teacher.weights and self.init:
+            raise UsageError("a teacher trains a new model, so it cannot go with init")
         if self.pretrained and model.encoder != "resnet":
             raise UsageError("pretrained needs model.encoder 'resnet'")
         if model.encoder == "resnet" and not (self.pretrained or self.init):

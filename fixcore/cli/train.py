@@ -9,6 +9,7 @@ from fixcore import modelfile
 from fixcore.cli import common
 from fixcore.cli.info import metric_rows
 from fixcore.training.recipes import bundled_recipes
+from fixcore.training.teacher import DEFAULT_TEACHER
 
 
 def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
@@ -33,6 +34,12 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @common.labelling
 @click.option("--boxes", type=click.Path(path_type=Path), help="Another name for --annotations.")
 @click.option("--group", metavar="REGEX", help="Hold out together the images whose paths match this alike.")
+@click.option("--background", metavar="CLASS", help="The class that means there is nothing to find.")
+@click.option(
+    "--teacher",
+    help="A ResNet to learn photos from: a file, a name on Hugging Face, or none.",
+    show_default=DEFAULT_TEACHER,
+)
 @click.option("--pretrained", help="A ResNet for the encoder: a file, or a name such as timm/resnet18.a1_in1k.")
 @click.option("--minutes", type=float, help="Finish within this time, shortening the schedule if need be.")
 @click.option("--seed", type=int, help="The seed, if not the recipe's.")
@@ -41,7 +48,9 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Change a key of the recipe."
 )
 @common.device
-@common.threads
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), help="CPU threads.", show_default="1, or with a teacher up to 8"
+)
 def command(recipe: str, out: Path | None, **options: Any) -> None:
     """Train on a folder that has a subfolder for each class, or from a bundled recipe or a TOML file.
 

@@ -24,8 +24,8 @@ class Distortion(NamedTuple):
         # It shrinks more often than it enlarges, since small subjects are the hard ones.
         scale = (1 + task.zoom) ** (zoom + 0.15 + torch.tensor([stretch, -stretch]) / 6)
         scale[0] *= -1 if task.mirror and side < 0 else 1
-        light = (task.tint * torch.tensor(light)).exp()
-        (gain, contrast, saturation), cast = light[:3], light[3:, None] ** 0.25
+        factors = (task.tint * torch.tensor(light)).exp()
+        (gain, contrast, saturation), cast = factors[:3], factors[3:, None] ** 0.25
         mix = contrast * (saturation * torch.eye(channels) + (1 - saturation) / channels)
         colours = gain * cast * torch.column_stack([mix, (1 - contrast) * mean])
         return cls(torch.tensor([[cos, task.shear * shear - sin], [sin, cos]]) * scale, colours)

@@ -5,18 +5,18 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fixcore.nn import Model
 from fixcore.nn.overview import OverviewMap, best_place, visit
 from fixcore.training.objectives import StepContext, StepOutput
 from fixcore.training.objectives.supervised import scatter
+from fixcore.training.pretrained import fold_norm
 from fixcore.training.teacher.head import Readout
 from fixcore.training.teacher.targets import TEMPERATURE, Views
 
 EXTRA_GLIMPSES = 2  # Of each view, anywhere, so that the encoder also meets what the overview passes over.
 SOFTENING = 2.0  # The temperature of a glimpse's evidence.
-WEIGHTS = {"classification": 1.0, "evidence": 4.0, "features": 2.0, "map": 0.3, "guidance": 1.0}
+WEIGHTS = {"classification": 1.0, "evidence": 4.0, "features": 2.0, "map": 0.3, "guidance": 1.0, "map_features": 1.0}
 
 
 class NormedConv(nn.Conv2d):
@@ -36,7 +36,12 @@ class AuxiliaryHeads(nn.Module):
     def __init__(self, model: Model, components: int) -> None:
         super().__init__()
         self.evidence = nn.Linear(model.config.width, len(model.config.classes))
-        self.features = nn.Linear(model.config.width, components)
+        self.features = nn.Linear(model.get_parameter("encoder.project.weight").shape[1], components)
+        self.map_features = nn.Linear(model.overview.out.in_channels, components)
+        self.maps: dict[str, Tensor] = {}  # What the last convolution of each part has just made.
+        for part in ("encoder", "overview"):
+            *_, last = model.get_submodule(f"{part}.convs").children()
+            last.register_forward_hook(lambda _, __, x, part=part: self.maps.update({part: x.relu()}))
 
 
 def add_batch_norms(model: Model) -> Model:
@@ -50,9 +55,9 @@ def fold_batch_norms(model: Model) -> Model:
     weights = model.state_dict()
     for name, conv in model.named_modules():
         if isinstance(conv, NormedConv):
-            norm = {key: weights.pop(f"{name}.norm.{key}") for key in conv.norm.state_dict()}
-            statistics = norm["running_mean"], norm["running_var"], conv.norm.eps, norm["weight"], norm["bias"]
-            weights[f"{name}.weight"], weights[f"{name}.bias"] = fuse_conv_bn_weights(conv.weight, None, *statistics)
+            weights[f"{name}.weight"], weights[f"{name}.bias"] = fold_norm(weights, name, f"{name}.norm")
+            for key in conv.norm.state_dict():
+                del weights[f"{name}.norm.{key}"]
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in weights.items()}
     return Model.from_weights(model.config, arrays).to(model.device)
 
@@ -74,6 +79,8 @@ def distill(model: Model, heads: AuxiliaryHeads, batch: Views, context: StepCont
     evidence = from_views("read", "evidence", anchors.cpu()).masked_fill(~inside[..., None], -100)
     wanted = ((evidence / TEMPERATURE).softmax(dim=1) * F.normalize(subjects, p=1, dim=1)[:, None]).sum(dim=2)
     terms = _map_losses(overview, wanted, math.ceil(size[0] / config.cell_side), config.cell_side)
+    guessed = heads.map_features(heads.maps["overview"].flatten(2).mT)
+    terms["map_features"] = (_feature_loss(guessed, from_views("read", "features", anchors.cpu())) * inside).mean()
 
     # The episodes follow the overview, with noise. In a falling share of them they follow the teacher.
     helped = (context.rand(len(scores), 1) >= 2 * context.share) & subjects.any(dim=1, keepdim=True)
@@ -102,11 +109,16 @@ def distill(model: Model, heads: AuxiliaryHeads, batch: Views, context: StepCont
     )
     terms["classification"] = readout.loss(logits, targets).mean()
     terms["evidence"] = misread.sum(dim=2).mean()
-    terms["features"] = F.mse_loss(heads.features(tokens).float(), features)
+    terms["features"] = _feature_loss(heads.features(heads.maps["encoder"].flatten(1)), features.flatten(0, 1)).mean()
     accuracy = present.gather(1, logits[:, -1].argmax(dim=1, keepdim=True)).mean()
     return StepOutput(
         "distillation", {name: WEIGHTS[name] * term for name, term in terms.items()}, {"accuracy": accuracy}
     )
+
+
+def _feature_loss(guessed: Tensor, features: Tensor) -> Tensor:
+    """A squared error that turns linear, since a mark on a plain ground has features far out of the usual range."""
+    return 2 * F.huber_loss(guessed.float(), features, reduction="none", delta=2).mean(dim=-1)
 
 
 def _map_losses(overview: OverviewMap, wanted: Tensor, columns: int, cell_side: int) -> dict[str, Tensor]:

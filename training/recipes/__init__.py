@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +67,9 @@ def _read(path: Path) -> Table:
 def merge(base: Table, changes: Table) -> Table:
     both = [key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)]
     return base | changes | {key: merge(base[key], changes[key]) for key in both}
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted keys, with their values."""
+    for key, value in table.items():
+        yield from flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -23,7 +23,7 @@ OBJECTIVES = {
 
 
 class Classification(Task):
-    """One that `keeps_best` has few examples: they can be learned by heart, and its classes may differ in size."""
+    """A user's own images may be few, and their classes may differ in size, so they are weighed alike."""
 
     held_out: FixedSet
     test: FixedSet | None
@@ -41,7 +41,7 @@ class Classification(Task):
         episodes = evaluate.play(model, self.held_out, model.config.fixations, self._sample_size())
         score = losses.true_probability(episodes.beliefs, episodes.labels).numpy()
         figures = {"held_out_accuracy": episodes.correct, "held_out_score": score}
-        return {name: episodes.mean(values[:, -1], balanced=self.keeps_best) for name, values in figures.items()}
+        return {name: episodes.mean(values[:, -1], balanced=self.own_images) for name, values in figures.items()}
 
     def seconds_to_finish(self, model: Model) -> float:
         """The episodes of the last validation, the calibration and the report at the measured pace, with a margin."""
@@ -75,8 +75,14 @@ class Classification(Task):
         """Fit the model's last parts to these episodes, and return them as they are after that."""
         if self.recipe.stop.calibrate:
             budget, tolerance = model.config.fixations, self.recipe.stop.tolerance
-            thresholds = calibration.calibrate_stop(held_out, budget, tolerance, few=self.keeps_best)
+            thresholds = calibration.calibrate_stop(
+                self.stop_examples(model, held_out), budget, tolerance, self.own_images
+            )
             model.config = replace(model.config, thresholds=thresholds)
+        return held_out
+
+    def stop_examples(self, model: Model, held_out: evaluate.Episodes) -> evaluate.Episodes:
+        """The episodes on which the stop's thresholds are set."""
         return held_out
 
     def diagnose(self, metrics: Metrics) -> str:

@@ -35,7 +35,8 @@ class DistillationTask(ImageTask):
     def prepare(self, folder: Path, clock: Clock) -> None:
         prepare_teacher(folder / "teacher", self.recipe, self.data, self.device, clock)
         findings = load_findings(folder / "teacher")
-        clock.report(describe_choices(parse(Recipe, findings["recipe"])))
+        for line in describe_choices(parse(Recipe, findings["recipe"])):
+            clock.report(line)
         if (taught := sum(target_file(folder / "teacher", one).exists() for one in self.data.train)) < self.examples:
             clock.report(f"The teacher saw only {taught:,} of {self.examples:,} images, and the rest are left out.")
 

@@ -2,10 +2,13 @@
 
 import hashlib
 import itertools
+from contextlib import suppress
+from pathlib import Path
 
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from fixcore._utils.files import cache_dir, write_files
@@ -40,7 +43,8 @@ class Backbone(nn.Module):
             tiles = []
             for x in range(0, image.shape[2], TILE):
                 top, left = min(y, MARGIN), min(x, MARGIN)
-                cells = self._features(image[:, y - top : y + TILE + MARGIN, x - left : x + TILE + MARGIN])
+                tile = image[None, :, y - top : y + TILE + MARGIN, x - left : x + TILE + MARGIN].to(self.device)
+                cells = self.features(tile.contiguous(memory_format=torch.channels_last))[0].permute(1, 2, 0)
                 tiles.append(cells[top // CELL :, left // CELL :][: TILE // CELL, : TILE // CELL])
             rows.append(torch.cat(tiles, dim=1))
         return torch.cat(rows).half().cpu()
@@ -49,23 +53,25 @@ class Backbone(nn.Module):
         """The same, through the user's cache. The key is the content, so another run on these images finds it too."""
         digest = self._digest.copy()
         digest.update(repr(image.shape).encode() + image.numpy().tobytes())
-        if (file := cache_dir() / "features" / f"{digest.hexdigest()[:32]}.safetensors").exists():
-            return safetensors.torch.load(file.read_bytes())["features"]
+        name = Path("features", f"{digest.hexdigest()[:32]}.safetensors")
+        with suppress(FixcoreError, OSError, SafetensorError):
+            return safetensors.torch.load((cache_dir() / name).read_bytes())["features"]
         features = self(image)
-        write_files({file: safetensors.torch.save({"features": features})})
+        with suppress(FixcoreError):  # Training does without a cache where there can be none.
+            write_files({cache_dir() / name: safetensors.torch.save({"features": features})})
         return features
 
-    def _features(self, image: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
+        """(N, C, H, W) to (N, width, rows, columns)."""
         mean, std = (torch.tensor(IMAGENET[key], device=self.device).view(3, 1, 1) for key in ("mean", "std"))
-        x = ((image.to(self.device) - mean) / std)[None].contiguous(memory_format=torch.channels_last)
-        fine = self.stages[0](F.max_pool2d(self.stem(x).relu_(), 3, stride=2, padding=1))
+        fine = self.stages[0](F.max_pool2d(self.stem((images - mean) / std).relu_(), 3, stride=2, padding=1))
         middle = self.stages[1](fine)
         maps = [
             F.max_pool2d(fine, 5, stride=4, padding=2),  # A mean would dilute a mark of a few pixels.
             F.avg_pool2d(middle, 3, stride=2, padding=1, count_include_pad=False),
             self.stages[2](middle),
         ]
-        return torch.cat(maps, dim=1)[0].permute(1, 2, 0)
+        return torch.cat(maps, dim=1)
 
 
 class Block(nn.Module):

@@ -25,6 +25,7 @@ from fixcore.training.teacher.selection import Selection, first_factor, median_a
 from fixcore.training.teacher.targets import target_file, write_targets
 
 TARGETS_SHARE, REPORT_SHARE = 0.25, 0.08  # Of the time that is left, under a limit.
+REPORTED = {"accuracy", "balanced_accuracy", "mean_average_precision"}
 STEP_PIXELS = 10_000  # The teacher takes about as long for these as a training step takes for one image.
 
 # "recipe", with what validation chose; the chosen "head" and "components"; the "skills" by factor; and once all is
@@ -55,7 +56,7 @@ def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: to
     recipe, head, components = parse(Recipe, findings["recipe"]), Head(*findings["head"]), Head(*findings["components"])
     reader, samples = replace(reader, config=recipe.model), with_folds(data.train)[0]
     least = len({sample.labels for sample in samples})
-    for i, sample in enumerate(clock.track(samples, "Teaching: finding the subjects", TARGETS_SHARE, least=least)):
+    for i, sample in enumerate(clock.track(samples, "Finding the subjects", TARGETS_SHARE, least=least)):
         if not (file := target_file(folder, sample)).exists() and sample.source_if_readable():
             write_targets(file, reader, head, components, sample, cached=i < findings["cached"])
     splits = {"held_out": data.held_out, "test": interleave(data.val, data.classes)}
@@ -77,7 +78,7 @@ def _select(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) ->
 
 
 def _score(reader: Reader, head: Head, data: ImageDataset, samples: list[Sample], clock: Clock) -> dict[str, float]:
-    config, scored, evidence = reader.config, [], []
+    config, scored, evidence = reader.config, list[Sample](), []
     for sample in clock.track(samples, "Scoring the teacher", REPORT_SHARE):
         if sample.source_if_readable():
             features = reader.features(reader.pixels(sample, config.glimpse_pool), cached=len(scored) < 500)
@@ -88,9 +89,7 @@ def _score(reader: Reader, head: Head, data: ImageDataset, samples: list[Sample]
     logits = Readout.of(config).logits(torch.stack(evidence))[:, None].expand(-1, config.fixations, -1)
     episodes = evaluate.Episodes(data.encode(scored), logits, torch.zeros_like(logits[..., 0]), torch.empty(0))
     figures = episodes.summary(config)
-    return {key: figures[key] for key in figures if "fixations" not in key and "budget" not in key} | {
-        "images": len(scored)
-    }
+    return {"images": len(scored)} | {key: figures[key] for key in figures.keys() & REPORTED}
 
 
 def _estimate(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) -> str:
@@ -99,13 +98,14 @@ def _estimate(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) 
         began = time.perf_counter()
         reader.features(patch := torch.zeros(1, 256, 256))
     pace = (time.perf_counter() - began) / patch.numel()
-    pixels = (len(data.samples) + len(data.val)) * median_area(data.train) / first_factor(data.train) ** 2
+    factor = first_factor(data.train)
+    pixels = (len(data.samples) + len(data.val)) * median_area(data.train) / factor**2
     steps = recipe.steps or recipe.epochs * len(data.train) / recipe.batch_size
     least = clock.elapsed() + pace * (1.5 * 1.25 * pixels + steps * recipe.batch_size * STEP_PIXELS)
     if least > clock.limit:
         return f"The whole run would take about {duration(least)}: it will be shortened, to end in time."
-    most = min(least + pace * 4 * pixels, clock.limit)
-    return f"The whole run will take about {duration(least)}, or {duration(most)} if it has to try a finer scale."
+    finer = f", or {duration(min(least + pace * 5 * pixels, clock.limit))} if the teacher tries a finer scale"
+    return f"The whole run will take about {duration(least)}{finer * (factor > 1)}."
 
 
 def _save(folder: Path, findings: Findings) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fixcore.config import Config
 from fixcore.io.pixels import Pixels, white_level
-from fixcore.training.data.image_folder import Sample
+from fixcore.training.data.sample import Sample
 from fixcore.training.data.views import pixel_centers
 from fixcore.training.teacher.backbone import CELL, Backbone
 from fixcore.training.teacher.head import Bag

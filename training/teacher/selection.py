@@ -2,35 +2,32 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Tensor
 
 from fixcore.training.clock import Clock
-from fixcore.training.data.image_folder import Sample
-from fixcore.training.data.views import Distortion
-from fixcore.training.recipe import Recipe, TaskConfig
+from fixcore.training.data.sample import Sample
+from fixcore.training.recipe import Recipe
 from fixcore.training.teacher.backbone import CELL
 from fixcore.training.teacher.head import FOLDS, Bag, Fit, Head, Readout, fit_heads, principal_components
+from fixcore.training.teacher.invariances import invariances
 from fixcore.training.teacher.reading import Reader
 
 FIRST_AREA = 2**18  # The first scale that is tried has at most these pixels,
 LEAST_AREA, MOST_AREA = 2**13, 2**22  # and no other has fewer or more than these.
 MOST_FACTOR = 64
 MOST_FEATURES, MOST_IMAGES = 2**29, 1000  # What one scale is tried on: 1 GB in float16.
-WINDOWS, WINDOW = 64, 8 * CELL + 1  # With an odd side, a turned window's cells fall where the plain one's do.
+WINDOWS = 64  # The images on which distortions are tried.
 TIME_SHARE = 0.25  # Of a time limit, for one scale. No other is begun once that share has passed.
-LEARNED = 0.05  # A skill below this is a guess.
+LEARNED, PERFECT = 0.05, 0.9  # A skill below the first is a guess, and a difference below it is noise.
 
 # What validation may choose. `Recipe.teacher.choose` lists those that the user has left to it.
-SCALE, BACKGROUND, RETINA = "model.glimpse_pool", "model.background", "model.scales"
+SCALE, BACKGROUND = "model.glimpse_pool", "model.background"
 OVERVIEW, OVERVIEW_CONVS = "model.overview_pool", "model.overview_convs"
-MIRROR, ROTATE, ZOOM, TINT = "task.mirror", "task.rotate", "task.zoom", "task.tint"
 
 
 class Trial(NamedTuple):
@@ -78,29 +75,30 @@ class Selection:
         best = self._best_scale()
         config, background = self.recipe.model, best.fit.readout.background
         chosen = {SCALE: best.factor, BACKGROUND: "" if background is None else config.classes[background]}
-        # What the teacher loses at half its scale, an overview at a quarter of it would not find.
-        coarser = self.trials.get(2 * best.factor)
-        faint = coarser is not None and best.skill > LEARNED and coarser.skill < best.skill / 2
-        chosen[OVERVIEW] = best.factor * (2 if faint else 4)
-        if OVERVIEW in self.free and faint:  # One more layer brings its cells back to the size of the teacher's.
-            chosen[OVERVIEW_CONVS] = [{"channels": 8, "kernel": 3, "stride": 2}, *map(asdict, config.overview_convs)]
         if best.skill > LEARNED and self._has_time():
-            chosen |= self._invariances(best)
+            examples = list(zip(self.samples[:WINDOWS], best.peaks, best.fit.blind, strict=False))
+            chosen |= invariances(self.reader, self.recipe, best.factor, best.fit.readout, examples, self.present)
+        faint = chosen.get("model.scales", 1) == 1 and OVERVIEW in self.free and self._is_faint(best)
+        chosen[OVERVIEW] = best.factor * (2 if faint else 4)
+        if faint:  # One more layer brings its cells back to the size of the teacher's.
+            chosen[OVERVIEW_CONVS] = [{"channels": 8, "kernel": 3, "stride": 2}, *map(asdict, config.overview_convs)]
         return best, {key: value for key, value in chosen.items() if key in self.free}
 
     def _best_scale(self) -> Trial:
-        """Halve the size while that costs nothing. Or else double it, while that promises a gain and brings one."""
+        """Halve the size while that clearly gains, or costs nothing. Or else double it, while that promises a gain."""
         area, free = median_area(self.samples), SCALE in self.free
         first = best = self._try(first_factor(self.samples) if free else self.recipe.model.glimpse_pool)
         while free and best.factor < MOST_FACTOR and area / best.factor**2 >= 4 * LEAST_AREA and self._has_time():
             coarser = self._try(2 * best.factor)
-            if coarser.skill < max(first.skill - 0.01, 2 * LEARNED):
+            if coarser.skill < min(best.skill + LEARNED, max(first.skill - 0.01, PERFECT)):
                 break
             best = coarser
         finest = first
         while free and best.factor <= first.factor and finest.factor > 1 and self._has_time():
             last = self.trials.get(2 * finest.factor)
-            rising = finest.skill < 2 * LEARNED or (finest.skill < 0.9 and last and finest.skill > 1.25 * last.skill)
+            rising = finest.skill < 2 * LEARNED or (
+                finest.skill < PERFECT and last and finest.skill > 1.25 * last.skill
+            )
             if not rising or 4 * area / finest.factor**2 > MOST_AREA:
                 break
             finest = self._try(finest.factor // 2)
@@ -114,8 +112,8 @@ class Selection:
         bags: list[Bag] = []
         room = MOST_FEATURES
         least = 2 * len(self.recipe.model.classes)
-        tried = self.samples[:MOST_IMAGES]
-        for sample in self.clock.track(tried, f"Teacher, at 1/{factor} of the size", share=TIME_SHARE, least=least):
+        tried, size = self.samples[:MOST_IMAGES], f"1/{factor} of the size" if factor > 1 else "full size"
+        for sample in self.clock.track(tried, f"Trying the teacher at {size}", share=TIME_SHARE, least=least):
             features = self.reader.features(self.reader.pixels(sample, factor), cached=True)
             bags.append(self.reader.bag(sample, features, factor))
             if (room := room - features.numel()) < 0 and len(bags) >= least:
@@ -123,7 +121,9 @@ class Selection:
         present, folds = self.present[: len(bags)], self.folds[: len(bags)]
         fits = fit_heads(bags, present, folds, self._readouts(bags, present, folds))
         # A background is the simpler account of the labels, so it wins a near tie.
-        fit = max(fits, key=lambda fit: fit.readout.skill(fit.logits, present) - 0.04 * (fit.readout[0] is None))
+        fit = max(
+            fits, key=lambda fit: fit.readout.skill(fit.logits, present) - 0.04 * (fit.readout.background is None)
+        )
         peaks = []
         for head, bag, labels in zip(fit.blind, bags, present, strict=True):
             own = labels.bool() & fit.readout.foreground(len(labels))
@@ -143,61 +143,17 @@ class Selection:
             return [learned[0].fit.readout]
         candidates = list(range(len(config.classes)))
         if len(candidates) > 6:  # Only those whose own evidence stands out the least from the rest of their images.
-            maps = map(fit_heads(bags, present, folds, [Readout(None, False)])[0].head, (bag.features for bag in bags))
+            (plain,) = fit_heads(bags, present, folds, [Readout(None, False)])
+            maps = (plain.head(bag.features) for bag in bags)
             peaks = torch.stack([each.amax(dim=(0, 1)) - each.mean(dim=(0, 1)) for each in maps])
             candidates = ((peaks * present).sum(dim=0) / present.sum(dim=0)).argsort()[:3].tolist()
         return [Readout(background, False) for background in (None, *candidates)]
 
-    def _invariances(self, trial: Trial) -> dict[str, Any]:
-        """Show the teacher what decided some images, changed in each way, and see whether its answers hold."""
-        task, config, generator = self.recipe.task, self.recipe.model, Generator().manual_seed(0)
-        readout, mean = trial.fit.readout, torch.tensor(config.mean).expand(config.channels)
-
-        def distorted(**bounds: Any) -> Callable[[Tensor], Tensor]:
-            def change(window: Tensor) -> Tensor:
-                distortion = Distortion.draw(replace(TaskConfig(), **bounds), mean, generator)
-                return distortion.windows(window, torch.full((1, 2), WINDOW / 2), WINDOW)[0, 0]
-
-            return change
-
-        def cut(side: int) -> Callable[[Tensor], Tensor]:
-            rim = max(0, WINDOW - side) // 2
-            return lambda window: F.pad(window[:, rim : WINDOW - rim, rim : WINDOW - rim], (rim,) * 4, "replicate")
-
-        changes: dict[str, Callable[[Tensor], Tensor]] = {
-            "plain": lambda window: window,
-            MIRROR: lambda window: window.flip(2),
-            ROTATE: lambda window: window.rot90(int(torch.randint(1, 4, (), generator=generator)), (1, 2)),
-            ZOOM: distorted(zoom=task.zoom),
-            TINT: distorted(tint=task.tint),
-            "narrow": cut(config.size),
-            "wide": cut(2 * config.size),
-        }
-        plain, rows = Distortion.draw(TaskConfig(), mean, generator), []
-        for sample, peak, head in zip(self.samples[:WINDOWS], trial.peaks, trial.fit.blind, strict=False):
-            pixels = self.reader.pixels(sample, trial.factor)
-            window = plain.windows(pixels, peak[None], WINDOW)[0, 0]
-            rest = math.log(WINDOW**2 / pixels[0].numel())  # The window counts as it would in its image.
-            maps = [head(self.reader.features(change(window), cached=True)) for change in changes.values()]
-            rows.append(torch.stack(maps).logsumexp(dim=(1, 2)) + rest)
-        beliefs, present = readout.beliefs(readout.logits(torch.stack(rows, dim=1))), self.present[: len(rows)]
-        others = (1 - present) * readout.foreground(len(config.classes))
-        # The belief in the true classes less that in the rest; and the belief in other things than are there.
-        margins = (beliefs * present).sum(dim=(1, 2)) / present.sum() - (beliefs * (1 - present)).sum(dim=(1, 2)) / (
-            1 - present
-        ).sum()
-        kept = dict(zip(changes, (margins / margins[0].clamp(min=0.05)).tolist(), strict=True))
-        errors = (beliefs * others).sum(dim=2).mean(dim=1)
-        misled = dict(zip(changes, (errors - errors[0]).tolist(), strict=True))
-        print(kept, misled, {f: t.skill for f, t in self.trials.items()})  # DEBUG
-        return {
-            MIRROR: kept[MIRROR] > 0.8,
-            ROTATE: 180.0 if min(kept[ROTATE], kept[MIRROR]) > 0.8 else task.rotate,
-            # The teacher may well miss a subject of another size or colour. It must not take it for another class.
-            ZOOM: task.zoom if misled[ZOOM] < 0.1 else task.zoom / 6,
-            TINT: task.tint if misled[TINT] < 0.1 else task.tint / 4,
-            RETINA: 2 if kept["wide"] - kept["narrow"] > 0.4 else 1,
-        }
+    def _is_faint(self, best: Trial) -> bool:
+        """A subject that the teacher needs a fine scale for would be lost in an overview at a quarter of that."""
+        coarser = self.trials.get(2 * best.factor)
+        needs_detail = best.factor < first_factor(self.samples) or (coarser and coarser.skill < best.skill / 2)
+        return best.skill > LEARNED and bool(needs_detail)
 
     def _has_time(self) -> bool:
         return self.clock.elapsed() < TIME_SHARE * self.clock.limit

@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from fixcore._utils.files import write_files
 from fixcore.io.sources import read_thumbnail
 from fixcore.kernels.reference import white_level
-from fixcore.training.data.image_folder import Sample
+from fixcore.training.data.sample import Sample
 from fixcore.training.data.views import Distortion, interpolate, pixel_centers
 from fixcore.training.recipe import Recipe
 from fixcore.training.teacher.backbone import CELL
@@ -22,7 +22,7 @@ from fixcore.training.teacher.head import NEVER, Head, balanced_weights
 from fixcore.training.teacher.reading import Reader
 from fixcore.training.teacher.selection import present_classes
 
-LARGEST_VIEW = 512  # Its side, at the teacher's scale. Of a larger image, a view shows a part.
+LARGEST_VIEW = 128  # Its side, in the overview's pixels. Of a larger image, a view shows a part.
 TEMPERATURE = 1.5  # Of the softmax over cells that says where to look.
 BOXED, UNBOXED = 2.0, -4.0  # The least evidence in an image's boxes, and the most in a cell beyond them.
 
@@ -97,7 +97,7 @@ class ViewSampler:
         self.weights, self.mean = balanced_weights(self.present), torch.tensor(config.mean).expand(config.channels)
         self.block = config.overview_pool / config.glimpse_pool
         size = torch.tensor([sample.size for sample in samples]).median(dim=0).values / config.glimpse_pool
-        self.grid = pixel_centers(*(math.ceil(min(side, LARGEST_VIEW) / self.block) for side in size.tolist()))
+        self.grid = pixel_centers(*(min(math.ceil(side / self.block), LARGEST_VIEW) for side in size.tolist()))
 
     def draw(self, count: int, generator: Generator) -> Views:
         rows = self.weights.multinomial(count, replacement=True, generator=generator)
@@ -112,13 +112,14 @@ class ViewSampler:
         view = View(safetensors.torch.load_file(self.files[row]), distortion, torch.zeros(2))
         evidence = view.targets["evidence"].float()
         own = evidence[self.present[row].bool()].amax(dim=0)
-        if own.max() <= NEVER + 1:  # In the background, what looks most like a subject is the most instructive.
-            own = evidence.amax(dim=0)
+        if own.max() <= NEVER + 1:  # Of the background, half show what is most like a subject, and half any place.
+            own = evidence.amax(dim=0) * torch.randint(2, (), generator=generator)
         cell = int((own.flatten() / TEMPERATURE).softmax(dim=0).multinomial(1, generator=generator))
         subject = torch.tensor(divmod(cell, own.shape[1])[::-1]) * CELL + 0.5
-        # The view is about centred on the image, and then moved as far as it takes to show the subject.
+        # The view is put anywhere on the image, and then moved as far as it takes to show the subject.
         half = torch.tensor(self.grid.shape[1::-1]) * self.block / 2
-        jitter = (torch.rand(2, generator=generator) * 2 - 1) * self.task.shift * 2 * half
+        reach = torch.maximum(self.task.shift * 2 * half, view.image_size / 2 - half)
+        jitter = (torch.rand(2, generator=generator) * 2 - 1) * reach
         room = (half - CELL).relu()
         place = (torch.linalg.solve(distortion.matrix, subject - view.image_size / 2) + jitter).clamp(-room, room)
         return view._replace(origin=subject - distortion.matrix @ (half + place))

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import socket
-import subprocess
 import sys
 
 import numpy as np
@@ -23,7 +21,7 @@ from fixcore.training.recipe import parse_recipe
 from fixcore.training.tasks import classification
 from fixcore.training.tasks.images import ImageTask
 
-from helpers import KINDS, ROOT, noise, random_model, resnet_weights, write_folder
+from helpers import KINDS, noise, random_model, resnet_weights, torchrun, write_folder
 
 TINY = {"steps": 4, "batch_size": 4, "model.width": 16, "precision": "float32"}
 
@@ -299,19 +297,10 @@ main(sys.argv[2:])
 """
 
 
-def test_two_gloo_processes_train_one_model(photos, tmp_path, monkeypatch):
+def test_two_gloo_processes_train_one_model(photos, tmp_path):
     (script := tmp_path / "worker.py").write_text(WORKER)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command = ["train", photos, "--out", tmp_path / "run", "--minutes=5", *(f"--set={k}={v}" for k, v in TINY.items())]
-    done = subprocess.run(
-        [*torchrun, f"--master-port={port}", script, tmp_path, *command], capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
+    done = torchrun(script, tmp_path, *command)
     assert done.stdout.count("model.safetensors") == done.stderr.count("Retina:") == 1
     (first, first_seed), (second, second_seed) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert first_seed != second_seed and first["state"]  # Their scenes differ, and yet their gradients were the same.

@@ -1,0 +1,183 @@
+"""From a folder of photos to a model, through a tiny teacher."""
+
+import json
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fixcore import FixcoreError, Predictor, modelfile, training
+from fixcore.backends import BACKENDS
+from fixcore.nn import Model
+from fixcore.training import checkpoint, trainer
+from fixcore.training.objectives.distill import add_batch_norms, fold_batch_norms
+from fixcore.training.teacher import DEFAULT_TEACHER, head
+from fixcore.training.teacher.backbone import Backbone
+
+from helpers import PHOTO, noise, run_cli, tiny_teacher, torchrun, write_folder
+
+SMALL = {"batch_size": 8, "model.size": 24, "model.width": 16, "model.fixations": 3, "task.zoom": 0.2}
+TINY = SMALL | {"steps": 4}
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    return tiny_teacher(tmp_path_factory.mktemp("teacher"))
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Ants are green patches and bees blue ones, and the third class has none."""
+    root = tmp_path_factory.mktemp("photos")
+    for seed, (split, count) in enumerate({"train": 20, "val": 8}.items()):
+        boxes = write_folder(root / split, {"ant": count, "bee": count}, size=(170, 90), seed=seed)
+        (root / split / "none").mkdir()
+        for i in range(count):
+            Image.fromarray(noise(93, 172, 3, seed=100 * seed + i) % 60).save(root / split / "none" / f"{i}.png")
+        rows = [f"{path.relative_to(root)},{','.join(map(str, box))}" for path, box in boxes.items()]
+        (root / f"{split}.csv").write_text("\n".join(["path,x0,y0,x1,y1", *rows]))
+    return root
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(head, "STEPS", 3)
+
+
+@pytest.fixture(scope="module")
+def trained(photos, teacher, tmp_path_factory):
+    settings = [f"--set={key}={value}" for key, value in (SMALL | {"steps": 120}).items()]
+    result = run_cli("train", photos, "--teacher", teacher, "--out", out := tmp_path_factory.mktemp("run"), *settings)
+    return out / "model.safetensors", result
+
+
+def test_it_finds_the_subjects_from_labels_alone_and_stops_early(trained, photos):
+    report = json.loads(
+        run_cli("evaluate", trained[0], "--data", photos, "--annotations", photos / "val.csv", "--json").stdout
+    )
+    assert report["balanced_accuracy"] == 1 and report["random_fixations"]["balanced_accuracy_by_fixation"][-1] < 0.7
+    assert report["subjects"]["fixation_in_box"] > 0.9 and report["mean_fixations"] < 2
+
+
+def test_it_says_what_it_chose_and_how_it_compares(trained):
+    file, result = trained
+    assert "The whole run will take about" in result.stderr and "Background: none." in result.stderr
+    assert "model 100.0%, teacher 100.0%, random fixations" in result.stdout.splitlines()[-1]
+    config = modelfile.read_metadata(file).config
+    assert (config.background, config.size, config.padding_mode) == ("none", 24, "edge")
+    assert sorted(path.name for path in file.parent.iterdir()) == ["checkpoint.pt", "metrics.jsonl", file.name]
+
+
+def test_the_student_runs_alike_on_every_backend(trained, photos):
+    answers = [
+        Predictor(trained[0], name)(photos / "val" / "bee" / "frame0.png", early_stop=False) for name in BACKENDS
+    ]
+    assert [answer.label for answer in answers] == ["bee"] * 3
+    np.testing.assert_allclose([answer.beliefs for answer in answers[1:]], [answers[0].beliefs] * 2, atol=1e-4)
+
+
+def test_folding_the_batch_norms_changes_nothing():
+    torch.manual_seed(0)
+    model, pooled, size = (
+        add_batch_norms(Model(PHOTO)),
+        torch.rand(4, PHOTO.channels, 9, 11),
+        torch.tensor([44.0, 36.0]),
+    )
+    inputs = torch.rand(4, 2, PHOTO.scales, PHOTO.channels, PHOTO.size, PHOTO.size), torch.rand(4, 2, 2), size
+    for _ in range(2):  # The first pass gives the norms statistics, and the second uses them.
+        expected = model(*inputs).logits, model.overview.map(pooled, size).places
+        model.eval()
+    folded = fold_batch_norms(model)
+    torch.testing.assert_close(
+        (folded(*inputs).logits, folded.overview.map(pooled, size).places), expected, atol=1e-4, rtol=0
+    )
+
+
+def test_a_resumed_run_needs_no_teacher_and_ends_with_the_same_weights(photos, teacher, tmp_path, monkeypatch, quick):
+    options = {"teacher": teacher, "boxes": photos / "train.csv", "overrides": TINY}
+    whole, save = training.train(photos, out=tmp_path / "whole", **options), checkpoint.RunFolder.save
+
+    def interrupted(folder, *arguments):
+        save(folder, *arguments)
+        if folder.progress.step == 2 and not folder.recipe:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint.RunFolder, "save", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        training.train(photos, out=tmp_path / "broken", **options)
+    monkeypatch.setattr(Backbone, "__init__", None)
+    resumed = training.train(photos, out=tmp_path / "broken", resume=True, **options)
+    np.testing.assert_equal(modelfile.load(resumed)[1], modelfile.load(whole)[1])
+
+
+def test_val_only_reports_and_the_users_keys_stand(photos, teacher, tmp_path, quick):
+    own = {"model.glimpse_pool": 2, "task.mirror": False}
+    options = {"teacher": teacher, "background": "bee", "overrides": TINY | own}
+    whole, part = (
+        modelfile.load(training.train(x, out=tmp_path / x.name, **options)) for x in (photos, photos / "train")
+    )
+    np.testing.assert_equal(whole[1], part[1])
+    config = whole[0].config
+    assert (config.glimpse_pool, config.background, whole[0].recipe["task"]["mirror"]) == (2, "bee", False)
+
+
+def test_dim_grey_images_of_16_bits_with_several_labels_are_learned(teacher, tmp_path):
+    rng, labels = np.random.default_rng(0), [["none"], ["dark"], ["light"], ["dark", "light"]] * 16
+    images = rng.integers(900, 1100, (len(labels), 64, 176), np.uint16)
+    for image, own in zip(images, labels, strict=True):
+        for name, x in zip(own, rng.permutation([20, 80, 140]), strict=False):
+            image[24:40, x : x + 16] = {"none": image[24:40, x : x + 16], "dark": 0, "light": 2000}[name]
+    options = {"teacher": teacher, "background": "none", "overrides": SMALL | {"steps": 150}}
+    predictor = Predictor(training.train((images, labels), out=tmp_path, **options))
+    assert [answer.labels for answer in predictor(list(images[-4:]))] == [[], *labels[1:4]]
+
+
+def test_the_default_teacher_is_downloaded_with_a_word_or_done_without(
+    photos, teacher, tmp_path, monkeypatch, capsys, quick
+):
+    def weights(name, **options):
+        file = training.train(photos, out=tmp_path / name, overrides=TINY | options.pop("overrides", {}), **options)
+        return modelfile.read_metadata(file).recipe["teacher"]["weights"]
+
+    with pytest.warns(UserWarning, match="training without a teacher"):
+        assert weights("offline") == ""
+    with pytest.raises(FixcoreError, match="cannot load the pretrained weights timm/resnet34"):
+        weights("named", teacher="timm/resnet34.a1_in1k")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: str(teacher))
+    capsys.readouterr()
+    assert weights("none", teacher="none") == weights("rewarded", overrides={"rewards.step": 0.1}) == ""
+    assert "Downloading" not in capsys.readouterr().err
+    assert weights("online") == DEFAULT_TEACHER and f"Downloading {DEFAULT_TEACHER}" in capsys.readouterr().err
+
+
+def test_it_says_when_the_teacher_itself_cannot_learn(teacher, tmp_path):
+    with pytest.warns(UserWarning, match="the teacher itself did no better than a guess"):
+        training.train((noise(60, 20, 170), [0, 1] * 30), out=tmp_path, teacher=teacher, overrides=TINY)
+
+
+def test_too_little_time_still_gives_a_model_and_says_so(photos, teacher, tmp_path, capsys, quick):
+    with pytest.warns(UserWarning, match="only 1 of 4 steps"):
+        file = training.train(photos, out=tmp_path, teacher=teacher, minutes=1e-4, overrides=TINY)
+    assert "The teacher saw only 3 of 51 images" in capsys.readouterr().err
+    assert "that it had time for" in modelfile.read_metadata(file).metrics["report"]["val/, balanced accuracy"]
+
+
+def test_an_image_may_vanish_once_the_teacher_has_seen_it(photos, teacher, tmp_path, monkeypatch, quick):
+    data, step = shutil.copytree(photos, tmp_path / "data"), trainer.Trainer.step
+    file = data / "train" / "ant" / "frame0.png"
+    monkeypatch.setattr(trainer.Trainer, "step", lambda *arguments: file.unlink(missing_ok=True) or step(*arguments))
+    assert (
+        modelfile.read_metadata(training.train(data, out=tmp_path, teacher=teacher, overrides=TINY)).metrics["steps"]
+        == 4
+    )
+
+
+def test_two_processes_share_one_teacher(photos, teacher, tmp_path):
+    settings = [f"--set={key}={value}" for key, value in TINY.items()]
+    done = torchrun("-m", "fixcore", "train", photos, "--teacher", teacher, "--out", tmp_path, *settings)
+    assert done.stderr.count("Background:") == done.stdout.count("model.safetensors") == 1
+    assert modelfile.read_metadata(tmp_path / "model.safetensors").config.background == "none"
