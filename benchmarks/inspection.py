@@ -87,7 +87,7 @@ def tables(results: pages.Results) -> dict[str, str]:
 @click.option("--data", type=common.FOLDER, required=True, help=f"A folder that holds {', '.join(SETS)}.")
 @click.option("--model", "models", type=(click.Choice(SETS), str), multiple=True, help="A set, and a model of it.")
 @click.option("--out", type=common.FOLDER, default="runs/inspection", help="The folder for the calibrated models.")
-@click.option("--docs", is_flag=True, help="Put the results in docs/results.md.")
+@click.option("--docs", is_flag=True, help="Put the results in docs/photos.md.")
 def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool) -> None:
     """Calibrate the bundled photo models for 95% recall, and show them their own images and strange ones."""
     warnings.filterwarnings("ignore", "this image is unlike")

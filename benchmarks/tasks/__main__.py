@@ -7,12 +7,11 @@ from pathlib import Path
 import click
 
 from benchmarks import pages
-from benchmarks.tasks import digits, report, signs
+from benchmarks.tasks import digits, report
 from benchmarks.tasks.study import Study
 from fixcore._utils.timing import machine
 from fixcore.cli import common
 from fixcore.devices import torch_threads
-from fixcore.training.data.image_folder import open_dataset
 
 # Each is kept in --out, so they can be trained ahead, side by side.
 TRAININGS: dict[str, Callable[[Study], object]] = {
@@ -22,16 +21,12 @@ TRAININGS: dict[str, Callable[[Study], object]] = {
     "cnn": partial(digits.dense_graph, name=digits.CLUTTERED, shape=digits.CLUTTER_CNN),
     "megapixel-labels-only": partial(digits.variant, recipe=f"{digits.MEGAPIXEL}/labels-only"),
     "folder": digits.folder_run,
-    "signs-resnet": lambda study: signs.dense_graphs(
-        study, album := open_dataset(study.data / "road-signs"), album.val[0].size
-    ),
-    **{f"signs-{name}": partial(signs.run, name=name) for name in signs.RUNS},
 }
-PARTS = (digits.bundled, digits.clutter, digits.megapixel, digits.cluttered_folder, signs.road_signs)
+PARTS = (digits.bundled, digits.clutter, digits.megapixel, digits.cluttered_folder)
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--data", type=common.FOLDER, required=True, help="A folder that holds mnist/ and road-signs/.")
+@click.option("--data", type=common.FOLDER, required=True, help="A folder that holds mnist/.")
 @click.option("--out", type=common.FOLDER, default="runs/tasks", help="The folder for the runs and results.json.")
 @click.option(
     "--train", type=click.Choice(list(TRAININGS)), multiple=True, help="Train only this, and measure nothing."

@@ -1,15 +1,12 @@
 """The tables of docs/results.md."""
 
-from statistics import mean
-
 from benchmarks.pages import Results, markdown
-from benchmarks.tasks.signs import SEEDS
 
 PUBLISHED = {"mnist-28": 1.07, "mnist-translated-60": 1.2, "mnist-cluttered-60": 4.04, "mnist-cluttered-100": 8.11}
 
 
 def tables(results: Results) -> dict[str, str]:
-    makers = (thesis, ram, catch, clutter, megapixel, signs, folder)
+    makers = (thesis, ram, catch, clutter, megapixel, folder)
     return {make.__name__: make(results) for make in makers}
 
 
@@ -82,30 +79,6 @@ def megapixel(results: Results) -> str:
     ]
     lines = [[name, f"{score:.1%}" if score else "", *_speed(times, key)] for name, key, score in rows]
     return markdown(["Model", "Accuracy", "Latency", "Against full size"], lines)
-
-
-def signs(results: Results) -> str:
-    part = results["road_signs"]
-    times, boxes = part["microseconds"], [part[f"boxes-{seed}"] for seed in SEEDS]
-    times = times | {"boxes": mean(times[f"boxes-{seed}"] for seed in SEEDS)}
-
-    def spread(scores: list[float]) -> str:
-        return f"{mean(scores):.1%}" + (f" ({', '.join(f'{score:.1%}' for score in scores)})" if scores[1:] else "")
-
-    def ours(name: str, key: str, runs: list[Results]) -> list[str]:
-        scores = [spread([run["balanced_accuracy"] for run in runs]), f"{mean(run['random'] for run in runs):.1%}"]
-        return [name, *scores, f"{mean(run['minutes'] for run in runs):.1f}", *_speed(times, key)]
-
-    lines = [
-        ours("With boxes", "boxes", boxes),
-        ["Seed 0 on the onnx backend", "", "", "", *_speed(times, "onnx")],
-        ours("With boxes and `--pretrained`", "pretrained", [part["pretrained"]]),
-        ours("From labels alone", "labels-only", [part["labels-only"]]),
-    ]
-    for key in ("dense", "shrunk"):
-        name = "ResNet-18 stages at {}×{}".format(*part[key]["size"])
-        lines.append([name, spread(part[key]["balanced_accuracy"]), "", "", *_speed(times, key)])
-    return markdown(["Model", "Balanced accuracy", "Led at random", "Minutes", "Latency", "Against full size"], lines)
 
 
 def folder(results: Results) -> str:

@@ -21,7 +21,7 @@ Call = Callable[[Pixels], Any]
 
 @dataclass(frozen=True)
 class Study:
-    data: Path  # It holds mnist/ and road-signs/.
+    data: Path  # It holds a folder for each data set.
     out: Path
     seconds: float
 

@@ -1,0 +1,1 @@
+"""Real photos, from their labels alone, against dense networks."""
