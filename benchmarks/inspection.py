@@ -103,7 +103,7 @@ def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool)
             "familiar": familiarity(file, dataset.val, others),
         }
     pages.save(out / "inspection.json", results)
-    click.echo(pages.publish(out / "inspection.json", tables, lambda *_: [], "results" if docs else None))
+    click.echo(pages.publish(out / "inspection.json", tables, lambda *_: [], "photos" if docs else None))
 
 
 if __name__ == "__main__":
