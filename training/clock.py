@@ -32,8 +32,8 @@ class Clock:
             yield item
             if (spent := self.elapsed() - began) > allowed and done >= least:
                 return
-            if not told and spent > ESTIMATE_AFTER:
-                self.report(f"{title} will take about {duration(min(allowed, spent * total / done))}.")
+            if not told and ESTIMATE_AFTER < spent < 0.6 * (estimate := min(allowed, spent * total / done)):
+                self.report(f"{title} will take about {duration(estimate)}.")
                 told = True
 
 
