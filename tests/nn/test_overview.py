@@ -63,7 +63,7 @@ def test_noise_is_two_bright_lines_from_the_corner():
 
 
 def test_the_bundled_model_reads_fixed_megapixel_scenes():
-    scenes = megapixel.FixedMegapixel.of(TASK, mnist.reporting_digits(SMALL_MNIST), 20)
+    scenes = megapixel.MegapixelTask.fixed_set(TASK, mnist.reporting_digits(SMALL_MNIST), 20)
     part = scenes.select(slice(None))
     assert part.images.shape == (20, 1, 1500, 1500) and torch.equal(part.labels, scenes.labels)
     assert torch.equal(scenes.select(slice(7, 8)).images[0], part.images[7])

@@ -28,7 +28,9 @@ class Cache:
         self.room, self._items = room, dict[Hashable, Any]()
 
     def get(self, key: Hashable, make: Callable[[], T], nbytes: Callable[[T], float]) -> T:
-        if (item := self._items.get(key)) is None and (size := nbytes(item := make())) <= self.room:
+        if key in self._items:
+            return self._items[key]
+        if (size := nbytes(item := make())) <= self.room:
             self.room, self._items[key] = self.room - size, item
         return item
 

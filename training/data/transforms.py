@@ -41,7 +41,7 @@ def augment(
         return ArraySource(pixels), points
     matrix, origin, warped = _draw_warp(task, size, rng)
     if task.rotate or task.shear:
-        inverse = np.linalg.pinv(matrix)
+        inverse = np.linalg.pinv(matrix).astype(np.float64)
         pixels = _warp(pixels, warped, inverse, inverse @ origin)
     else:  # Several times faster.
         pixels = _with_pillow(pixels, lambda image: image.resize(warped, BILINEAR))

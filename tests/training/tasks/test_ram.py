@@ -119,7 +119,8 @@ def test_no_position_reaches_a_recipe_on_labels_alone(name, tmp_path, monkeypatc
 
 def test_reinforce_pays_every_move_the_final_0_or_1_less_the_baseline(monkeypatch):
     recipe, seen = load_recipe("mnist-cluttered-60/ram"), []
-    model, generator = Model(recipe.model), torch.manual_seed(0)
+    generator = torch.manual_seed(0)
+    model = Model(recipe.model)
     scenes = make_scenes(recipe.task, mnist.reporting_digits(SMALL_MNIST).select(slice(60)), generator)
     monkeypatch.setattr(
         losses, "reinforce", lambda log_probs, advantages, _: seen.append(advantages) or log_probs.sum()
