@@ -5,9 +5,11 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/csrc/* kernels/csrc/j
 
 .PHONY: demo test lint travel lowest sanitize fuzz dev gpu-check neon-check clean
 
-# Classify the sample digits. This needs no torch.
+# Classify the sample photos, and draw where the model looked. This needs no torch.
 demo: $(VENV)/.base
-	$(BIN)/fixcore predict examples/digits
+	rm -rf build/demo
+	$(BIN)/fixcore predict --model coffee-leaves examples/leaves --plot build/demo
+	@echo "Where it looked is drawn in build/demo."
 
 test: dev
 	$(BIN)/python -m pytest

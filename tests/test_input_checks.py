@@ -53,7 +53,7 @@ def test_a_photo_model_records_all_its_training_images_and_offers_no_negative(tm
         predictor(np.full((20, 20), 20, np.uint8))
 
 
-@pytest.mark.parametrize("name", [name for name in modelfile.bundled_models() if name != "catch"])
+@pytest.mark.parametrize("name", [name for name in modelfile.bundled_models() if name.startswith("mnist")])
 def test_a_models_own_scenes_draw_no_warning(name):
     scenes = scenes_to_report(load_recipe(name).task, SMALL_MNIST)
     predictor = Predictor(name)

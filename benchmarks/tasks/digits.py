@@ -18,6 +18,7 @@ from fixcore.kernels.pooling import pool
 from fixcore.training.data import mnist
 from fixcore.training.data.batch import chunks
 from fixcore.training.recipe import load_recipe
+from fixcore.training.recipes import bundled_recipes
 from fixcore.training.tasks.digit_report import evaluate, scenes_to_report
 from fixcore.training.tasks.mnist import DigitTask, add_clutter
 from fixcore.training.trainer import uses_bfloat16
@@ -31,7 +32,7 @@ CPU = torch.device("cpu")
 
 def bundled(study: Study) -> dict[str, Any]:
     rows = {}
-    for name in modelfile.bundled_models():
+    for name in sorted({*modelfile.bundled_models()} & {*bundled_recipes()}):
         predictor = Predictor(name)
         report = play_catch(predictor, 24) if name == "catch" else evaluate(predictor, study.mnist)
         rows[name] = figures(modelfile.resolve(name), report)

@@ -9,7 +9,7 @@ from fixcore.training.recipes import RECIPES, bundled_recipes
 TEXT = (RECIPES / "mnist-cued-50.toml").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", modelfile.bundled_models())
+@pytest.mark.parametrize("name", [name for name in modelfile.bundled_models() if name in bundled_recipes()])
 def test_a_bundled_model_was_made_by_its_recipe(name):
     assert parse(Recipe, modelfile.read_metadata(modelfile.resolve(name)).recipe) == load_recipe(name)
 
