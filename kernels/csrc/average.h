@@ -45,6 +45,7 @@ void sum_samples(const Band& band, Index offset, Index count, Index stride, Sum*
   }
 }
 
+// The same in vectors, for bytes that are adjacent.
 template <int Lanes>
 INLINE void sum_down(PixelType, const Band& band, Index offset, Index count, Index stride, std::uint16_t* sums) {
   constexpr int kBytes = 2 * Lanes;
@@ -124,7 +125,8 @@ INLINE void write_means(const float* totals, Index count, Index colours, float d
     }
   } else {
     for (Index c = 0; c < colours; ++c) {
-      for (Index i = 0; i < count; ++i) to[i * out.column_step + c * out.channel_step] = totals[i * colours + c] / divisor;
+      float* plane = to + c * out.channel_step;
+      for (Index i = 0; i < count; ++i) plane[i * out.column_step] = totals[i * colours + c] / divisor;
     }
   }
 }

@@ -64,7 +64,8 @@ namespace detail {
 // What a tile needs of its convolution. It is a copy, which the compiler knows that no store changes.
 struct Product {
   const float* packed;
-  Index outputs, panel;  // The floats in a panel.
+  Index outputs;
+  Index panel;                // The floats in one.
   Index runs, run, row_step;  // A window is `runs` of `run` floats, which start `row_step` apart.
   Then then;
 };

@@ -74,7 +74,8 @@ INLINE void prefetch(std::uintptr_t address) { __builtin_prefetch(reinterpret_ca
 // The part of the window that is in the image.
 template <int Lanes, typename Pixel, int Colours>
 INLINE void copy(const Images images, const Window& window, const Window& next, float* out) {
-  constexpr Index kBytes = Colours * sizeof(Pixel), kSpare = Colours == 3 ? blocks_in(Lanes, 3) : 0;
+  constexpr Index kBytes = Colours * sizeof(Pixel);
+  constexpr Index kSpare = Colours == 3 ? blocks_in(Lanes, 3) : 0;  // The pixels by which a load overshoots.
   const Index size = window.columns, area = size * size;
   const Span xs(window.left, size, images.width, window.edge), ys(window.top, size, images.height, window.edge);
   const Index run = xs.end - xs.begin, safe = std::min(run, images.width - xs.first - kSpare);
@@ -108,7 +109,8 @@ constexpr std::int32_t kStairs[2 * kWidest] = {-1, -1, -1, -1, -1, -1, -1, -1, -
 template <int Lanes, typename Pixel, int Colours>
 INLINE Index copy_small(const Images images, const Index size, const Glimpses glimpses, Index done) {
   using S = Simd<Lanes>;
-  constexpr Index kBytes = Colours * sizeof(Pixel), kVectors = kWidest / Lanes, kAhead = 4;
+  constexpr Index kBytes = Colours * sizeof(Pixel), kVectors = kWidest / Lanes;
+  constexpr Index kAhead = 4;  // The images by which fetching runs ahead.
   const Index width = images.width, height = images.height, planes = images.channels / Colours;
   const Index last = (images.count * planes - planes + 1) * height * width - (size - 1) * width - 2 * kWidest;
   const Index total = glimpses.count * glimpses.each, ahead = kAhead * glimpses.each;

@@ -14,7 +14,8 @@ bool has_no_gaps(const Images& images) {
 
 Window locate(const Retina& retina, const Glimpses& glimpses, Index glimpse, Index scale) {
   const auto [x, y] = glimpses.centers[glimpse];
-  const Index block = retina.pool << scale, side = retina.size * block, image = glimpses.first + glimpse / glimpses.each;
+  const Index block = retina.pool << scale, side = retina.size * block;
+  const Index image = glimpses.first + glimpse / glimpses.each;
   const bool edge = retina.edge && std::isfinite(x) && std::isfinite(y);
   return {image, corner(x, side), corner(y, side), block, retina.size, retina.size, edge};
 }

@@ -3,6 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <mutex>
+
 #include "engine.h"
 
 namespace py = pybind11;
@@ -109,7 +111,9 @@ Floats pool_batch(const py::array& pixels, Index block, const std::string& paddi
   {
     py::gil_scoped_release release;
     for (Index image = 0; image < images.count; ++image) {
-      for (Index row = 0; row < rows; ++row, out.data += out.row_step) pool_row(ops, images, image, block, edge, row, out);
+      for (Index row = 0; row < rows; ++row, out.data += out.row_step) {
+        pool_row(ops, images, image, block, edge, row, out);
+      }
     }
   }
   return means;
@@ -148,7 +152,7 @@ Network read_network(const Numbers& numbers, const Layers& listed, const Arrays&
 }
 
 // From a fixcore.stopping.StopRule.
-StopRule read_rule(const py::handle& rule) {
+StopRule read_rule(py::handle rule) {
   const auto name = [](const char* text) { return py::handle(PyUnicode_InternFromString(text)); };
   static const py::handle kBudget = name("budget"), kThresholds = name("thresholds"), kLearned = name("learned");
   const auto thresholds = rule.attr(kThresholds).cast<py::tuple>();
@@ -174,7 +178,7 @@ class Engine {
   Engine(const Numbers& numbers, const Layers& layers, const Arrays& tensors, const std::string& instruction_set)
       : ops(ops_named(instruction_set)), network(read_network(numbers, layers, tensors)) {}
 
-  py::tuple run(const py::array& pixels, const Floats& starts, const py::handle& rule, Index threads) const {
+  py::tuple run(const py::array& pixels, const Floats& starts, py::handle rule, Index threads) const {
     const Request request = checked(view(pixels), starts, rule);
     const Index count = request.images.count, budget = request.rule.budget, classes = network.config.classes;
     Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
@@ -190,7 +194,7 @@ class Engine {
     return py::make_tuple(probs, steps, path, beliefs, reasons, familiar);
   }
 
-  py::tuple run_one(const py::array& pixels, const Floats& start, const py::handle& rule) const {
+  py::tuple run_one(const py::array& pixels, const Floats& start, py::handle rule) const {
     const Request request = checked(view(pixels, false), start, rule);
     const Index budget = request.rule.budget, classes = network.config.classes;
     std::vector<float> beliefs((budget + 1) * classes);  // The last row takes the final probabilities.
@@ -208,7 +212,7 @@ class Engine {
   }
 
  private:
-  Request checked(const Images& images, const Floats& starts, const py::handle& rule) const {
+  Request checked(const Images& images, const Floats& starts, py::handle rule) const {
     Request request{with_colours(images), reinterpret_cast<const Point*>(starts.data()), read_rule(rule)};
     expect(starts.ndim() == 2 && starts.shape(0) == images.count && starts.shape(1) == 2, "starts must be (N, 2)");
     const Index budget = request.rule.budget;
@@ -220,7 +224,7 @@ class Engine {
 // One episode, whose glimpses the host cuts.
 class Stepper {
  public:
-  Stepper(const Engine& engine, const Floats& image_size, const std::optional<py::array>& pooled, const py::handle& rule)
+  Stepper(const Engine& engine, const Floats& image_size, const std::optional<py::array>& pooled, py::handle rule)
       : config_(engine.network.config), rule_(read_rule(rule)),
         group_(engine.network, engine.ops, rule_, 1, config_.cache_length) {
     expect(pooled || config_.action != Config::Action::overview, "an overview must be given the pooled image");
@@ -232,19 +236,25 @@ class Stepper {
 
   Floats center() { return copy_of(&group_[0].center, {2}); }
 
-  // It keeps the GIL, so that two threads cannot step one episode at once.
   py::tuple step(const Floats& glimpse, const Floats& at, const Floats& image_size) {
     const Retina& retina = config_.retina;
     const bool shaped = glimpse.ndim() == 4 && glimpse.shape(0) == retina.scales && glimpse.shape(2) == retina.size &&
                         glimpse.shape(3) == retina.size && (glimpse.shape(1) == 1 || glimpse.shape(1) == 3);
     expect(shaped, "a glimpse must be (scales, 1 or 3, size, size)");
+    const std::unique_lock lock(stepping_, std::try_to_lock);
+    expect(lock.owns_lock(), "an episode must be stepped by one thread at a time");
     expect(config_.core != Config::Core::transformer || group_.step() < config_.cache_length, "the cache is full");
     Floats belief(config_.classes);
     group_[0].center = point(at), group_[0].extent = extent(image_size);
-    group_.see(0, glimpse.data(), glimpse.shape(1));
-    group_.think();
-    const StopReason reason = group_.believe(0, belief.mutable_data());
-    group_.move();
+    StopReason reason;
+    {
+      std::optional<py::gil_scoped_release> release;
+      if (retina.size > kWidest) release.emplace();  // A small glimpse's step is over before another thread wakes.
+      group_.see(0, glimpse.data(), glimpse.shape(1));
+      group_.think();
+      reason = group_.believe(0, belief.mutable_data());
+      group_.move();
+    }
     return py::make_tuple(belief, center(), Index(reason), group_[0].familiar);
   }
 
@@ -258,6 +268,7 @@ class Stepper {
   const Config& config_;
   const StopRule rule_;
   Group group_;
+  std::mutex stepping_;
 };
 
 }  // namespace
@@ -283,7 +294,7 @@ PYBIND11_MODULE(_native, module) {
       .def("run", &Engine::run)
       .def("run_one", &Engine::run_one);
   py::class_<Stepper>(module, "Stepper")
-      .def(py::init<const Engine&, const Floats&, const std::optional<py::array>&, const py::handle&>(),
+      .def(py::init<const Engine&, const Floats&, const std::optional<py::array>&, py::handle>(),
            py::keep_alive<1, 2>())
       .def("center", &Stepper::center)
       .def("step", &Stepper::step);

@@ -6,7 +6,7 @@
 namespace fixcore {
 namespace {
 
-constexpr Index kAny = 0;          // Outputs: as many as the layer has.
+constexpr Index kAny = 0;            // Outputs: as many as the layer has.
 constexpr Index kLargest = 1 << 28;  // As in fixcore/layers.py.
 
 // Hands out layers by name, and checks each against what will be fed to it.

@@ -53,7 +53,8 @@ struct Network {
 
   // The floats that an episode of this many steps carries: keys and values, or a recurrent output and cell.
   Index state_size(Index steps) const {
-    return 2 * config.width * (config.core == Config::Core::transformer ? static_cast<Index>(blocks.size()) * steps : 1);
+    const Index layers = static_cast<Index>(blocks.size());
+    return 2 * config.width * (config.core == Config::Core::transformer ? layers * steps : 1);
   }
 
   Config config;

@@ -10,7 +10,8 @@ namespace fixcore {
 namespace {
 
 template <int In, int Out>
-INLINE void standardise_run(const Colours colours, const float* pixels, Index area, Index count, float* out, Index step) {
+INLINE void standardise_run(const Colours colours, const float* pixels, Index area, Index count, float* out,
+                            Index step) {
   const float* mix = In == 1 ? colours.from_grey : colours.from_rgb;
 #pragma omp simd
   for (Index i = 0; i < count; ++i) {
@@ -23,7 +24,8 @@ INLINE void standardise_run(const Colours colours, const float* pixels, Index ar
 }
 
 template <int In, int Out>
-INLINE void standardise_rows(const Colours& colours, const float* pixels, Index rows, Index columns, const Canvas& out) {
+INLINE void standardise_rows(const Colours& colours, const float* pixels, Index rows, Index columns,
+                             const Canvas& out) {
   const Index area = rows * columns;
   if (out.row_step == columns * out.column_step) rows = 1, columns = area;
   for (Index y = 0; y < rows; ++y, pixels += columns) {
@@ -81,7 +83,9 @@ INLINE void normalise(const float* weight, const float* bias, Index width, const
     }
   }
   for (Index i = whole; i < width; i = opaque(i + 1)) {
-    UNROLL for (int r = 0; r < Rows; ++r) y[r * width + i] = (x[r * width + i] - mean[r]) * scale[r] * weight[i] + bias[i];
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      y[r * width + i] = (x[r * width + i] - mean[r]) * scale[r] * weight[i] + bias[i];
+    }
   }
 }
 

@@ -10,7 +10,8 @@ namespace {
 class Pipeline {
  public:
   // The rows of the last map go to `out`. With `sums`, it keeps what means() needs.
-  Pipeline(const Ops& ops, const std::vector<Conv>& convs, Index columns, bool sums, float* out) : ops_(ops), out_(out) {
+  Pipeline(const Ops& ops, const std::vector<Conv>& convs, Index columns, bool sums, float* out)
+      : ops_(ops), out_(out) {
     for (const Conv& conv : convs) {
       const Index line = (columns + 2 * conv.padding) * conv.inputs;
       columns = conv.out_side(columns);
@@ -99,7 +100,8 @@ Overview::Overview(const Network& net, const Ops& ops, const Scene& scene)
   Buffer pooled(images.channels * columns);
   for (Index row = 0; row < rows; ++row) {
     pool_row(ops, images, scene.image, scene.block, net.config.retina.edge, row, {pooled.data(), 0, 1, columns});
-    ops.standardise(net.colours, pooled.data(), images.channels, 1, columns, {pipeline.slot(), 0, net.config.channels, 1});
+    const Canvas slot{pipeline.slot(), 0, net.config.channels, 1};
+    ops.standardise(net.colours, pooled.data(), images.channels, 1, columns, slot);
     pipeline.push();
   }
   pipeline.finish();
@@ -124,7 +126,8 @@ Point Overview::first() const {
     if (__builtin_expect(cells_[3 * i + 2] > top, false)) top = cells_[3 * i + 2], best = i;
   }
   const float* shift = &cells_[3 * best];
-  return {place(best % columns_, std::tanh(shift[0]), extent_.x), place(best / columns_, std::tanh(shift[1]), extent_.y)};
+  return {place(best % columns_, std::tanh(shift[0]), extent_.x),
+          place(best / columns_, std::tanh(shift[1]), extent_.y)};
 }
 
 Point Overview::next(Point center, Point, const float*) {

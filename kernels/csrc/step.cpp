@@ -39,7 +39,8 @@ Group::Group(const Network& network, const Ops& ops, const StopRule& rule, Index
 void Group::add(const Scene& scene, Point start) {
   if (size_ == 0) step_ = 0;
   auto policy = make_policy(net_, ops_, scene);
-  const Point own = policy->first(), center{std::isnan(start.x) ? own.x : start.x, std::isnan(start.y) ? own.y : start.y};
+  const Point own = policy->first();
+  const Point center{std::isnan(start.x) ? own.x : start.x, std::isnan(start.y) ? own.y : start.y};
   float* state = states_ + size_ * net_.state_size(steps_);
   if (c_.core != Core::transformer) std::fill_n(state, 2 * c_.width, 0.0f);
   episodes_[size_++] = {scene.image, center, scene.extent, true, state, std::move(policy)};
@@ -64,7 +65,8 @@ void Group::think() {
 }
 
 StopReason Group::believe(Index row, float* belief) {
-  const float confidence = (c_.multilabel ? ops_.sigmoids : ops_.softmax)(head_ + row * c_.classes, c_.classes, scores_);
+  const auto beliefs = c_.multilabel ? ops_.sigmoids : ops_.softmax;
+  const float confidence = beliefs(head_ + row * c_.classes, c_.classes, scores_);
   std::copy_n(scores_, c_.classes, belief);
   return rule_.reason(step_, confidence, stop_odds_[row]);
 }

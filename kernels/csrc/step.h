@@ -44,6 +44,7 @@ class Group {
   Group(const Network& network, const Ops& ops, const StopRule& rule, Index capacity, Index steps);
 
   Index size() const { return size_; }
+  Index step() const { return step_; }
   Episode& operator[](Index row) { return episodes_[row]; }
 
   // Begins an episode. Where `start` is NaN, the policy chooses. An empty group is at step 0 again.
@@ -55,8 +56,6 @@ class Group {
   StopReason believe(Index row, float* belief);
   // Drops the episodes that have `ended`, moves the others, and begins the next step.
   void move(const std::array<bool, kLargest>& ended = {});
-
-  Index step() const { return step_; }
 
  private:
   // A square map for each episode, inside the zeros that the convolution which reads it pads it with.

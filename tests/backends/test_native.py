@@ -79,6 +79,9 @@ def check_against_torch(config, instruction_set, count, channels):
     starts = np.random.default_rng(1).uniform(-5, 45, (count, 2)).astype(np.float32)
     episodes = engine.run(pixels, starts, StopRule(config.cache_length))
 
+    alone = engine.run_one(pixels[0], starts[:1], StopRule(config.cache_length))[0]
+    np.testing.assert_array_equal(alone, episodes.beliefs[0])
+
     centers = torch.from_numpy(episodes.fixations)
     images, mode = torch.from_numpy(pixels).permute(0, 3, 1, 2), config.padding_mode
     glimpses = crop(images, centers, config.size, config.scales, pool=config.glimpse_pool, padding_mode=mode)
