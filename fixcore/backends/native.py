@@ -69,7 +69,7 @@ def engine_tables(config: Config) -> modelfile.Weights:
         "visit_cost": np.array(VISIT_COST, np.float32),
         "start": np.array(config.start, np.float32),
         "mean": np.full(config.channels, config.mean, np.float32),
-        "gain": 1 / np.full(config.channels, config.std, np.float32),
+        "gain": np.reciprocal(np.full(config.channels, config.std, np.float32)),
         "from_grey": config.colour_matrix(1),
         "from_rgb": config.colour_matrix(3),
         "frequencies": config.position_frequencies(),

@@ -9,8 +9,12 @@
 // Code takes the instruction set of the function that it is inlined into: see the end of ops.cpp.
 #define INLINED __attribute__((always_inline))
 #define INLINE inline INLINED
-// Unrolling lets an array of accumulators live in registers.
-#define UNROLL _Pragma("GCC unroll 16")
+// Unrolling lets an array of accumulators live in registers. With a sanitiser's checks, it takes minutes to compile.
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLL
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the kernels take a word's first byte for its lowest");
 
@@ -68,7 +72,7 @@ INLINE void widen(const void* address, Vector& wide) {
   constexpr int kLanes = sizeof wide / sizeof wide[0];
   typename VectorOf<Value, kLanes>::Type values;
   std::memcpy(&values, address, sizeof values);
-  _Pragma("GCC unroll 32") for (int i = 0; i < kLanes; ++i) wide[i] = values[i];
+  UNROLL for (int i = 0; i < kLanes; ++i) wide[i] = values[i];
 }
 
 // Lane i takes lane source(i).
