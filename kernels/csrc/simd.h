@@ -43,9 +43,11 @@ struct Simd {
   static constexpr int kRegisters = Lanes == 16 ? 32 : 16;
 #endif
 
-  // A vector at any address. Clang takes a plain reference to a vector for aligned, whatever its type says.
+  // A vector at any address. Clang takes a plain reference to a vector for aligned, whatever its type says, and on the
+  // right of a += GCC goes by the member's type alone.
   struct __attribute__((packed, may_alias)) Unaligned {
-    Vector v;
+    typedef float Loose __attribute__((vector_size(sizeof(Vector)), aligned(sizeof(float)), may_alias));
+    Loose v;
   };
   static INLINE const Unaligned& at(const float* address) { return *reinterpret_cast<const Unaligned*>(address); }
   static INLINE Unaligned& at(float* address) { return *reinterpret_cast<Unaligned*>(address); }
