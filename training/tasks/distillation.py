@@ -1,7 +1,6 @@
 """Classifying a user's photos, with a teacher to show where to look and what is there."""
 
 import math
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from fixcore.training.objectives.distill import AuxiliaryHeads, add_batch_norms,
 from fixcore.training.recipe import Recipe
 from fixcore.training.tasks.base import Metrics
 from fixcore.training.tasks.images import ImageTask
-from fixcore.training.teacher.preparation import load_findings, prepare_teacher
+from fixcore.training.teacher.preparation import clear, load_findings, prepare_teacher
 from fixcore.training.teacher.selection import LEARNED
 from fixcore.training.teacher.targets import Views, ViewSampler, target_file
 
@@ -83,7 +82,7 @@ class DistillationTask(ImageTask):
                     + ("" if whole else f" (on the {teacher['images']} images that it had time for)")
                     + ("" if model.config.multilabel else f", random fixations {metrics[policy][RANDOM]:.1%}")
                 )
-        shutil.rmtree(self.folder, ignore_errors=True)
+        clear(self.folder)
         return model, metrics
 
     def diagnose(self, metrics: Metrics) -> str:

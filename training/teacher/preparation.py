@@ -2,8 +2,8 @@
 
 import hashlib
 import io
-import shutil
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from fixcore.training.teacher.backbone import Backbone
 from fixcore.training.teacher.head import Head, Readout
 from fixcore.training.teacher.reading import Reader
 from fixcore.training.teacher.selection import Selection, first_factor, median_area, with_folds
-from fixcore.training.teacher.targets import target_file, write_targets
+from fixcore.training.teacher.targets import remove_targets, target_file, write_targets
 
 TARGETS_SHARE, REPORT_SHARE = 0.25, 0.08  # Of the time that is left, under a limit.
 REPORTED = {"accuracy", "balanced_accuracy", "mean_average_precision"}
@@ -37,6 +37,14 @@ def load_findings(folder: Path) -> Findings:
     return torch.load(file, weights_only=True) if (file := folder / "findings.pt").exists() else {}
 
 
+def clear(folder: Path) -> None:
+    """Remove the teacher's own files. The user may keep others in a folder of that name, such as its weights."""
+    with suppress(OSError):
+        (folder / "findings.pt").unlink(missing_ok=True)
+        remove_targets(folder)
+        folder.rmdir()
+
+
 def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: torch.device, clock: Clock) -> None:
     """Fill `folder` with the findings, and with the targets of as many training images as the time allows."""
     findings = load_findings(folder)
@@ -48,7 +56,7 @@ def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: to
     brightest = max(float(sample.dots.max()) for sample in data.train)
     reader = Reader(Backbone(recipe.teacher.weights, device), recipe.model, 1 / min(max(2 * brightest, 1e-3), 1))
     if not findings:
-        shutil.rmtree(folder, ignore_errors=True)
+        clear(folder)
         clock.report(_estimate(reader, recipe, data, clock))
         findings = _select(reader, recipe, data, clock) | {"question": question.hexdigest()}
         _save(folder, findings)

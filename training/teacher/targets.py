@@ -31,6 +31,11 @@ def target_file(folder: Path, sample: Sample) -> Path:
     return folder / f"{hashlib.sha256(ascii(sample.id).encode()).hexdigest()[:24]}.safetensors"
 
 
+def remove_targets(folder: Path) -> None:
+    for file in folder.glob(f"{'[0-9a-f]' * 24}.safetensors"):
+        file.unlink()
+
+
 def write_targets(file: Path, reader: Reader, head: Head, components: Head, sample: Sample, cached: bool) -> None:
     """The image at the model's two scales, and the teacher's maps of it. All are (planes, rows, columns)."""
     config = reader.config

@@ -181,3 +181,10 @@ def test_two_processes_share_one_teacher(photos, teacher, tmp_path):
     done = torchrun("-m", "fixcore", "train", photos, "--teacher", teacher, "--out", tmp_path, *settings)
     assert done.stderr.count("Background:") == done.stdout.count("model.safetensors") == 1
     assert modelfile.read_metadata(tmp_path / "model.safetensors").config.background == "none"
+
+
+def test_a_users_own_folder_named_teacher_is_left_as_it_was(photos, teacher, tmp_path, quick):
+    (own := tmp_path / "teacher").mkdir()
+    shutil.copy(teacher, own / "model.safetensors")
+    training.train(photos, out=tmp_path, teacher=own, overrides=TINY)
+    assert [path.name for path in own.iterdir()] == ["model.safetensors"]
