@@ -21,8 +21,9 @@ class Reader:
     gain: float  # Over 1 for images that use little of their range, as those of 12 bits in 16 do.
 
     def pixels(self, sample: Sample, factor: int) -> Tensor:
-        """(C, h, w) from 0 to 1, in the model's colours."""
-        source = sample.source()
+        """(C, h, w) from 0 to 1, in the model's colours. An image that has vanished is black, and keeps its place."""
+        if (source := sample.source_if_readable()) is None:
+            return torch.zeros(self.config.channels, *(-(-side // factor) for side in sample.size[::-1]))
         return self.floats(source.region(0, 0, *source.size, factor))
 
     def floats(self, pixels: Pixels) -> Tensor:

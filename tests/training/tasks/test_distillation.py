@@ -13,6 +13,7 @@ from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.backends import BACKENDS
 from fixcore.nn import Model
 from fixcore.training import checkpoint, trainer
+from fixcore.training.data import image_folder
 from fixcore.training.objectives.distill import add_batch_norms, fold_batch_norms
 from fixcore.training.teacher import DEFAULT_TEACHER, head
 from fixcore.training.teacher.backbone import Backbone
@@ -174,6 +175,16 @@ def test_an_image_may_vanish_once_the_teacher_has_seen_it(photos, teacher, tmp_p
         modelfile.read_metadata(training.train(data, out=tmp_path, teacher=teacher, overrides=TINY)).metrics["steps"]
         == 4
     )
+
+
+def test_an_image_may_vanish_before_the_teacher_has_seen_it(photos, teacher, tmp_path, monkeypatch, capsys, quick):
+    data, start = shutil.copytree(photos, tmp_path / "data"), Backbone.__init__
+    file = data / "train" / "ant" / "frame0.png"
+    monkeypatch.setattr(image_folder, "SOURCE_BYTES", 0)
+    monkeypatch.setattr(Backbone, "__init__", lambda *arguments: file.unlink() or start(*arguments))
+    with pytest.warns(UserWarning, match=r"going on without an image: .*frame0"):
+        training.train(data, out=tmp_path, teacher=teacher, overrides=TINY)
+    assert "The teacher saw only 50 of 51 images" in capsys.readouterr().err
 
 
 def test_two_processes_share_one_teacher(photos, teacher, tmp_path):
