@@ -22,7 +22,7 @@ from fixcore.training.teacher.backbone import Backbone
 from fixcore.training.teacher.head import Head, Readout
 from fixcore.training.teacher.reading import Reader
 from fixcore.training.teacher.selection import Selection, first_factor, median_area, with_folds
-from fixcore.training.teacher.targets import remove_targets, target_file, write_targets
+from fixcore.training.teacher.targets import reading_back, remove_targets, target_file, write_targets
 
 TARGETS_SHARE, REPORT_SHARE = 0.25, 0.08  # Of the time that is left, under a limit.
 REPORTED = {"accuracy", "balanced_accuracy", "mean_average_precision"}
@@ -34,7 +34,10 @@ Findings = dict[str, Any]
 
 
 def load_findings(folder: Path) -> Findings:
-    return torch.load(file, weights_only=True) if (file := folder / "findings.pt").exists() else {}
+    if not (file := folder / "findings.pt").exists():
+        return {}
+    with reading_back(file):
+        return torch.load(file, weights_only=True)
 
 
 def clear(folder: Path) -> None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from fixcore._utils.files import write_files
+from fixcore.errors import FixcoreError
 from fixcore.io.sources import read_thumbnail
 from fixcore.kernels.reference import white_level
 from fixcore.training.data.sample import Sample
@@ -29,6 +31,15 @@ BOXED, UNBOXED = 2.0, -4.0  # The least evidence in an image's boxes, and the mo
 
 def target_file(folder: Path, sample: Sample) -> Path:
     return folder / f"{hashlib.sha256(ascii(sample.id).encode()).hexdigest()[:24]}.safetensors"
+
+
+@contextmanager
+def reading_back(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A damaged file can make the unpickler raise almost anything.
+        fix = "delete the files that training wrote beside it, and pass --resume"
+        raise FixcoreError(f"{file} is damaged or gone: {fix}") from error
 
 
 def remove_targets(folder: Path) -> None:
@@ -114,7 +125,8 @@ class ViewSampler:
 
     def _view(self, row: int, generator: Generator) -> View:
         distortion = Distortion.draw(self.task, self.mean, generator)
-        view = View(safetensors.torch.load_file(self.files[row]), distortion, torch.zeros(2))
+        with reading_back(self.files[row]):
+            view = View(safetensors.torch.load_file(self.files[row]), distortion, torch.zeros(2))
         evidence = view.targets["evidence"].float()
         own = evidence[self.present[row].bool()].amax(dim=0)
         if own.max() <= NEVER + 1:  # Of the background, half show what is most like a subject, and half any place.

@@ -115,6 +115,24 @@ def test_a_resumed_run_needs_no_teacher_and_ends_with_the_same_weights(photos, t
     np.testing.assert_equal(modelfile.load(resumed)[1], modelfile.load(whole)[1])
 
 
+def interrupt(*arguments):
+    raise KeyboardInterrupt
+
+
+def test_damage_to_the_teachers_files_names_a_remedy_that_works(photos, teacher, tmp_path, monkeypatch, quick):
+    options = {"out": tmp_path, "teacher": teacher, "resume": True, "overrides": TINY}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer.Trainer, "step", interrupt)
+        training.train(photos, **options)
+    for pattern in ("*.safetensors", "findings.pt"):
+        for file in (tmp_path / "teacher").glob(pattern):
+            file.write_bytes(file.read_bytes()[:100])
+        with pytest.raises(FixcoreError, match=rf"{pattern[1:]} is damaged or gone: .* pass --resume"):
+            training.train(photos, **options)
+    shutil.rmtree(tmp_path / "teacher")
+    assert modelfile.read_metadata(training.train(photos, **options)).metrics["steps"] == 4
+
+
 def test_val_only_reports_and_the_users_keys_stand(photos, teacher, tmp_path, quick):
     own = {"model.glimpse_pool": 2, "task.mirror": False}
     options = {"teacher": teacher, "background": "bee", "overrides": TINY | own}
