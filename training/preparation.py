@@ -56,6 +56,10 @@ def prepare(
         if isinstance(fixations, int) and isinstance(model["cache_length"], int):
             model["cache_length"] = max(model["cache_length"], fixations)
     chosen = parse_recipe(tables, overrides, "the recipe for these images")
+    if run.recipe and chosen.teacher.choose:  # The user's own list, whose keys the teacher has since settled.
+        keys = dict(recipes.flatten(asdict(run.recipe)))
+        settled = {key: keys[key] for key in (*chosen.teacher.choose, "teacher.choose") if key in keys}
+        chosen = parse_recipe(asdict(chosen), settled, "the recipe for these images")
     if (chosen.model.classes, chosen.model.multilabel) != (dataset.classes, dataset.multilabel):
         if run.recipe:
             raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")

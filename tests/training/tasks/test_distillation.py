@@ -133,6 +133,14 @@ def test_damage_to_the_teachers_files_names_a_remedy_that_works(photos, teacher,
     assert modelfile.read_metadata(training.train(photos, **options)).metrics["steps"] == 4
 
 
+def test_a_run_with_its_own_list_of_choices_resumes(photos, teacher, tmp_path, monkeypatch, quick):
+    options = {"out": tmp_path, "teacher": teacher, "overrides": TINY | {"teacher.choose": ["model.background"]}}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer.Trainer, "step", interrupt)
+        training.train(photos, **options)
+    assert modelfile.read_metadata(training.train(photos, resume=True, **options)).metrics["steps"] == 4
+
+
 def test_val_only_reports_and_the_users_keys_stand(photos, teacher, tmp_path, quick):
     own = {"model.glimpse_pool": 2, "task.mirror": False}
     options = {"teacher": teacher, "background": "bee", "overrides": TINY | own}
