@@ -21,7 +21,7 @@ from fixcore.training.recipe import Recipe
 from fixcore.training.teacher.backbone import Backbone
 from fixcore.training.teacher.head import Head, Readout
 from fixcore.training.teacher.reading import Reader
-from fixcore.training.teacher.selection import Selection, first_factor, median_area, with_folds
+from fixcore.training.teacher.selection import SCALE, Selection, median_area, starting_factor, with_folds
 from fixcore.training.teacher.targets import reading_back, remove_targets, target_file, write_targets
 
 TARGETS_SHARE, REPORT_SHARE = 0.25, 0.08  # Of the time that is left, under a limit.
@@ -109,14 +109,14 @@ def _estimate(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) 
         began = time.perf_counter()
         reader.features(patch := torch.zeros(1, 256, 256))
     pace = (time.perf_counter() - began) / patch.numel()
-    factor = first_factor(data.train)
+    factor = starting_factor(data.train, recipe)
     pixels = (len(data.samples) + len(data.val)) * median_area(data.train) / factor**2
     steps = recipe.steps or recipe.epochs * len(data.train) / recipe.batch_size
     least = clock.elapsed() + pace * (1.5 * 1.25 * pixels + steps * recipe.batch_size * STEP_PIXELS)
     if least > clock.limit:
         return f"The whole run would take about {duration(least)}: it will be shortened, to end in time."
     finer = f", or {duration(min(least + pace * 5 * pixels, clock.limit))} if the teacher tries a finer scale"
-    return f"The whole run will take about {duration(least)}{finer * (factor > 1)}."
+    return f"The whole run will take about {duration(least)}{finer * (factor > 1 and SCALE in recipe.teacher.choose)}."
 
 
 def _save(folder: Path, findings: Findings) -> None:

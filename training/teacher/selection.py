@@ -59,6 +59,10 @@ def first_factor(samples: list[Sample]) -> int:
     return 2 ** int(np.clip(math.ceil(math.log(median_area(samples) / FIRST_AREA, 4)), 0, math.log2(MOST_FACTOR)))
 
 
+def starting_factor(samples: list[Sample], recipe: Recipe) -> int:
+    return first_factor(samples) if SCALE in recipe.teacher.choose else recipe.model.glimpse_pool
+
+
 def median_area(samples: list[Sample]) -> float:
     return float(np.median([math.prod(sample.size) for sample in samples]))
 
@@ -79,7 +83,7 @@ class Selection:
             examples = list(zip(self.samples[:WINDOWS], best.peaks, best.fit.blind, strict=False))
             chosen |= invariances(self.reader, self.recipe, best.factor, best.fit.readout, examples, self.present)
         faint = chosen.get("model.scales", 1) == 1 and OVERVIEW in self.free and self._is_faint(best)
-        chosen[OVERVIEW] = best.factor * (2 if faint else 4)
+        chosen[OVERVIEW] = min(best.factor * (2 if faint else 4), 4 * MOST_FACTOR)
         if faint:  # One more layer brings its cells back to the size of the teacher's.
             chosen[OVERVIEW_CONVS] = [{"channels": 8, "kernel": 3, "stride": 2}, *map(asdict, config.overview_convs)]
         return best, {key: value for key, value in chosen.items() if key in self.free}
@@ -87,7 +91,7 @@ class Selection:
     def _best_scale(self) -> Trial:
         """Halve the size while that clearly gains, or costs nothing. Or else double it, while that promises a gain."""
         area, free = median_area(self.samples), SCALE in self.free
-        first = best = self._try(first_factor(self.samples) if free else self.recipe.model.glimpse_pool)
+        first = best = self._try(starting_factor(self.samples, self.recipe))
         while free and best.factor < MOST_FACTOR and area / best.factor**2 >= 4 * LEAST_AREA and self._has_time():
             coarser = self._try(2 * best.factor)
             if coarser.skill < min(best.skill + LEARNED, max(first.skill - 0.01, PERFECT)):

@@ -152,6 +152,11 @@ def test_val_only_reports_and_the_users_keys_stand(photos, teacher, tmp_path, qu
     assert (config.glimpse_pool, config.background, whole[0].recipe["task"]["mirror"]) == (2, "bee", False)
 
 
+def test_the_coarsest_scale_that_a_user_may_set_gets_an_overview(photos, teacher, tmp_path, quick):
+    file = training.train(photos, out=tmp_path, teacher=teacher, overrides=TINY | {"model.glimpse_pool": 128})
+    assert modelfile.read_metadata(file).config.overview_pool == 256
+
+
 def test_dim_grey_images_of_16_bits_with_several_labels_are_learned(teacher, tmp_path):
     rng, labels = np.random.default_rng(0), [["none"], ["dark"], ["light"], ["dark", "light"]] * 16
     images = rng.integers(900, 1100, (len(labels), 64, 176), np.uint16)
