@@ -22,13 +22,19 @@ class Clock:
         return time.monotonic() - self._origin
 
     def track(
-        self, items: Iterable[T], title: str, share: float = 1.0, total: int | None = None, least: int = 1
+        self,
+        items: Iterable[T],
+        title: str,
+        share: float = 1.0,
+        total: int | None = None,
+        least: int = 1,
+        unit: str = "images",
     ) -> Iterator[T]:
         """The items, with a bar and an estimate. After `least` of them, they end with this share of the time left."""
         total = len(items) if isinstance(items, Sized) else total or 0
         began, told = self.elapsed(), False
         allowed = share * (self.limit - began)
-        for done, item in enumerate(progress(items, title, total), start=1):
+        for done, item in enumerate(progress(items, title, total, unit), start=1):
             yield item
             if (spent := self.elapsed() - began) > allowed and done >= least:
                 return

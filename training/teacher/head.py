@@ -13,11 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.config import Config
+from fixcore.training.clock import Clock
 
 NEVER = -20.0  # The evidence for the background: it is what remains when there is none for another class.
 FOLDS = 4
 STEPS, BATCH_SIZE, RATE = 250, 24, 6e-3
 BIAS_RATE = 0.12  # The bias has far to go: it must offset the largest of hundreds of cells.
+LEAST_STEPS, FIT_SHARE = 25, 0.2  # Under a limit, a fit may take this share of the time that is left.
 PRIOR = 12.0  # The weight of the L2 penalty, in examples.
 COMPONENTS = 64
 RIDGE = 0.5  # Added to each variance before whitening.
@@ -108,7 +110,9 @@ def principal_components(bags: Sequence[Bag]) -> Head:
     return Head(weight, -mean @ weight)
 
 
-def fit_heads(bags: Sequence[Bag], present: Tensor, folds: Tensor, readouts: Sequence[Readout]) -> list[Fit]:
+def fit_heads(
+    bags: Sequence[Bag], present: Tensor, folds: Tensor, readouts: Sequence[Readout], clock: Clock
+) -> list[Fit]:
     """A cross-validated fit for each readout. All the heads learn at once, as the columns of one matrix."""
     (count, classes), generator = present.shape, torch.Generator().manual_seed(0)
     mean, std, axes, variances = statistics(bags)
@@ -122,7 +126,7 @@ def fit_heads(bags: Sequence[Bag], present: Tensor, folds: Tensor, readouts: Seq
 
     optimizer = torch.optim.Adam([{"params": [weight], "lr": RATE}, {"params": [bias], "lr": BIAS_RATE}])
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 2 - 2 * step / STEPS))
-    for _ in range(STEPS):
+    for _ in clock.track(range(STEPS), "Fitting the teacher", FIT_SHARE, least=LEAST_STEPS, unit="steps"):
         heads, rows = unwhitened(), balanced_weights(present).multinomial(BATCH_SIZE, True, generator=generator)
         found, stray = map(torch.stack, zip(*(_pooled(heads, bags[i], shape) for i in rows.tolist()), strict=True))
         errors = [each.loss(each.logits(found[:, i]), present[rows, None]) for i, each in enumerate(readouts)]

@@ -123,7 +123,7 @@ class Selection:
             if (room := room - features.numel()) < 0 and len(bags) >= least:
                 break
         present, folds = self.present[: len(bags)], self.folds[: len(bags)]
-        fits = fit_heads(bags, present, folds, self._readouts(bags, present, folds))
+        fits = fit_heads(bags, present, folds, self._readouts(bags, present, folds), self.clock)
         # A background is the simpler account of the labels, so it wins a near tie.
         fit = max(
             fits, key=lambda fit: fit.readout.skill(fit.logits, present) - 0.04 * (fit.readout.background is None)
@@ -147,7 +147,7 @@ class Selection:
             return [learned[0].fit.readout]
         candidates = list(range(len(config.classes)))
         if len(candidates) > 6:  # Only those whose own evidence stands out the least from the rest of their images.
-            (plain,) = fit_heads(bags, present, folds, [Readout(None, False)])
+            (plain,) = fit_heads(bags, present, folds, [Readout(None, False)], self.clock)
             maps = (plain.head(bag.features) for bag in bags)
             peaks = torch.stack([each.amax(dim=(0, 1)) - each.mean(dim=(0, 1)) for each in maps])
             candidates = ((peaks * present).sum(dim=0) / present.sum(dim=0)).argsort()[:3].tolist()

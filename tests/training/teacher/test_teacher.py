@@ -15,7 +15,7 @@ from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.data.views import Distortion
 from fixcore.training.recipe import TaskConfig, parse_recipe
-from fixcore.training.teacher import backbone, selection
+from fixcore.training.teacher import backbone, head, selection
 from fixcore.training.teacher.backbone import Backbone
 from fixcore.training.teacher.head import Bag, Readout, fit_heads
 from fixcore.training.teacher.reading import Reader
@@ -79,7 +79,9 @@ def planted(labels):
 def test_the_head_finds_the_deciding_cell_and_the_background_from_labels_alone():
     labels = torch.arange(90) % 3
     (bags, cells), present = planted(labels), F.one_hot(labels).float()
-    fits = fit_heads(bags, present, torch.arange(90) % 4, [Readout(background, False) for background in range(3)])
+    fits = fit_heads(
+        bags, present, torch.arange(90) % 4, [Readout(background, False) for background in range(3)], Clock()
+    )
     skills = [fit.readout.skill(fit.logits, present) for fit in fits]
     assert skills[0] > 0.8 > 0.7 > max(skills[1:])
     found = torch.stack([fits[0].head(bag.features)[..., k].argmax() for bag, k in zip(bags, labels, strict=True)])
@@ -88,8 +90,15 @@ def test_the_head_finds_the_deciding_cell_and_the_background_from_labels_alone()
 
 def test_labels_that_mean_nothing_show_no_skill():
     bags, present = planted(torch.zeros(80, dtype=torch.int64))[0], F.one_hot(torch.arange(80) % 2).float()
-    (fit,) = fit_heads(bags, present, torch.arange(80) // 20, [Readout(0, False)])
+    (fit,) = fit_heads(bags, present, torch.arange(80) // 20, [Readout(0, False)], Clock())
     assert fit.readout.skill(fit.logits, present) < selection.LEARNED
+
+
+def test_a_fit_ends_with_the_time(monkeypatch):
+    labels, calls, pooled = torch.arange(8) % 2, [], head._pooled
+    monkeypatch.setattr(head, "_pooled", lambda *arguments: calls.append(1) or pooled(*arguments))
+    fit_heads(planted(labels)[0], F.one_hot(labels).float(), torch.arange(8) // 2, [Readout(0, False)], Clock(1, 60))
+    assert len(calls) == head.LEAST_STEPS * head.BATCH_SIZE
 
 
 def test_boxes_hold_a_class_to_their_cells(network):
