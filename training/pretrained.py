@@ -1,7 +1,10 @@
 """First weights that are not random: those of an earlier model, or of a pretrained ResNet."""
 
+import errno
+import io
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import asdict
 from pathlib import Path
 
@@ -64,13 +67,13 @@ def find_weights(source: str, report: Callable[[str], None] = lambda text: None)
     if path.exists() or source.count("/") != 1 or path.suffix in (".safetensors", ".pth", ".pt", ".bin"):
         return path
     require("downloading pretrained weights", huggingface_hub="train")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     with _loading(source):
         if isinstance(found := try_to_load_from_cache(source, "model.safetensors"), str):
             return Path(found)
         report(f"Downloading {source} from Hugging Face, once.")
-        return Path(hf_hub_download(source, "model.safetensors"))
+        return _download(source)
 
 
 def read_weights(source: str) -> dict[str, Tensor]:
@@ -79,6 +82,21 @@ def read_weights(source: str) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import constants, hf_hub_download
+
+    homeless = FixcoreError(f"cannot write {constants.HF_HUB_CACHE}: set HF_HOME to a folder that you can write")
+    if constants.HF_HUB_CACHE.startswith("~"):  # With no home, the client would make a folder of that name.
+        raise homeless
+    try:
+        with redirect_stderr(sys.stderr or io.StringIO()):  # Its bar fails where there is no console.
+            return Path(hf_hub_download(repository, "model.safetensors"))
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EROFS):
+            raise homeless from error
+        raise
 
 
 @contextmanager

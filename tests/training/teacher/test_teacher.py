@@ -1,5 +1,9 @@
 """The teacher's features, its head and what it chooses."""
 
+import errno
+import sys
+
+import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.torch
@@ -14,6 +18,7 @@ from fixcore.training.autoconfig import plan
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.data.views import Distortion
+from fixcore.training.pretrained import find_weights
 from fixcore.training.recipe import TaskConfig, parse_recipe
 from fixcore.training.teacher import backbone, head, selection
 from fixcore.training.teacher.backbone import Backbone
@@ -66,6 +71,24 @@ def test_weights_that_are_no_resnet_are_refused(tmp_path):
     safetensors.torch.save_file(resnet_weights((1,), width=4), file := tmp_path / "short.safetensors")
     with pytest.raises(FixcoreError, match=r"short\.safetensors is not a ResNet"):
         Backbone(str(file), CPU)
+
+
+def test_the_download_needs_no_console(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: "".join(huggingface_hub.utils.tqdm("file")))
+    monkeypatch.setattr(sys, "stderr", None)
+    assert find_weights("owner/name").name == "file"
+
+
+@pytest.mark.parametrize("cache", ["~/.cache/huggingface/hub", "/read-only/hub"])
+def test_the_download_names_the_remedy_for_a_missing_home(cache, monkeypatch):
+    def refuse(*arguments):
+        assert not cache.startswith("~")
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", cache)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    with pytest.raises(FixcoreError, match="set HF_HOME to a folder"):
+        find_weights("owner/name")
 
 
 def planted(labels):
