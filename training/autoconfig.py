@@ -39,9 +39,12 @@ def choose_variant(dataset: ImageDataset, keys: Mapping[str, Any], default: bool
     if teacher := keys.get("teacher.weights"):
         find_weights(str(teacher), report)
         return "teacher"
-    untaught = any(f"{key}.".startswith(f"{other}.") for key in keys for other in UNTAUGHT)
-    untaught |= not all(keys.get(key, True) for key in ("teacher.weights", "model.convs", "model.overview_convs"))
-    if untaught or not default or _side(dataset) <= SMALL_SIDE:
+    if "teacher.weights" in keys or not default or _side(dataset) <= SMALL_SIDE:
+        return ""
+    untaught = [key for key in keys for other in UNTAUGHT if f"{key}.".startswith(f"{other}.")]
+    untaught += [key for key in ("model.convs", "model.overview_convs") if not keys.get(key, True)]
+    if untaught:
+        report(f"Training without a teacher, since {untaught[0]} is set. That is far less accurate on photos.")
         return ""
     try:
         find_weights(DEFAULT_TEACHER, report)

@@ -182,7 +182,8 @@ def test_the_default_teacher_is_downloaded_with_a_word_or_done_without(
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: str(teacher))
     capsys.readouterr()
     assert weights("none", teacher="none") == weights("rewarded", overrides={"rewards.step": 0.1}) == ""
-    assert "Downloading" not in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "Downloading" not in said and said.count("without a teacher") == said.count("since rewards.step is set") == 1
     assert weights("online") == DEFAULT_TEACHER and f"Downloading {DEFAULT_TEACHER}" in capsys.readouterr().err
 
 
