@@ -19,7 +19,6 @@ BRIGHTNESS_SLACK = 0.25
 SATURATED = 0.98  # A brightness.
 FLAT = 0.05  # A blank frame varies by less than this many of the training's standard deviations.
 LARGEST_MAP = 2**30  # The values in any one layer of an overview.
-SAMPLED = 2**20  # The most pixels of a source from which a thumbnail is taken for this check alone.
 
 
 class InputValidator:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -17,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from fixcore import modelfile
+from fixcore._utils.text import on_terminal
 from fixcore.devices import torch_threads
 from fixcore.errors import FixcoreError
 from fixcore.training import distributed, pretrained
@@ -97,7 +97,7 @@ class Trainer:
         reserve = task.seconds_to_finish(task.plain_model()) if clock.minutes and is_main else 0
         validations = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))  # Short runs validate less often.
         schedule = Schedule(progress, self.steps, validations, clock, reserve)
-        shown = is_main and sys.stderr is not None and sys.stderr.isatty()
+        shown = is_main and on_terminal()
         bar = tqdm(total=1.0, initial=progress.share, bar_format="{l_bar}{bar}| {remaining} left", disable=not shown)
         with bar, closing(self.batches(progress)) as batches, _out_of_memory(self.recipe.batch_size):
             for batch, context in batches:

@@ -40,7 +40,11 @@ def say(text: object) -> None:
         print(plain(text), file=sys.stderr)
 
 
+def on_terminal() -> bool:
+    """Whether to draw progress bars, which would flood a log."""
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
 def progress(items: Iterable[T], title: str, total: int | None = None, unit: str = "images") -> Iterator[T]:
     """The items, with a bar on stderr if that is a terminal and they take a while."""
-    shown = sys.stderr is not None and sys.stderr.isatty()
-    return iter(tqdm(items, title, total, leave=False, unit=f" {unit}", delay=1) if shown else items)
+    return iter(tqdm(items, title, total, leave=False, unit=f" {unit}", delay=1) if on_terminal() else items)

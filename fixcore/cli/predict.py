@@ -1,6 +1,5 @@
 import json
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,7 +11,7 @@ from tqdm import tqdm
 
 from fixcore._utils.files import writing
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import counted, plain, say
+from fixcore._utils.text import counted, on_terminal, plain, say
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.io import folders
@@ -51,10 +50,10 @@ def command(
 
     def classify(found: tuple[Path, str]) -> tuple[Path, Prediction | FixcoreError]:
         path, problem = found
+        if problem:
+            return path, FixcoreError(f"cannot read folder {path}: {problem}")
         try:
-            return path, FixcoreError(f"cannot read folder {path}: {problem}") if problem else predictor(
-                path, **options
-            )
+            return path, predictor(path, **options)
         except UsageError:
             raise
         except FixcoreError as error:
@@ -109,7 +108,7 @@ def _in_folder(
 @contextmanager
 def _progress(images: Iterable[object]) -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Gives a context in which to print each answer. On a terminal it counts them, and keeps the bar below them."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    if not on_terminal():
         yield nullcontext
         return
     with tqdm(total=sum(1 for _ in images), leave=False, unit=" images") as bar:
