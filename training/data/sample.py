@@ -47,7 +47,7 @@ class Sample:
         """The `id` is a path in the folder, or a number. `caches` are for sources and for thumbnails."""
         self.id, self.labels, self.boxes, self.read = id, labels, boxes, read
         self._sources, self._thumbnails = caches
-        self._lost = False
+        self.lost = False
 
         source = self.source()
         self.size, self.whole = source.size, isinstance(source, ArraySource)
@@ -68,9 +68,9 @@ class Sample:
     def source_if_readable(self) -> ImageSource | None:
         """A file may vanish while the run goes on."""
         try:
-            return None if self._lost else self.source()
+            return None if self.lost else self.source()
         except FixcoreError as error:
-            self._lost = True
+            self.lost = True
             warnings.warn(f"going on without an image: {error}", stacklevel=1)
             return None
 

@@ -12,6 +12,7 @@ import torch
 
 from fixcore._utils.files import write_files
 from fixcore._utils.schema import parse
+from fixcore.errors import FixcoreError
 from fixcore.training import evaluate, recipes
 from fixcore.training.clock import Clock, duration
 from fixcore.training.data.image_folder import ImageDataset
@@ -25,6 +26,7 @@ from fixcore.training.teacher.selection import SCALE, Selection, median_area, st
 from fixcore.training.teacher.targets import reading_back, remove_targets, target_file, write_targets
 
 TARGETS_SHARE, REPORT_SHARE = 0.25, 0.08  # Of the time that is left, under a limit.
+LOST_SHARE = 0.1  # Of the training images.
 REPORTED = {"accuracy", "balanced_accuracy", "mean_average_precision"}
 STEP_PIXELS = 10_000  # The teacher takes about as long for these as a training step takes for one image.
 
@@ -62,7 +64,7 @@ def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: to
         clear(folder)
         clock.report(_estimate(reader, recipe, data, clock))
         findings = _select(reader, recipe, data, clock) | {"question": question.hexdigest()}
-        _save(folder, findings)
+        _save(folder, findings, data)
 
     recipe, head, components = parse(Recipe, findings["recipe"]), Head(*findings["head"]), Head(*findings["components"])
     reader, samples = replace(reader, config=recipe.model), with_folds(data.train)[0]
@@ -72,7 +74,7 @@ def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: to
             write_targets(file, reader, head, components, sample, cached=i < findings["cached"])
     splits = {"held_out": data.held_out, "test": interleave(data.val, data.classes)}
     findings["figures"] = {name: _score(reader, head, data, each, clock) for name, each in splits.items() if each}
-    _save(folder, findings)
+    _save(folder, findings, data)
 
 
 def _select(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) -> Findings:
@@ -119,6 +121,9 @@ def _estimate(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) 
     return f"The whole run will take about {duration(least)}{finer * (factor > 1 and SCALE in recipe.teacher.choose)}."
 
 
-def _save(folder: Path, findings: Findings) -> None:
+def _save(folder: Path, findings: Findings, data: ImageDataset) -> None:
+    """Not if many images have vanished, as when their drive has: a resumed run would build on that."""
+    if (lost := sum(sample.lost for sample in data.train)) > 1 + LOST_SHARE * len(data.train):
+        raise FixcoreError(f"{lost:,} of the images can no longer be read: bring them back, and pass --resume")
     torch.save(findings, buffer := io.BytesIO())
     write_files({folder / "findings.pt": buffer.getvalue()})

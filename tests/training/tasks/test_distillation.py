@@ -219,6 +219,16 @@ def test_an_image_may_vanish_before_the_teacher_has_seen_it(photos, teacher, tmp
     assert "The teacher saw only 50 of 51 images" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore:going on without an image")
+def test_the_teacher_keeps_nothing_from_images_that_have_all_vanished(photos, teacher, tmp_path, monkeypatch, quick):
+    data, start = shutil.copytree(photos, tmp_path / "data"), Backbone.__init__
+    monkeypatch.setattr(image_folder, "SOURCE_BYTES", 0)
+    monkeypatch.setattr(Backbone, "__init__", lambda *arguments: shutil.rmtree(data) or start(*arguments))
+    with pytest.raises(FixcoreError, match="51 of the images can no longer be read"):
+        training.train(data, out=tmp_path, teacher=teacher, overrides=TINY)
+    assert not (tmp_path / "teacher").exists()
+
+
 def test_two_processes_share_one_teacher(photos, teacher, tmp_path):
     settings = [f"--set={key}={value}" for key, value in TINY.items()]
     done = torchrun("-m", "fixcore", "train", photos, "--teacher", teacher, "--out", tmp_path, *settings)
