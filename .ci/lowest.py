@@ -14,6 +14,16 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parent.parent.absolute()
 EXTRAS = ("train", "onnx", "heic")
 QUICK = ("--set", "steps=4", "--set", "batch_size=4")
+WRITE_DATA = """
+import helpers, pathlib
+helpers.write_folder(pathlib.Path("../photos"), {"a": 6, "b": 6}, (200, 90))
+helpers.tiny_teacher(pathlib.Path("..")).rename("../teacher.safetensors")
+"""
+TRAININGS = {
+    "digits": ("mnist-cued-50", "--data", "tests/data/mnist"),
+    "taught": ("photos", "--teacher", "teacher.safetensors"),
+    "untaught": ("photos", "--teacher", "none"),
+}
 
 
 def lowest_pins(keep: list[str]) -> list[str]:
@@ -48,11 +58,8 @@ def main(folder: Path, keep: Path) -> None:
         archive.extractall(work, filter="data")
     for name in ("examples", "tests"):
         shutil.move(work / sdist.name.removesuffix(".tar.gz") / name, work)
-    write_photos = (
-        "import helpers, pathlib; helpers.write_folder(pathlib.Path('../photos'), {'a': 6, 'b': 6}, (200, 90))"
-    )
-    run(python, "-c", write_photos, cwd=work / "tests")
-    for name, data in {"digits": ("mnist-cued-50", "--data", "tests/data/mnist"), "photo": ("photos",)}.items():
+    run(python, "-c", WRITE_DATA, cwd=work / "tests")
+    for name, data in TRAININGS.items():
         run(fixcore, "train", *data, "--out", name, *QUICK, cwd=work)
         run(fixcore, "export", f"{name}/model.safetensors", "--out", name, cwd=work)
         for model in ("model.safetensors", "model.onnx"):

@@ -41,7 +41,7 @@ try:
 
     folder, mnist, photos, image = sys.argv[1:]
     small = {"steps": 2, "batch_size": 4}
-    fixcore.training.train(photos, out=f"{folder}/photos", overrides=small)
+    fixcore.training.train(photos, out=f"{folder}/photos", overrides=small, teacher="none")
     small |= {"stop.scenes": 9, "model.width": 16}
     model = fixcore.training.train("mnist-cued-50", out=f"{folder}/digits", data=mnist, overrides=small)
     fixcore.Predictor(fixcore.export.to_onnx(model, folder)[0])(image).plot()
