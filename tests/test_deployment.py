@@ -36,11 +36,14 @@ NO_CONSOLE = """
 import sys, traceback
 real, sys.stdin, sys.stdout, sys.stderr = sys.stdout, None, None, None
 try:
-    import fixcore
+    import fixcore, huggingface_hub.utils
     from fixcore.cli import main
+    from fixcore.training.pretrained import find_weights
 
     folder, mnist, photos, image = sys.argv[1:]
     small = {"steps": 2, "batch_size": 4}
+    huggingface_hub.hf_hub_download = lambda *_: list(huggingface_hub.utils.tqdm([image]))[0]  # It draws a bar.
+    find_weights("some/teacher")
     fixcore.training.train(photos, out=f"{folder}/photos", overrides=small, teacher="none")
     small |= {"stop.scenes": 9, "model.width": 16}
     model = fixcore.training.train("mnist-cued-50", out=f"{folder}/digits", data=mnist, overrides=small)
