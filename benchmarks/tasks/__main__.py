@@ -1,5 +1,6 @@
 """python -m benchmarks.tasks --help"""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ import click
 
 from benchmarks import pages
 from benchmarks.tasks import digits, report
+from benchmarks.tasks.latency import latencies
 from benchmarks.tasks.study import Study
 from fixcore._utils.timing import machine
 from fixcore.cli import common
@@ -31,17 +33,24 @@ PARTS = (digits.bundled, digits.clutter, digits.megapixel, digits.cluttered_fold
 @click.option(
     "--train", type=click.Choice(list(TRAININGS)), multiple=True, help="Train only this, and measure nothing."
 )
+@click.option("--time-only", is_flag=True, help="Train nothing: keep the published accuracies, and time again.")
 @common.seconds
 @click.option("--docs", is_flag=True, help="Put the results in docs/results.md.")
-def main(data: Path, out: Path, train: tuple[str, ...], seconds: float, docs: bool) -> None:
+def main(data: Path, out: Path, train: tuple[str, ...], time_only: bool, seconds: float, docs: bool) -> None:
     """Train whatever is missing, on one thread, and then measure everything."""
     study = Study(data, out, seconds)
     with torch_threads(1):
-        for name in train or TRAININGS:
-            TRAININGS[name](study)
-        if not train:
-            pages.save(out / "results.json", {"machine": machine()} | {part.__name__: part(study) for part in PARTS})
-            click.echo(pages.publish(out / "results.json", report.tables, lambda *_: [], "results" if docs else None))
+        if time_only:
+            results = json.loads((pages.DOCS / "results" / "results.json").read_text(encoding="utf-8"))
+        else:
+            for name in train or TRAININGS:
+                TRAININGS[name](study)
+            if train:
+                return
+            results = {"machine": machine()} | {part.__name__: part(study) for part in PARTS}
+        results["latencies"] = latencies(study, results["megapixel"]["shrunk"]["side"])
+    pages.save(out / "results.json", results)
+    click.echo(pages.publish(out / "results.json", report.tables, lambda *_: [], "results" if docs else None))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The tasks on digits: the bundled models, the rivals on clutter, megapixel scenes, and clutter in a folder."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,8 @@ from fixcore.training.tasks.mnist import DigitTask, add_clutter
 from fixcore.training.trainer import uses_bfloat16
 
 CLUTTERED, MEGAPIXEL = "mnist-cluttered-60", "mnist-megapixel"
-CLUTTER_CNN = {"channels": (16, 32, 48, 64, 96, 96), "strides": (1, 2, 2, 1, 2, 1)}
+# The best of eight trials of shape and rate, on held-out images.
+CLUTTER_CNN: dict[str, Any] = {"channels": (16, 32, 48, 64, 96, 96), "strides": (1, 2, 2, 1, 2, 1)}
 EQUAL_MINUTES = 8.0  # For each model in the comparison on clutter.
 SHRUNK_MINUTES = 20.0  # Far more than the megapixel model had, so that its rival lacks only pixels.
 CPU = torch.device("cpu")
@@ -59,7 +59,7 @@ def dense_graph(
 
         def draw() -> tuple[Tensor, Tensor]:
             scenes = source.draw(batch, generator)
-            return _shrink(scenes.images, block), scenes.labels
+            return shrink(scenes.images, block), scenes.labels
 
         shares, half = dense.for_minutes(minutes), uses_bfloat16(recipe.precision, CPU)
         dense.export(dense.fit(dense.Dense(**shape), draw, recipe.optimizer, shares, half), path)
@@ -79,10 +79,7 @@ def clutter(study: Study) -> dict[str, Any]:
         rows[key] = figures(file, {}) | {"at_budget": float(np.mean(answers.index == scenes.labels.numpy()))}
     right = [cnn(image).argmax() == label for image, label in zip(images, scenes.labels.tolist(), strict=True)]
     rows["dense"] = {"at_budget": float(np.mean(right)), "minutes": EQUAL_MINUTES}
-    calls: dict[str, Any] = {key: partial(Predictor(files[key]), early_stop=False) for key in ("ours", "ram")}
-    calls |= {"stopping": Predictor(CLUTTERED), "dense": cnn}
-    timed = {key: (call, images[:50]) for key, call in calls.items()}
-    return {"rows": rows, "microseconds": study.microseconds(timed)}
+    return rows
 
 
 def megapixel(study: Study) -> dict[str, Any]:
@@ -94,24 +91,13 @@ def megapixel(study: Study) -> dict[str, Any]:
     block = earlier[0] if earlier else task.canvas // study.equal_size(medium, ours, images)[0]
     shape = {"channels": dense.CHANNELS["medium"]}
     shrunk = graph(dense_graph(study, MEGAPIXEL, shape, block, batch=32, minutes=SHRUNK_MINUTES))
-    small = [image for part in chunks(scenes) for image in _shrink(part.images, block).movedim(1, 3).numpy()]
-    calls: dict[str, Any] = {
-        "ours": ours,
-        "onnx": Predictor(MEGAPIXEL, "onnx"),
-        "labels_only": Predictor(labels_only),
-        "read": np.max,
-    }
-    timed = {key: (call, images) for key, call in calls.items()} | {
-        "dense": (medium, images[:1]),
-        "shrunk": (shrunk, small[:8]),
-    }
+    small = [image for part in chunks(scenes) for image in shrink(part.images, block).movedim(1, 3).numpy()]
     return {
         "labels_only": figures(labels_only, evaluate(Predictor(labels_only), study.mnist)),
         "shrunk": {
             "side": len(small[0]),
             "accuracy": float(np.mean([shrunk(image).argmax() for image in small] == scenes.labels.numpy())),
         },
-        "microseconds": study.microseconds(timed),
     }
 
 
@@ -140,5 +126,5 @@ def cluttered_folder(study: Study) -> dict[str, Any]:
     return on_folder(folder_run(study), study.out / "cluttered-folder-images")
 
 
-def _shrink(images: Tensor, block: int) -> Tensor:
+def shrink(images: Tensor, block: int) -> Tensor:
     return images if block == 1 else pool(images, block).mul_(255).round_().byte()

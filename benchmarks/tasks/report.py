@@ -6,8 +6,14 @@ PUBLISHED = {"mnist-28": 1.07, "mnist-translated-60": 1.2, "mnist-cluttered-60":
 
 
 def tables(results: Results) -> dict[str, str]:
-    makers = (thesis, ram, catch, clutter, megapixel, folder)
+    makers = (machine, thesis, ram, catch, clutter, megapixel, folder)
     return {make.__name__: make(results) for make in makers}
+
+
+def machine(results: Results) -> str:
+    timed_on = results["latencies"]["machine"]
+    processor, runtime = f"{timed_on['processor']} ({timed_on['instruction_set']})", timed_on["versions"]["onnxruntime"]
+    return f"Latencies are from one thread of {processor}, with dense networks in onnxruntime {runtime}."
 
 
 def thesis(results: Results) -> str:
@@ -39,7 +45,7 @@ def ram(results: Results) -> str:
         for name, published in PUBLISHED.items()
         for row in [results["bundled"][name]]
     ]
-    return markdown(["Model", "Error", "RAM", "Stopping early", "Led at random", "Minutes"], rows)
+    return markdown(["Model", "Error", "RAM", "Stopping early", "Random fixations", "Minutes"], rows)
 
 
 def catch(results: Results) -> str:
@@ -49,7 +55,7 @@ def catch(results: Results) -> str:
 
 
 def clutter(results: Results) -> str:
-    rows, times = results["clutter"]["rows"], results["clutter"]["microseconds"]
+    rows, times = results["clutter"], results["latencies"]["clutter"]
     names = {
         "ours": "The recipe of `mnist-cluttered-60`",
         "ram": "RAM's network and training",
@@ -60,15 +66,13 @@ def clutter(results: Results) -> str:
         [name, _error(rows[key]["at_budget"]), f"{rows[key]['minutes']:.1f}", _time(times.get(key))]
         for key, name in names.items()
     ]
-    ours = results["bundled"]["mnist-cluttered-60"]
-    lines.append(["The bundled model", _error(ours["at_budget"]), f"{ours['minutes']:.1f}", _time(times["ours"])])
-    lines.append(["The same, stopping early", _error(ours["accuracy"]), "", _time(times["stopping"])])
+    lines.append(["The bundled model, stopping early", "", "", _time(times["stopping"])])
     return markdown(["Model", "Error", "Minutes", "Latency"], lines)
 
 
 def megapixel(results: Results) -> str:
     part, ours = results["megapixel"], results["bundled"]["mnist-megapixel"]
-    times, side = part["microseconds"], part["shrunk"]["side"]
+    times, side = results["latencies"]["megapixel"], part["shrunk"]["side"]
     rows = [
         ("`mnist-megapixel`", "ours", ours["accuracy"]),
         ("The same on the onnx backend", "onnx", None),
@@ -84,7 +88,7 @@ def megapixel(results: Results) -> str:
 def folder(results: Results) -> str:
     row = results["cluttered_folder"]
     cells = [f"{row['accuracy']:.1%}", f"{row['mean_fixations']:.2f}", f"{row['random']:.1%}", f"{row['minutes']:.1f}"]
-    return markdown(["Accuracy", "Mean fixations", "Led at random", "Minutes"], [cells])
+    return markdown(["Accuracy", "Mean fixations", "Random fixations", "Minutes"], [cells])
 
 
 def _error(accuracy: float) -> str:
@@ -96,4 +100,4 @@ def _time(microseconds: float | None) -> str:
 
 
 def _speed(times: dict[str, float], key: str) -> list[str]:
-    return [_time(times[key]), f"{times['dense'] / times[key]:,.1f}×"]
+    return [_time(times[key]), f"{times['dense'] / times[key]:,.1f}×"] if key in times else ["", ""]
