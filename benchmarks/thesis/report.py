@@ -36,7 +36,7 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     return {
         "seeds": markdown(["Recipe", "Seed 0", "Seed 1", "Seed 2", "Standard deviation"], [[f"`{BEST}`", *seeds]]),
         "pretraining": table("pretraining", "α", both | misses),
-        "ablation": table("ablation", "Scene, further rewards", both),
+        "ablation": table("ablation", "Image, further rewards", both),
         "baseline": table("baseline", "Fixations", both),
         "stop": table("stop", "Training, mistake penalty", stop),
         "actions": table("actions", "Action", {"Accuracy": accuracy} | spread),
