@@ -17,7 +17,10 @@ from fixcore.stopping import StopRule
 
 
 class Stream:
-    """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time."""
+    """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time.
+
+    On a still image, it gives the probabilities of an ordinary call.
+    """
 
     def __init__(self, backend: Backend, validator: InputValidator, gpu: str | None, start: ArrayLike | None) -> None:
         if reason := backend.cannot_step():
