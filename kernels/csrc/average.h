@@ -64,6 +64,14 @@ INLINE void sum_down(PixelType type, const Band& band, Index offset, Index count
   with_pixel_type(type, [&](auto pixel) { sum_samples<decltype(pixel)>(band, offset, count, stride, sums); });
 }
 
+// Fills [begin, end) with one pixel of `step` samples. It may write the pixel's first sample to `end` too.
+template <typename Sum>
+INLINE void repeat(const Sum* pixel, Index step, Sum* begin, Sum* end) {
+  if (step == 1) return std::fill(begin, end, Sum{*pixel});
+  const typename VectorOf<Sum, 4>::Type quad{pixel[0], pixel[1], pixel[2], pixel[0]};
+  for (; begin < end; begin += step) std::memcpy(begin, &quad, sizeof quad);
+}
+
 // Adds up runs of `block` pixels of one sample each. With a constant Block, the compiler does many runs at once.
 template <Index Block, typename Sum>
 INLINE void sum_grey(const Sum* sums, Index runs, Index block, float* __restrict totals) {
@@ -156,8 +164,7 @@ INLINE void average_plane(const Images& images, const char* plane, Index colours
         sum_down<Lanes>(images.type, band, span.first * images.column_stride, count, stride, sums + begin);
       }
       if (window.edge) {
-        for (Index i = begin - 1; i >= 0; --i) sums[i] = sums[i + step];
-        for (Index i = end; i < all; ++i) sums[i] = sums[i - step];
+        repeat(sums + begin, step, sums, sums + begin), repeat(sums + end - step, step, sums + end, sums + all);
       } else {
         std::fill(sums, sums + begin, Sum{}), std::fill(sums + end, sums + all, Sum{});
       }
