@@ -59,7 +59,7 @@ def same_model(image: NDArray[np.uint8]) -> dict[str, Callable[[], Any]]:
         NATIVE: lambda: native(image, early_stop=False).probs,
         "fixcore, onnx (`model.onnx`)": lambda: onnx_backend(image, early_stop=False).probs,
         "OpenVINO, `model.onnx`": lambda: episode.run(None, {"image": image[None, ..., None]})[0],
-        "`torch.compile`, the whole episode": torch.no_grad()(lambda: compiled(tensor)),
+        "`torch.compile`, the whole loop": torch.no_grad()(lambda: compiled(tensor)),
         "torch eager": torch.inference_mode()(lambda: eager(tensor)),
     }
     expected = native(image, early_stop=False)
