@@ -3,7 +3,6 @@
 import errno
 import io
 import sys
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import asdict
@@ -69,10 +68,7 @@ def find_weights(source: str, report: Callable[[str], None] = lambda text: None)
         return path
     require("downloading pretrained weights", huggingface_hub="train")
     from huggingface_hub import try_to_load_from_cache
-    from huggingface_hub.utils import disable_progress_bars
 
-    if sys.stderr is None:  # An application with no console, where a bar would raise.
-        disable_progress_bars()
     with _loading(source):
         if isinstance(found := try_to_load_from_cache(source, "model.safetensors"), str):
             return Path(found)
