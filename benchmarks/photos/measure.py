@@ -16,7 +16,7 @@ from fixcore.io.dataset import read_dataset
 
 SETS = ("coffee-leaves", "road-signs", "potholes")
 SEEDS = ("0", "1", "2")
-TRIALS = ("specks", "grey-leaves")
+TRIALS, TRIAL_STEPS = ("specks", "grey-leaves"), 700
 RUNS = (*(f"{name}/{run}" for name in SETS for run in (*SEEDS, "boxes")), "coffee-leaves/labels", *TRIALS)
 RIVALS = tuple(f"{name}/fine-tuned" for name in SETS)
 TIMED = 24  # Images of each set.
@@ -27,9 +27,10 @@ def trained(study: Study, run: str) -> Path:
     os.environ["FIXCORE_CACHE"] = str(study.out / "cache")
     name, _, kind = run.partition("/")
     folder = _folder(study, name)
-    options = {"boxes": {"boxes": folder / "boxes.csv"}, "labels": {"labels": folder / "labels.csv"}}
+    options: dict[str, Any] = {"boxes": {"boxes": folder / "boxes.csv"}, "labels": {"labels": folder / "labels.csv"}}
+    options[""] = {"overrides": {"steps": TRIAL_STEPS}}
     began = time.process_time()
-    file = study.trained(run, folder, threads=1, **options.get(kind, {"seed": int(kind) if kind in SEEDS else None}))
+    file = study.trained(run, folder, threads=1, **options.get(kind) or {"seed": int(kind)})
     if not (record := file.with_name("time.json")).exists():
         pages.save(record, {"minutes": round((time.process_time() - began) / 60, 2)})
     return file
