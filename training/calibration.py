@@ -1,10 +1,12 @@
 """What is fitted once the weights are learned: each class's bias, the stop's thresholds, and what is familiar."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,9 +15,10 @@ from fixcore.training.evaluate import Episodes
 # 0.5 to 0.9999, evenly spaced in the logarithm of the doubt, then a value that no confidence reaches.
 THRESHOLDS = np.append(np.round(1 - np.geomspace(0.5, 1e-4, 60), 5), 2.0)
 
-SHRINKAGE = 0.1  # A few hundred images cannot fix a covariance of some hundred features.
+SHRINKAGE = 0.002  # A few hundred images cannot fix a covariance of some hundred features.
 FOLDS = 5
 MARGIN = 1.5  # On the squared distance within which nearly all unseen images fell.
+NOISE_DIRECTIONS, NOISE_STRETCH = 3, 3.0
 
 
 def label_shifts(logits: Tensor, labels: Tensor) -> Tensor:
@@ -61,26 +64,36 @@ def _thresholds_at(price: float, episodes: Episodes, candidates: NDArray[Any], w
     return [*thresholds, thresholds[-1]]  # The last step stops anyway: its threshold only names the reason.
 
 
-def fit_familiarity(trained: Tensor, held_out: Tensor) -> tuple[Tensor, Tensor]:
-    """The W and b under which |W f + b|² is at most 1 for nearly all new images, from (N, F) and (M, F) features.
+def fit_familiarity(trained: Tensor, held_out: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The W and b under which |W f + b|² is at most 1 for nearly all new images. Each argument is (any, F) features.
 
     The scale comes from distances to whitenings that were fitted without the image, as that of a new one will be.
     """
 
     def distances(features: Tensor, fitted_on: Tensor) -> Tensor:
-        return ((features - fitted_on.mean(dim=0)) @ _whitening(fitted_on).T).square().sum(dim=1)
+        return ((features - fitted_on.mean(dim=0)) @ _whitening(fitted_on, noise).T).square().sum(dim=1)
 
-    trained, folds = trained.double(), trained.double().tensor_split(min(FOLDS, len(trained)))
+    trained, noise, folds = trained.double(), noise.double(), trained.double().tensor_split(min(FOLDS, len(trained)))
     unseen = torch.cat([distances(fold, torch.cat(folds[:i] + folds[i + 1 :])) for i, fold in enumerate(folds)])
-    limit = MARGIN * max(float(unseen.quantile(0.99)), float(distances(held_out.double(), trained).quantile(0.95)), 1)
-    weight = _whitening(trained) / limit**0.5
+    limit = MARGIN * max(float(unseen.quantile(0.95)), float(distances(held_out.double(), trained).quantile(0.95)), 1)
+    weight = _whitening(trained, noise) / limit**0.5
     return weight.float(), -(weight @ trained.mean(dim=0)).float()
 
 
-def _whitening(features: Tensor) -> Tensor:
+def noise_frames(width: int, height: int) -> Tensor:
+    """(N, 3, height, width): grey and coloured noise, from faint to strong, on grounds from dark to light."""
+    grain = torch.randn(3, height, width, generator=torch.Generator().manual_seed(0))
+    kinds = product((grain, grain[:1].expand_as(grain)), (64, 128, 192), (6, 24, 96))
+    return torch.stack([(level + spread * each).clamp(0, 255).byte() for each, level, spread in kinds])
+
+
+def _whitening(features: Tensor, noise: Tensor) -> Tensor:
+    """It is stretched in the few directions that lead to noise, which would be lost among all the others."""
     covariance = torch.atleast_2d(features.T.cov(correction=0))
     variances = covariance.diagonal()
     # The floor is for channels that never fire, and keeps the engines' rounding from counting.
-    floor = SHRINKAGE * variances.mean() + 1e-6 * features.square().mean() + 1e-12
+    floor = 0.1 * variances.mean() + 1e-4 * features.square().mean() + 1e-12
     values, vectors = torch.linalg.eigh(covariance + SHRINKAGE * (variances + floor).diag())
-    return (vectors / values.sqrt()).T
+    weight = (vectors / values.sqrt()).T
+    toward = torch.linalg.svd(F.normalize((noise - features.mean(dim=0)) @ weight.T)).Vh[:NOISE_DIRECTIONS]
+    return weight + (NOISE_STRETCH - 1) * toward.T @ toward @ weight

@@ -57,7 +57,7 @@ def test_familiarity_passes_new_features_of_the_same_kind_and_few_others(count, 
     def features(count, mixing=mixing):
         return torch.nn.functional.pad((torch.randn(count, 6) @ mixing + 0.1 * torch.randn(count, 64)).relu(), (0, 2))
 
-    weight, bias = fit_familiarity(features(count), features(count // 6))
+    weight, bias = fit_familiarity(features(count), features(count // 6), torch.ones(2, 66))
     familiar = [
         ((each @ weight.T + bias).square().sum(dim=1) <= 1).float().mean()
         for each in (features(2000), features(2000, other))
@@ -65,6 +65,14 @@ def test_familiarity_passes_new_features_of_the_same_kind_and_few_others(count, 
     assert familiar[0] > 0.97 and familiar[1] < strangers
 
 
+def test_noise_is_unfamiliar_though_it_is_nearer_than_some_new_images():
+    torch.manual_seed(0)
+    noise, new = 8 * torch.eye(80)[:1] + 0.1 * torch.randn(40, 80), torch.randn(1000, 80)
+    weight, bias = fit_familiarity(torch.randn(400, 80), torch.randn(60, 80), noise[:20])
+    passed = [((each @ weight.T + bias).norm(dim=1) <= 1).float().mean() for each in (new, noise[20:])]
+    assert noise.norm(dim=1).max() < new.norm(dim=1).median() and passed[0] > 0.97 and passed[1] == 0
+
+
 def test_familiarity_can_be_fitted_to_features_that_never_vary():
-    weight, bias = fit_familiarity(torch.ones(2, 5), torch.ones(2, 5))
+    weight, bias = fit_familiarity(torch.ones(2, 5), torch.ones(2, 5), torch.zeros(2, 5))
     assert (weight @ torch.ones(5) + bias).norm() < 0.1 and (weight @ torch.zeros(5) + bias).norm() > 1

@@ -23,6 +23,8 @@ from fixcore.training.rewards import are_built_in
 from fixcore.training.tasks.base import Metrics, check_batch, refuse_digit_keys
 from fixcore.training.tasks.classification import FAMILIARITY_EXAMPLES, Classification
 
+NOISE_SIDE = 1024
+
 
 class ImageTask(Classification):
     data: ImageDataset
@@ -62,7 +64,10 @@ class ImageTask(Classification):
         if model.config.familiarity:
             samples = interleave(self.data.train, self.data.classes)[:: math.ceil(self.examples / FAMILIARITY_EXAMPLES)]
             features = evaluate.play(model, fixed_images(self.data, samples), fixations=1).features
-            weight, bias = calibration.fit_familiarity(features, held_out.features)
+            frames = calibration.noise_frames(*(min(side, NOISE_SIDE) for side in samples[0].size))
+            noise = Batch.plain(frames, torch.zeros(len(frames)), torch.zeros(len(frames), 2))
+            strange = evaluate.play(model, noise, fixations=1).features
+            weight, bias = calibration.fit_familiarity(features, held_out.features, strange)
             model.familiarity.load_state_dict({"weight": weight, "bias": bias})
         return super().calibrate(model, held_out)
 
