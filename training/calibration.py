@@ -18,7 +18,7 @@ THRESHOLDS = np.append(np.round(1 - np.geomspace(0.5, 1e-4, 60), 5), 2.0)
 SHRINKAGE = 0.002  # A few hundred images cannot fix a covariance of some hundred features.
 FOLDS = 5
 MARGIN = 1.5  # On the squared distance within which nearly all unseen images fell.
-NOISE_DIRECTIONS, NOISE_STRETCH = 3, 3.0
+NOISE_DIRECTIONS, NOISE_STRETCH = 6, 6.0
 
 
 def label_shifts(logits: Tensor, labels: Tensor) -> Tensor:
