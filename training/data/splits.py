@@ -65,6 +65,15 @@ def interleave(samples: Sequence[Sample], classes: Sequence[str]) -> list[Sample
     return sorted(samples, key=keys.__getitem__)
 
 
+def thin_out(samples: Sequence[Sample], classes: Sequence[str], about: int) -> list[Sample]:
+    """About so many at most, interleaved. Each class is thinned alone, since a stride over all may meet only one."""
+    step, by_labels = math.ceil(len(samples) / about), defaultdict(list)
+    for sample in samples:
+        by_labels[sample.labels].append(sample)
+    kept = {sample for members in by_labels.values() for sample in members[::step]}
+    return interleave([sample for sample in samples if sample in kept], classes)
+
+
 def pattern(group: str | None) -> re.Pattern[str] | None:
     try:
         return re.compile(group) if group else None

@@ -1,6 +1,5 @@
 """Classifying a user's photos, with a teacher to show where to look and what is there."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from fixcore.training.autoconfig import describe_choices
 from fixcore.training.clock import Clock
 from fixcore.training.data.loader import RandomBatches
 from fixcore.training.data.sampling import fixed_images
-from fixcore.training.data.splits import interleave
+from fixcore.training.data.splits import thin_out
 from fixcore.training.objectives import StepContext, StepOutput
 from fixcore.training.objectives.distill import AuxiliaryHeads, add_batch_norms, distill, fold_batch_norms
 from fixcore.training.recipe import Recipe
@@ -59,7 +58,7 @@ class DistillationTask(ImageTask):
 
         That needs no label, so the training images can stand beside the few that are held out.
         """
-        samples = interleave(self.data.samples, self.data.classes)[:: math.ceil(len(self.data.samples) / STOP_EXAMPLES)]
+        samples = thin_out(self.data.samples, self.data.classes, STOP_EXAMPLES)
         episodes = evaluate.play(model, fixed_images(self.data, samples), model.config.cache_length)
         last = episodes.logits[:, model.config.fixations - 1]
         return replace(episodes, labels=(last >= 0).float() if model.config.multilabel else last.argmax(dim=1))

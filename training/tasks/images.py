@@ -17,7 +17,7 @@ from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
 from fixcore.training.data.sample import WHOLE_UP_TO, Sample
 from fixcore.training.data.sampling import ImageSampler, fixed_images
-from fixcore.training.data.splits import interleave
+from fixcore.training.data.splits import thin_out
 from fixcore.training.recipe import Recipe
 from fixcore.training.rewards import are_built_in
 from fixcore.training.tasks.base import Metrics, check_batch, refuse_digit_keys
@@ -62,7 +62,7 @@ class ImageTask(Classification):
             model.class_head.out.bias.add_(shifts.to(model.device))
             held_out = replace(held_out, logits=held_out.logits + shifts)
         if model.config.familiarity:
-            samples = interleave(self.data.train, self.data.classes)[:: math.ceil(self.examples / FAMILIARITY_EXAMPLES)]
+            samples = thin_out(self.data.train, self.data.classes, FAMILIARITY_EXAMPLES)
             features = evaluate.play(model, fixed_images(self.data, samples), fixations=1).features
             frames = calibration.noise_frames(*(min(side, NOISE_SIDE) for side in samples[0].size))
             noise = Batch.plain(frames, torch.zeros(len(frames)), torch.zeros(len(frames), 2))

@@ -17,6 +17,7 @@ from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.data.sampling import ImageSampler, fixed_images
+from fixcore.training.data.splits import interleave, thin_out
 from fixcore.training.recipe import TaskConfig, parse_recipe
 
 from helpers import noise, write_folder
@@ -174,3 +175,10 @@ def test_subjects_are_pasted_onto_background_where_their_targets_say(tmp_path):
     scenes = ImageSampler(dataset, TaskConfig(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))
     for image, label, ((x, y),) in zip(scenes.images, scenes.labels, scenes.targets.tolist(), strict=True):
         assert image.shape[2] >= 90 and (image[0, int(y), int(x)] > 70 if label else x == np.inf)
+
+
+def test_thinning_keeps_every_class_and_leaves_a_small_set_whole():
+    dataset = open_dataset((np.zeros((40, 4, 4), np.uint8), ["a", "b"] * 20))
+    samples, classes = dataset.samples, dataset.classes
+    assert [sample.labels for sample in thin_out(samples, classes, 20)] == [("a",), ("b",)] * 10
+    assert thin_out(samples, classes, 40) == interleave(samples, classes)
