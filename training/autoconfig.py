@@ -78,7 +78,9 @@ def plan(dataset: ImageDataset, variant: str = "", keys: Collection[str] = ()) -
     if boxes:
         tables["warmup"] |= {"guide": "position"} | ({} if small else {"share": 1.0})
 
-    tables["batch_size"] = min(images_at_once(dataset.samples, tables["batch_size"]), max(8, len(dataset.samples) // 2))
+    if variant != "teacher":  # Which reads only parts of the images.
+        tables["batch_size"] = images_at_once(dataset.samples, tables["batch_size"])
+    tables["batch_size"] = min(tables["batch_size"], max(8, len(dataset.samples) // 2))
     steps = tables.pop("epochs") * len(dataset.samples) / tables["batch_size"]
     return tables | {"model": model, "steps": int(np.clip(steps, 1500 if variant == "teacher" else 200, 30_000))}
 

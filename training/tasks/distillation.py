@@ -14,12 +14,13 @@ from fixcore.training.data.loader import RandomBatches
 from fixcore.training.data.sampling import fixed_images
 from fixcore.training.data.splits import thin_out
 from fixcore.training.objectives import StepContext, StepOutput
-from fixcore.training.objectives.distill import AuxiliaryHeads, add_batch_norms, distill, fold_batch_norms
+from fixcore.training.objectives.distill import distill
 from fixcore.training.recipe import Recipe
 from fixcore.training.tasks.base import Metrics
 from fixcore.training.tasks.images import ImageTask
 from fixcore.training.teacher.preparation import clear, load_findings, prepare_teacher
 from fixcore.training.teacher.selection import LEARNED
+from fixcore.training.teacher.student import AuxiliaryHeads, add_batch_norms, fold_batch_norms
 from fixcore.training.teacher.targets import Views, ViewSampler, target_file
 
 RANDOM = "with_random_fixations"

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -101,6 +101,21 @@ class Views(NamedTuple):
     views: list[View]
     thumbnails: Tensor  # (B, C, h, w), as the overview takes them.
     present: Tensor  # (B, classes): 1 for each label.
+
+    # Each of these is `View`'s, for (B, n, 2) points on any device.
+
+    def hold(self, points: Tensor) -> Tensor:
+        return self._each(View.holds, points)
+
+    def read(self, name: str, points: Tensor) -> Tensor:
+        return self._each(lambda view, at: view.read(name, at), points)
+
+    def glimpses(self, points: Tensor, size: int, scales: int) -> Tensor:
+        return self._each(lambda view, at: view.glimpses(at, size, scales), points)
+
+    def _each(self, method: Callable[[View, Tensor], Tensor], points: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):  # It would round the points.
+            return torch.stack(list(map(method, self.views, points.cpu()))).to(points.device)
 
 
 class ViewSampler:

@@ -14,9 +14,9 @@ from fixcore.backends import BACKENDS
 from fixcore.nn import Model
 from fixcore.training import checkpoint, trainer
 from fixcore.training.data import image_folder
-from fixcore.training.objectives.distill import add_batch_norms, fold_batch_norms
 from fixcore.training.teacher import DEFAULT_TEACHER, head
 from fixcore.training.teacher.backbone import Backbone
+from fixcore.training.teacher.student import add_batch_norms, fold_batch_norms
 
 from helpers import PHOTO, noise, run_cli, tiny_teacher, torchrun, write_folder
 
