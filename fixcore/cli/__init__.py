@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -19,32 +19,36 @@ from fixcore.errors import FixcoreError, UsageError, describe
 class _Commands(click.Group):
     """Whatever the user or the machine can cause ends in one line on stderr."""
 
-    def main(self, *arguments: Any, **options: Any) -> Any:
+    def main(self, *arguments: Any, standalone_mode: bool = True, **options: Any) -> Any:  # type: ignore[override]
+        status = self._run(*arguments, **options)
+        return sys.exit(status) if standalone_mode else status
+
+    def _run(self, *arguments: Any, **options: Any) -> int | None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit the console's encoding.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
                 options["standalone_mode"] = False  # Leave click's own errors to the handlers below.
-                sys.exit(super().main(*arguments, **options))
+                return super().main(*arguments, **options)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
-            sys.exit(error.exit_code)
+            return error.exit_code
         except click.UsageError as error:
-            _fail(error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else ""), 2)
+            return _fail(error.format_message() + (f" (see {error.ctx.command_path} --help)" if error.ctx else ""), 2)
         except click.Abort:
-            _fail("interrupted", 1)
+            return _fail("interrupted", 1)
         except FixcoreError as error:
-            _fail(error, 2 if isinstance(error, UsageError) else 1)
+            return _fail(error, 2 if isinstance(error, UsageError) else 1)
         except OSError as error:
-            _fail(f"{error.filename}: {describe(error)}" if error.filename else describe(error), 1)
+            return _fail(f"{error.filename}: {describe(error)}" if error.filename else describe(error), 1)
         except MemoryError:
-            _fail("there is not enough memory", 1)
+            return _fail("there is not enough memory", 1)
         except (OverflowError, RecursionError) as error:
-            _fail(f"an input is too large, or nested too deeply ({describe(error)})", 1)
+            return _fail(f"an input is too large, or nested too deeply ({describe(error)})", 1)
 
 
-def _fail(cause: object, status: int) -> NoReturn:
+def _fail(cause: object, status: int) -> int:
     with suppress(OSError):
         complain(cause)
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -52,7 +56,7 @@ def _fail(cause: object, status: int) -> NoReturn:
             stream.flush()
         except OSError:  # Python would try again as it exits, and report that too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(status)
+    return status
 
 
 @click.group(

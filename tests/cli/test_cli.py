@@ -82,7 +82,7 @@ def test_train_then_evaluate_export_and_predict(tmp_path):
     flags = [part for setting in settings for part in ("--set", setting)]
     result = run("train", "mnist-cued-50", "--out", tmp_path, "--data", SMALL_MNIST, "--seed", 5, *flags)
     model = tmp_path / "model.safetensors"
-    assert str(model) in result.stdout and "100%" in result.stderr
+    assert str(model) in result.stdout and "%|" not in result.stderr  # No bar is drawn into a log.
 
     [info] = records(run("info", model, "--json"))
     assert (info["recipe"]["seed"], info["architecture"]["position_unit"]) == (5, "image")

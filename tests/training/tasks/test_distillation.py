@@ -50,7 +50,7 @@ def quick(monkeypatch):
 
 @pytest.fixture(scope="module")
 def trained(photos, teacher, tmp_path_factory):
-    settings = [f"--set={key}={value}" for key, value in (SMALL | {"steps": 120}).items()]
+    settings = [f"--set={key}={value}" for key, value in (SMALL | {"steps": 200}).items()]
     result = run_cli("train", photos, "--teacher", teacher, "--out", out := tmp_path_factory.mktemp("run"), *settings)
     return out / "model.safetensors", result
 
