@@ -35,13 +35,16 @@ def label_shifts(logits: Tensor, labels: Tensor) -> Tensor:
     return shifts
 
 
-def calibrate_stop(episodes: Episodes, budget: int, tolerance: float, few: bool = False) -> tuple[float, ...]:
+def calibrate_stop(
+    episodes: Episodes, budget: int, tolerance: float, few: bool = False, trusted: float = 1.0
+) -> tuple[float, ...]:
     """Each step's threshold: those that make the fewest fixations and lose at most `tolerance` of the accuracy.
 
-    A set of `few` weighs its classes alike. It cannot show that a low threshold is safe: none is below 1 - N / 4000.
+    A set of `few` weighs its classes alike. It cannot show that a low threshold is safe: none is below 1 - N / 4000,
+    or below the `trusted` confidence if that is less.
     """
     episodes = replace(episodes, stops=torch.zeros_like(episodes.stops))
-    candidates = THRESHOLDS[1 - len(episodes.labels) / 4000 <= THRESHOLDS] if few else THRESHOLDS
+    candidates = THRESHOLDS[min(1 - len(episodes.labels) / 4000, trusted) <= THRESHOLDS] if few else THRESHOLDS
     floor = episodes.mean(episodes.correct[:, budget - 1], few) - tolerance
     best, fewest = [candidates[-1]] * episodes.logits.shape[1], float(budget)
     for price in np.geomspace(1e-4, 0.2, 40):  # Of a fixation, in errors.

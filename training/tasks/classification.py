@@ -27,6 +27,7 @@ class Classification(Task):
 
     held_out: FixedSet
     test: FixedSet | None
+    trusted = 1.0  # A confidence that may end an episode, however few the images that vouch for it.
 
     @abstractmethod
     def seen(self) -> Sequence[Sequence[float]]:
@@ -76,7 +77,7 @@ class Classification(Task):
         if self.recipe.stop.calibrate:
             budget, tolerance = model.config.fixations, self.recipe.stop.tolerance
             thresholds = calibration.calibrate_stop(
-                self.stop_examples(model, held_out), budget, tolerance, self.own_images
+                self.stop_examples(model, held_out), budget, tolerance, self.own_images, self.trusted
             )
             model.config = replace(model.config, thresholds=thresholds)
         return held_out

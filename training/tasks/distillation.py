@@ -30,6 +30,7 @@ BEHIND = 0.1  # A model that is this far below its teacher is worth a warning.
 
 class DistillationTask(ImageTask):
     keeps_best = False  # It does not overfit as it goes on, so choosing by a few held-out images would only add noise.
+    trusted = 0.93  # Its targets are soft, so it is seldom surer than this.
 
     def prepare(self, folder: Path, clock: Clock) -> None:
         prepare_teacher(folder / "teacher", self.recipe, self.data, self.device, clock)
