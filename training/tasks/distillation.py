@@ -77,10 +77,10 @@ class DistillationTask(ImageTask):
         key, name = _headline(model.config.multilabel)
         for split, policy, title in (("held_out", "policy", "held-out"), ("test", "test_policy", "val/")):
             if teacher := metrics["teacher"].get(split):
-                whole = teacher["images"] == len(self.data.val if split == "test" else self.data.held_out)
+                scored, total = teacher["images"], len(self.data.val if split == "test" else self.data.held_out)
                 metrics["report"][f"{title}, {name}"] = (
                     f"model {metrics[split][key]:.1%}, teacher {teacher[key]:.1%}"
-                    + ("" if whole else f" (on the {teacher['images']} images that it had time for)")
+                    + ("" if scored == total else f" (on only {scored} of the {total} images)")
                     + ("" if model.config.multilabel else f", random fixations {metrics[policy][RANDOM]:.1%}")
                 )
         clear(self.folder)

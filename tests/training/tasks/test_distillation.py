@@ -196,7 +196,7 @@ def test_too_little_time_still_gives_a_model_and_says_so(photos, teacher, tmp_pa
     with pytest.warns(UserWarning, match="only 1 of 4 steps"):
         file = training.train(photos, out=tmp_path, teacher=teacher, minutes=1e-4, overrides=TINY)
     assert "The teacher saw only 3 of 51 images" in capsys.readouterr().err
-    assert "that it had time for" in modelfile.read_metadata(file).metrics["report"]["val/, balanced accuracy"]
+    assert "(on only 1 of the 24 images)" in modelfile.read_metadata(file).metrics["report"]["val/, balanced accuracy"]
 
 
 def test_an_image_may_vanish_once_the_teacher_has_seen_it(photos, teacher, tmp_path, monkeypatch, quick):
