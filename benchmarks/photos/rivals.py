@@ -31,8 +31,8 @@ class Teacher(nn.Module):
         self.backbone = Backbone(DEFAULT_TEACHER, torch.device("cpu"))
         self.head = nn.Conv2d(self.backbone.width, 2, 1)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone.features(images / 255)).flatten(2).logsumexp(dim=2)
+    def forward(self, image: Tensor) -> Tensor:
+        return self.head(self.backbone.features(image / 255)).flatten(2).logsumexp(dim=2)
 
 
 class BasicBlock(nn.Module):
@@ -60,9 +60,9 @@ class ResNet18(nn.Sequential):
         self.load_state_dict({key: x for key, x in read_weights(DEFAULT_TEACHER).items() if not key.startswith("fc.")})
         self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor:
         mean, std = (torch.tensor(IMAGENET[key]).view(3, 1, 1) for key in ("mean", "std"))
-        return super().forward((images / 255 - mean) / std)
+        return super().forward((image / 255 - mean) / std)
 
 
 def graphs(folder: Path) -> dict[str, Path]:

@@ -19,7 +19,7 @@ from fixcore.errors import FixcoreError, UsageError, describe
 class _Commands(click.Group):
     """Whatever the user or the machine can cause ends in one line on stderr."""
 
-    def main(self, *arguments: Any, standalone_mode: bool = True, **options: Any) -> Any:  # type: ignore[override]
+    def main(self, *arguments: Any, standalone_mode: bool = True, **options: Any) -> Any:
         status = self._run(*arguments, **options)
         return sys.exit(status) if standalone_mode else status
 

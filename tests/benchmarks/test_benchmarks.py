@@ -14,7 +14,10 @@ from fixcore.config import Config, Conv
 from helpers import ROOT
 
 
-@pytest.mark.parametrize(("page", "benchmark"), [("thesis", "thesis"), ("performance", "speed"), ("results", "tasks")])
+@pytest.mark.parametrize(
+    ("page", "benchmark"),
+    [("thesis", "thesis"), ("performance", "speed"), ("results", "tasks"), ("images", "images"), ("photos", "photos")],
+)
 def test_a_pages_tables_are_those_of_its_results(page, benchmark):
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
     results = json.loads((DOCS / page / "results.json").read_text(encoding="utf-8"))
