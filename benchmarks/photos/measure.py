@@ -7,12 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks import pages
 from benchmarks.photos import rivals, trials
-from benchmarks.tasks.study import Call, Study, graph
+from benchmarks.tasks.study import Call, Study, graph, report_on
 from fixcore import Predictor, load_image
-from fixcore.evaluation import Evaluation, examples_to_score
+from fixcore.evaluation import examples_to_score
 from fixcore.io.dataset import read_dataset
+from fixcore.metrics import balanced_accuracy
 
 SETS = ("coffee-leaves", "road-signs", "potholes")
 SEEDS = ("0", "1", "2")
@@ -55,12 +58,12 @@ def score(study: Study, run: str) -> dict[str, Any]:
     tables = {"labels": folder / "labels.csv"} if kind == "labels" else {}
     boxes = {"annotations": folder / "boxes.csv"} if name in SETS and not tables else {}
     dataset, metrics = read_dataset(folder, **tables | boxes, report=lambda text: None), predictor._metadata.metrics  # type: ignore[arg-type]
-    report = _evaluate(predictor, examples_to_score(dataset, predictor.classes))
+    report = report_on(predictor, examples_to_score(dataset, predictor.classes))
     keys = ("balanced_accuracy", "mean_average_precision", "mean_fixations", "balanced_accuracy_by_fixation")
     found = {key: report[key] for key in keys} | {"minutes": minutes(study, run), "steps": metrics["steps"]}
     if boxes and kind in ("0", "boxes"):  # The signs have boxes in train/ alone.
         found["subjects"] = (
-            report["subjects"] or _evaluate(predictor, [x for x in dataset.train if x.boxes])["subjects"]
+            report["subjects"] or report_on(predictor, [x for x in dataset.train if x.boxes])["subjects"]
         )
     config = predictor.config
     return found | {
@@ -84,21 +87,14 @@ def speed(study: Study, name: str) -> dict[str, Any]:
     for key, factor in {"teacher": predictor.config.glimpse_pool, "fine_tuned": None}.items():
         calls[key] = sessions[key], [rivals.shrunk(one, factor) for one in examples[:2]]
         calls[f"{key}, files"] = partial(_from_file, sessions[key], factor), examples[:2]
-    right = [[predictor(read(one.path)).label in one.labels for one in val] for read in (Path, load_image)]
-    weights = [1 / len(predictor.classes) / sum(other.labels == one.labels for other in val) for one in val]
-    files, decoded = (sum(weight for weight, hit in zip(weights, each, strict=True) if hit) for each in right)
+    labels = np.array([predictor.classes.index(one.labels[0]) for one in val])
+    answers = (np.array([predictor(read(one.path)).index for one in val]) for read in (Path, load_image))
+    files, decoded = (balanced_accuracy(labels, each) for each in answers)
     return {"microseconds": study.microseconds(calls), "from_files": files, "from_arrays": decoded}
 
 
 def _from_file(session: Call, factor: int | None, example: Any) -> Any:
     return session(rivals.shrunk(example, factor))
-
-
-def _evaluate(predictor: Predictor, examples: list[Any]) -> dict[str, Any]:
-    evaluation = Evaluation(predictor, len(examples))
-    if failures := evaluation.add_files(examples):
-        raise failures[0]
-    return evaluation.report()
 
 
 def _folder(study: Study, name: str) -> Path:

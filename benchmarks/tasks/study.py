@@ -11,7 +11,7 @@ import numpy as np
 from fixcore import Predictor, modelfile
 from fixcore._utils.timing import time_in_turns
 from fixcore.evaluation import Evaluation, examples_to_score
-from fixcore.io.dataset import read_dataset
+from fixcore.io.dataset import Example, read_dataset
 from fixcore.io.pixels import Pixels
 from fixcore.sessions import open_session
 from fixcore.training import train
@@ -58,11 +58,14 @@ def graph(path: Path) -> Call:
 
 def on_folder(file: Path, folder: Path) -> dict[str, Any]:
     predictor = Predictor(file)
-    examples = examples_to_score(read_dataset(folder), predictor.classes)
+    return figures(file, report_on(predictor, examples_to_score(read_dataset(folder), predictor.classes)))
+
+
+def report_on(predictor: Predictor, examples: list[Example]) -> dict[str, Any]:
     evaluation = Evaluation(predictor, len(examples))
     if failures := evaluation.add_files(examples):
         raise failures[0]
-    return figures(file, evaluation.report())
+    return evaluation.report()
 
 
 def figures(file: Path, report: dict[str, Any]) -> dict[str, Any]:
