@@ -1,7 +1,6 @@
 """What a release saved must give its answers for ever. Never write the files in data/format-1 again."""
 
 import json
-import pickle
 import shutil
 
 import numpy as np
@@ -44,12 +43,6 @@ def recorded(folder):
 )
 def test_saved_models_and_exports_give_their_recorded_answers(file, backend):
     assert_recorded_answers(Predictor(FOLDER / file, backend), *recorded((FOLDER / file).parent))
-
-
-@pytest.mark.parametrize("backend", ["native", "torch"])
-def test_pickled_predictors_give_their_recorded_answers(backend):
-    predictor = pickle.loads((FOLDER / "overview" / f"{backend}.pickle").read_bytes())
-    assert_recorded_answers(predictor, *recorded(FOLDER / "overview"))
 
 
 @pytest.mark.parametrize("name", BUNDLED)

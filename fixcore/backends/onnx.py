@@ -65,11 +65,11 @@ class Graph:
 
 class OnnxBackend(Backend):
     name = "onnx"
-    _gpu, _warned = 0, False  # For a pickle of the first release, which has neither.
 
     def __init__(self, path: Path, device: str = "cpu", threads: int = 1) -> None:
         self._path, self._device, self._threads = path.absolute(), device, threads
         self._bind, self._gpu = device == "cuda", current_gpu()  # Other threads may have another current GPU.
+        self._warned = False
         self._graphs: dict[str, bytes] = {}  # By file name.
         self._sessions: dict[tuple[str, int], Graph] = {}  # And by process, since a fork leaves their threads behind.
         graph = self._open(path.name)

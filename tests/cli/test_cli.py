@@ -19,7 +19,7 @@ def records(result):
 def test_predict_reads_the_samples():
     answers = records(run("predict", SAMPLES, "--json"))
     assert [(a["path"], a["label"]) for a in answers] == [(str(SAMPLES / f"{n}.png"), str(n)) for n in range(10)]
-    assert {"score", "fixations"} <= answers[0].keys()
+    assert {"index", "score", "probs", "fixations", "stop_reason"} <= answers[0].keys()
     assert run("predict", SAMPLES / "4.png").stdout.startswith(f"{SAMPLES / '4.png'}: 4 (")
 
 
@@ -39,6 +39,7 @@ def test_a_bad_image_does_not_stop_the_rest(tmp_path):
         (True, None),
         (False, "4"),
     ]
+    assert records(result)[0].keys() == {"path", "error"}
     first, second = result.stderr.splitlines()
     assert r"bad\x1b[2J.png" in first and "gone.png" in second
 
@@ -53,6 +54,8 @@ def test_folders_plots_and_name_clashes(tmp_path):
     assert len(run("predict", tmp_path, "-r", "--plot", tmp_path / "plots").stdout.splitlines()) == 2
     plots = list((tmp_path / "plots").iterdir())
     assert len(plots) == 4 and all(Image.open(path).height > 400 for path in plots)
+    run("predict", tmp_path / "b", "--plot", tmp_path / "compact", "--plot-style", "retina")
+    assert Image.open(tmp_path / "compact" / "x.plot.png").size != Image.open(plots[0]).size
 
 
 @pytest.mark.parametrize("command", [["predict", SAMPLES, "--model"], ["info"], ["evaluate"], ["bench"]])
@@ -104,6 +107,8 @@ def test_info():
     [report] = records(run("info", "--json"))
     assert "mnist-cued-50" in report["models"] and "mnist-cued-50" in report["recipes"]
     assert report["backends"] == ["native", "onnx", "torch"]
+    [model] = records(run("info", "mnist-cued-50", "--json"))
+    assert {"format_version", "classes", "thresholds", "preprocessing", "recipe", "metrics"} <= model.keys()
     assert "test accuracy" in run("info", "mnist-cued-50").stdout
     assert ["stop", "thresholds", "never"] in map(str.split, run("info", "catch").stdout.splitlines())
 

@@ -10,10 +10,12 @@ import torch
 
 from fixcore import FixcoreError
 from fixcore.config import Config
-from fixcore.training import rewards
+from fixcore.training import rewards, train
 from fixcore.training.objectives.policy_gradient import decisions
 from fixcore.training.recipe import load_recipe
 from fixcore.training.rewards import Play, compute_rewards
+
+from helpers import SMALL_MNIST
 
 CONFIG = Config(classes=("a", "b"), max_move=20.0)
 BELIEFS = [[0.6, 0.4], [0.9, 0.1], [0.2, 0.8]]
@@ -105,3 +107,23 @@ def test_a_new_reward_is_one_function(monkeypatch):
     assert_pays(terms, episode(centers=[[0, 0], [3, 4], [3, 4]]), [-8, 0, 0])
     with pytest.raises(FixcoreError, match=r"flat must return .* \(1, 2\) or \(1, 3\)"):
         compute_rewards({"flat": 1.0}, episode())
+
+
+def test_a_reward_is_given_the_documented_shapes(tmp_path, monkeypatch):
+    plays = []
+
+    def recorded(play):
+        plays.append(play)
+        return play.seen.float()
+
+    monkeypatch.setitem(rewards.REWARDS, "recorded", recorded)
+    overrides = {"rewards.recorded": 0.01, "steps": 6, "batch_size": 4, "stop.scenes": 9, "model.width": 16}
+    train("mnist-cued-50", out=tmp_path, data=SMALL_MNIST, overrides=overrides)
+    play = plays[-1]
+    count, steps = play.stops.shape
+    assert play.seen.shape == play.moved.shape == play.answered.shape == (count, steps)
+    assert play.path.centers.shape == play.path.actions.shape == (count, steps, 2)
+    assert play.path.glimpses.shape == (count, steps, 1, 1, 10, 10)
+    assert play.path.beliefs.shape == (count, steps, 10)
+    assert play.scenes.images.shape == (count, 1, 50, 50)
+    assert (play.scenes.labels.shape, play.scenes.targets.shape) == ((count,), (count, 2))
