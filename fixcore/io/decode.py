@@ -74,6 +74,8 @@ def open_file(source: Any) -> Iterator[ImageFile]:
 
 def _is_unread(image: Any) -> bool:
     """Whether a PIL image still stands for nothing but its file, in a format of which Pillow misreads some kinds."""
+    if image.format in ("JPEG", "MPO"):  # draft() sets decoderconfig, and asks for another size than the file's.
+        return bool(image.fp and image.tile) and image.tell() == 0 and not image.decoderconfig
     return image.format in ("PNG", "TIFF") and image.fp and image.tile and not image.is_animated
 
 

@@ -12,6 +12,12 @@ constexpr std::size_t kPadding = kMostBlocks * 64 * BitReader::kLongestSkip / 8 
 // Upsampling chroma reads 2 pixels beyond a region, and libjpeg changes its method for images under 5 pixels wide.
 constexpr int kMargin = 4;
 
+// An encoder may leave this many arbitrary bytes before a marker, as webcams do. libjpeg overlooks about as many.
+constexpr std::ptrdiff_t kMostStrayBytes = 8;
+
+// Blocks that end in this many bytes of the padding that follows them were decoded from padding.
+constexpr std::ptrdiff_t kLongestRun = 64;
+
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // The mean of the DCT's first cosine, √2 cos(πt), over the i-th of one or two equal parts of a block.
@@ -19,6 +25,20 @@ constexpr float cosine_mean(int i, int parts) { return parts == 1 ? 0 : i == 0 ?
 
 // Even the largest coefficient times the largest step fits in an int.
 std::uint8_t to_byte(float centred) { return std::clamp(static_cast<int>(centred + 128.5f), 0, 255); }
+
+// Whether what follows an interval's last block, from the bit `position` to the byte `size`, is harmless. If bytes
+// were lost, the blocks may run out before the data does. Where no marker closes the interval, any tail may follow.
+bool is_padding(const std::uint8_t* stream, std::uint64_t position, std::size_t size, bool closed) {
+  const std::uint8_t *first = stream + (position + 7) / 8, *end = stream + size;
+  if (first == end) return true;
+  const auto repeats = [first](std::uint8_t byte) { return byte == *first; };
+  const bool few = end - first <= kMostStrayBytes;
+  if (std::all_of(first, end, repeats)) {
+    return few || first - stream < kLongestRun || !std::all_of(first - kLongestRun, first, repeats);
+  }
+  const int spare_bits = (1 << (8 - position % 8) % 8) - 1;  // An encoder fills its last byte with ones.
+  return !closed || (few && (first[-1] & spare_bits) == spare_bits);
+}
 
 }  // namespace
 
@@ -51,9 +71,10 @@ void Index::lay_out_blocks() {
   }
 }
 
-// Fills the stream up to the first marker that is not the next restart, and returns where each interval ends in it.
-std::vector<std::size_t> Index::unstuff(const std::uint8_t* at, const std::uint8_t* end) {
+// Fills the stream up to the first marker that is not the next restart.
+Index::Intervals Index::unstuff(const std::uint8_t* at, const std::uint8_t* end) {
   std::vector<std::size_t> ends;
+  bool closed = false;
   stream_.reserve(end - at + kPadding);
   while (at < end) {
     const auto* escape = static_cast<const std::uint8_t*>(std::memchr(at, 0xFF, end - at));
@@ -66,16 +87,18 @@ std::vector<std::size_t> Index::unstuff(const std::uint8_t* at, const std::uint8
     } else if (*at == kRst0 + ends.size() % 8) {
       ends.push_back(stream_.size());
     } else {
+      closed = *at == kEoi;
       break;
     }
     ++at;
   }
   ends.push_back(stream_.size());
   stream_.resize(stream_.size() + kPadding);
-  return ends;
+  return {std::move(ends), closed};
 }
 
-void Index::walk(const std::vector<std::size_t>& interval_ends) {
+void Index::walk(const Intervals& intervals) {
+  const std::vector<std::size_t>& interval_ends = intervals.ends;
   const int mcus = columns_ * rows_, interval = header_.restart_interval ? header_.restart_interval : mcus;
   // A block takes two bits or more, so a small file cannot ask for much memory.
   expect(2 * blocks_.size() * mcus <= 8 * interval_ends.back(), "it is cut short");
@@ -105,6 +128,9 @@ void Index::walk(const std::vector<std::size_t>& interval_ends) {
       }
       expect(reader.position() <= 8 * interval_ends[i], "it is cut short");
     }
+    const bool last = first + interval >= mcus;
+    const std::size_t end = last ? interval_ends.back() : interval_ends[i];
+    expect(is_padding(stream_.data(), reader.position(), end, !last || intervals.closed), "data is left over");
   }
 }
 

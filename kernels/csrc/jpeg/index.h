@@ -20,7 +20,7 @@ struct Splice {
 // It keeps no pointer to the file, and once it is built, threads may share it.
 class Index {
  public:
-  // Throws Unsupported unless the file is baseline, and every one of its blocks is whole.
+  // Throws Unsupported unless the file is baseline, every one of its blocks is whole, and only padding follows them.
   Index(const std::uint8_t* file, std::size_t size);
 
   int width() const { return header_.width; }
@@ -47,9 +47,15 @@ class Index {
     int kept() const { return across * down > 1 ? 5 : 1; }
   };
 
+  // The parts of the scan between its restart markers.
+  struct Intervals {
+    std::vector<std::size_t> ends;  // In the stream.
+    bool closed;                    // Whether the end marker follows the last.
+  };
+
   void lay_out_blocks();
-  std::vector<std::size_t> unstuff(const std::uint8_t* scan, const std::uint8_t* end);
-  void walk(const std::vector<std::size_t>& interval_ends);
+  Intervals unstuff(const std::uint8_t* scan, const std::uint8_t* end);
+  void walk(const Intervals& intervals);
   void write_means(const Block& block, int mcu_row, float* plane) const;
 
   Header header_;
