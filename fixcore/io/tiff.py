@@ -3,7 +3,6 @@
 import io
 import logging
 import math
-import warnings
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,10 +17,17 @@ from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.orientation import Box, Orientation
 from fixcore.io.pillow import PillowImage
 from fixcore.io.pixels import LARGE_THUMBNAIL, Pixels, block_means, check_pixel_count, white_level
-from fixcore.io.tiff_pages import JPEG, Level, Samples
+from fixcore.io.tiff_codecs import JPEG, JPEG_2000
+from fixcore.io.tiff_pages import AmbiguousTiffError, Level, Samples
 
 _CHUNK = 2**21  # About the most pixels that are decoded at a time for a thumbnail.
 _LARGE = 2**24  # The most pixels in an image of strips that is decoded whole, and in a strip that is decoded often.
+_PATCH = 32  # The side of the patches in which two levels of a pyramid are compared, in pixels of the smaller.
+_MOST_LEVEL_ERROR = 6 / 255  # The mean difference between them that compression may account for.
+
+# What scanners put beside a slide, as tifffile and Bio-Formats name it.
+_ATTACHMENTS = ("label", "macro", "map", "thumbnail", "overview", "label image", "macro image")
+_NDPI_FOCAL_PLANE = 65424  # The tag with a page's distance from the focus.
 
 # It would print its remarks on odd tags, in a program that set up no logging.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -31,9 +37,11 @@ def open_tiff(file: IO[bytes], name: str, path: Path | None) -> ImageFile:
     try:
         try:
             return _open(file, name, path)
+        except AmbiguousTiffError:
+            raise
         except Exception:  # A description may be garbled or stale, or tell of other files. The pages themselves remain.
             return _open(file, name, path, is_shaped=False, is_imagej=False, is_ome=False)
-    except (FixcoreError, Warning):  # The caller's filters may make a warning an error.
+    except FixcoreError:
         raise
     except Exception as error:
         raise FixcoreError(f"it is a damaged TIFF, or of an unknown kind ({describe(error)})") from error
@@ -42,15 +50,14 @@ def open_tiff(file: IO[bytes], name: str, path: Path | None) -> ImageFile:
 def _open(file: IO[bytes], name: str, path: Path | None, **flags: Any) -> ImageFile:
     file.seek(0)
     with tifffile.TiffFile(file, name="image", _multifile=False, **flags) as tiff:
-        series = _main_series(tiff)
+        series, *others = _images(tiff)
         if series.keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
             raise FixcoreError("it is a camera's raw file: develop it into a JPEG or an ordinary TIFF first")
+        if (pages := sum(map(_page_count, [series, *others]))) > len(_channel_pages(series)):
+            raise AmbiguousTiffError(f"it holds {pages} pages")
         if _needs_libtiff(series.keyframe):
             return PillowImage(Image.open(file))
-        image = TiffSource(series, name, path or _contents(file))
-        if unread := _unread(tiff, series, image.samples):
-            warnings.warn(f"a TIFF holds {unread}: to choose, pass an array", stacklevel=1)
-        return image
+        return TiffSource(series, name, path or _contents(file))
 
 
 class TiffSource(ImageFile):
@@ -70,6 +77,9 @@ class TiffSource(ImageFile):
             for level in series.levels[::-1]
             if (scale := _scale(level.keyframe, page))
         }
+        # libvips makes each level from the YCbCr of the one before, which it takes for RGB and converts again.
+        if page.compression == COMPRESSION.JPEG_2000_LOSSY and len(self._levels) > 1 and not self._pyramid_agrees():
+            self._levels = {1: self._levels[1]}
 
     def in_parts(self, config: Config | None) -> "TiffSource | None":
         full = self._levels[1]
@@ -96,6 +106,20 @@ class TiffSource(ImageFile):
     def _decode(self) -> Pixels:
         with _file(self._origin) as file:
             return self._crop(file, self._levels[1], (0, 0, *self.size))
+
+    def _pyramid_agrees(self) -> bool:
+        """Whether the second level shows what the first does, in three patches along the diagonal."""
+        scale = sorted(self._levels)[1]
+        width, height = (side // scale for side in self.size)
+        with _file(self._origin) as file:
+            for quarter in (1, 2, 3):
+                x0, y0 = width * quarter // 4, height * quarter // 4
+                x1, y1 = min(x0 + _PATCH, width), min(y0 + _PATCH, height)
+                small = self._crop(file, self._levels[scale], (x0, y0, x1, y1))
+                full = self._crop(file, self._levels[1], (x0 * scale, y0 * scale, x1 * scale, y1 * scale))
+                if abs(small / white_level(small) - block_means(full, scale)).mean() > _MOST_LEVEL_ERROR:
+                    return False
+        return True
 
     def _reduced(self, file: IO[bytes], level: Level, box: Box, factor: int) -> Pixels:
         """The means of a box's blocks, a chunk at a time."""
@@ -128,12 +152,39 @@ class TiffSource(ImageFile):
         return pixels if inside == box else np.pad(pixels, lacking, "edge")
 
 
-def _main_series(tiff: tifffile.TiffFile) -> TiffPageSeries:
-    """The first image that is not a preview of another."""
-    if not (areas := [series.keyframe.imagewidth * series.keyframe.imagelength for series in tiff.series]):
+def _images(tiff: tifffile.TiffFile) -> list[TiffPageSeries]:
+    """One image or more, without previews, masks, and a slide's label and map.
+
+    A preview need not be marked as one, so that is also what a page of half the largest one's sides or less is.
+    """
+    if not tiff.series:
         raise FixcoreError("it is a damaged or truncated TIFF, which lists no image")
-    large = [series for series, area in zip(tiff.series, areas, strict=True) if 4 * area > max(areas) or not max(areas)]
-    return min(large, key=lambda series: series.keyframe.is_reduced)
+    found = [series for series in tiff.series if series.name.lower() not in _ATTACHMENTS] or tiff.series
+    largest = max(series.keyframe.imagewidth * series.keyframe.imagelength for series in found)
+    large = []
+    for series in found:
+        page = series.keyframe
+        area = page.imagewidth * page.imagelength
+        if area == largest or 4 * (page.imagewidth - 1) * (page.imagelength - 1) > largest:  # Halves are rounded up.
+            large.append(series)
+    return [series for series in large if not (series.keyframe.is_reduced or series.keyframe.is_mask)] or large[:1]
+
+
+def _page_count(series: TiffPageSeries) -> int:
+    """Of those that are in this file. The focal planes of an NDPI slide count as one, if one is in focus."""
+    if _in_focus(series) is not None:
+        return 1
+    if series.is_truncated:  # One page stands for a stack that follows it.
+        return series.size // series.keyframe.size
+    return sum(page is not None for page in series) * series.keyframe.imagedepth
+
+
+def _in_focus(series: TiffPageSeries) -> TiffPage | None:
+    if series.keyframe.is_ndpi:
+        for frame in filter(None, series):
+            if (page := frame.aspage()).tags.valueof(_NDPI_FOCAL_PLANE) == 0:
+                return page
+    return None
 
 
 def _needs_libtiff(page: TiffPage) -> bool:
@@ -141,7 +192,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
     if page.compression == COMPRESSION.OJPEG or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return True
     if page.photometric == PHOTOMETRIC.YCBCR:
-        return page.compression not in JPEG or page.planarconfig != 1
+        return page.compression not in JPEG + JPEG_2000 or page.planarconfig != 1
     return page.photometric > PHOTOMETRIC.YCBCR
 
 
@@ -150,7 +201,7 @@ def _channel_pages(series: TiffPageSeries) -> list[Any]:
     if series.keyframe.samplesperpixel == 1 and series.sizes.get("channel", 1) >= 3 and len(series) >= 3:
         step = math.prod(series.shape[series.axes.index("C") + 1 :]) // series.keyframe.size
         return [series[channel * step] for channel in range(3)]
-    return [series[0]]
+    return [_in_focus(series) or series[0]]
 
 
 def _scale(level: TiffPage, full: TiffPage) -> int | None:
@@ -159,19 +210,6 @@ def _scale(level: TiffPage, full: TiffPage) -> int | None:
     sides = (level.imagewidth, full.imagewidth), (level.imagelength, full.imagelength)
     alike = (level.dtype, level.samplesperpixel) == (full.dtype, full.samplesperpixel) and not _needs_libtiff(level)
     return scale if alike and all(abs(small - large / scale) <= 1 for small, large in sides) else None
-
-
-def _unread(tiff: tifffile.TiffFile, series: TiffPageSeries, samples: Samples) -> str:
-    """What the file holds beyond the image that is read, other than previews, masks and a slide's label."""
-    others = [
-        one for one in tiff.series if one is not series and one.kind != "svs" and not one.keyframe.subfiletype & 5
-    ]
-    pages = sum(one.size // one.keyframe.size * one.keyframe.imagedepth for one in (series, *others))
-    used = len(_channel_pages(series))
-    for kind, count, read in ("pages", pages, used), ("bands", samples.bands, samples.colours):
-        if count > read:
-            return f"{count} {kind}, of which only {'the first is' if read == 1 else 'three are'} read"
-    return ""
 
 
 def _contents(file: IO[bytes]) -> bytes:

@@ -1,18 +1,23 @@
 """The pages of a TIFF: where their samples lie, and what the samples mean."""
 
 import math
-from functools import partial
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from fixcore.errors import FixcoreError
 from fixcore.io.orientation import Box
 from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, full_range, narrow, on_black, white_level
+from fixcore.io.tiff_codecs import segment_decoder
 
-JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+
+class AmbiguousTiffError(FixcoreError):
+    """The file is sound, but holds more than one picture."""
+
+    def __init__(self, contents: str) -> None:
+        super().__init__(f"{contents}: save what is to be classified as one grey or RGB image, or pass it as an array")
 
 
 class Level:
@@ -22,7 +27,7 @@ class Level:
         page: TiffPage = pages[0].keyframe
         planes, depth, height, width, self._interleaved = page.shaped
         self.size, self.tiled, self._dtype = (width, height), page.is_tiled, page.dtype
-        self._decode: Any = partial(page.decode, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+        self._decode = segment_decoder(page)
         self.segment_size = (page.tilewidth, page.tilelength) if self.tiled else (width, min(page.rowsperstrip, height))
         self._raw = None  # The type of samples that lie in the file row after row, and so need no decoding.
         if page.is_final and not self.tiled and all(one.is_contiguous for one in pages):
@@ -73,7 +78,7 @@ class Level:
     def _segment(self, file: IO[bytes], page: Any, index: int) -> NDArray[Any]:
         file.seek(page.dataoffsets[index])
         data = file.read(page.databytecounts[index])
-        return self._decode(data, index)[0][0]
+        return self._decode(data, index)
 
 
 class Samples:
@@ -95,8 +100,10 @@ class Samples:
             extras = [EXTRASAMPLE.UNASSALPHA]
         # Associated alpha is already multiplied into the colours.
         self._alpha = extras.index(EXTRASAMPLE.UNASSALPHA) - len(extras) if EXTRASAMPLE.UNASSALPHA in extras else None
-        self.bands = count - sum(extra != EXTRASAMPLE.UNSPECIFIED for extra in extras)
-        self.colours = 4 if self._photometric == PHOTOMETRIC.SEPARATED else 3 if self.bands >= 3 else 1
+        bands = count - sum(extra != EXTRASAMPLE.UNSPECIFIED for extra in extras)
+        self.colours = 4 if self._photometric == PHOTOMETRIC.SEPARATED else 3 if bands >= 3 else 1
+        if self._photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE) and bands > self.colours:
+            raise AmbiguousTiffError(f"it holds {bands} bands and does not say which are its colours")
         _, _, self.channels = (blank := self.to_pixels(np.zeros((1, 1, count), page.dtype))).shape
         self.dtype = blank.dtype
 

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -21,8 +20,6 @@ from fixcore.io.tiff_pages import Level
 from fixcore.kernels import _native
 
 from helpers import encoded, noise
-
-pytestmark = pytest.mark.filterwarnings("error:a TIFF holds")
 
 GREY, COLOUR, ALPHA = noise(37, 50, 1), noise(37, 50, 3), noise(37, 50, 1, seed=1)
 DEEP, PLANES = COLOUR * np.uint16(257), COLOUR.transpose(2, 0, 1)
@@ -136,31 +133,31 @@ def test_imagej_channels_are_colours():
 
 
 @pytest.mark.parametrize(
-    ("data", "said", "expected"),
+    ("data", "holds"),
     [
-        (tiff(GREY, ALPHA, metadata=None), "2 pages, of which only the first is", GREY),
-        (tiff(COLOUR, noise(40, 60)), "2 pages, of which only the first is", COLOUR),
-        (tiff(PLANES[:2], file={"imagej": True}), "2 pages, of which only the first is", COLOUR[..., :1]),
-        (
-            tiff(np.stack([PLANES, ~PLANES]), file={"imagej": True}, photometric=1),
-            "6 pages, of which only three",
-            COLOUR,
-        ),
-        (tiff(np.dstack([COLOUR, GREY, ALPHA]), photometric=1, planarconfig=1), "5 bands, of which only three", COLOUR),
-        (tiff(COLOUR[..., :2], photometric=1, planarconfig=1, extrasamples=[0]), "2 bands", COLOUR[..., :1]),
+        (tiff(GREY, ALPHA, metadata=None), "2 pages"),
+        (tiff(COLOUR, noise(40, 60)), "2 pages"),
+        (tiff(PLANES[:2], file={"imagej": True}), "2 pages"),
+        (tiff(noise(5, 37, 50), file={"imagej": True}, truncate=True, metadata={"axes": "ZYX"}), "5 pages"),
+        (tiff(np.stack([PLANES, ~PLANES]), file={"imagej": True}, photometric=1), "6 pages"),
+        (tiff(np.dstack([COLOUR, GREY, ALPHA]), photometric=1, planarconfig=1), "5 bands"),
+        (tiff(COLOUR[..., :2], photometric=1, planarconfig=1, extrasamples=[0]), "2 bands"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
-def test_what_is_left_unread_is_told(data, said, expected):
-    with pytest.warns(UserWarning, match=said):
-        np.testing.assert_array_equal(load_image(data), expected)
+def test_no_page_or_band_is_chosen_for_the_user(data, holds):
+    with pytest.raises(FixcoreError, match=f"it holds {holds}.*pass it as an array$"):
+        load_image(data)
+
+
+def test_bands_beside_declared_colours_are_passed_over():
+    np.testing.assert_array_equal(load_image(tiff(np.dstack([COLOUR, GREY]), photometric=2, extrasamples=[0])), COLOUR)
 
 
 @pytest.mark.parametrize("preview", [{"subfiletype": 1}, {"subfiletype": 1, "subifds": 1}, {}], ids=str)
-def test_a_leading_preview_is_passed_over(preview):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error" if preview else "ignore")
-        np.testing.assert_array_equal(load_image(tiff((COLOUR[::5, ::5], preview), COLOUR, metadata=None)), COLOUR)
+@pytest.mark.parametrize("step", [2, 5])
+def test_a_leading_preview_is_passed_over(preview, step):
+    np.testing.assert_array_equal(load_image(tiff((COLOUR[::step, ::step], preview), COLOUR, metadata=None)), COLOUR)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,94 @@
+"""Decoding one tile or strip of a TIFF. tifffile does it, but for JPEG's damage and JPEG 2000's colours."""
+
+from collections.abc import Callable
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
+
+from fixcore.io.jpeg_decode import decode_jpeg
+from fixcore.io.jpeg_segments import APP14, END_OF_IMAGE, START_OF_IMAGE, encode_segment
+
+JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+JPEG_2000 = (
+    COMPRESSION.APERIO_JP2000_YCBC,
+    COMPRESSION.JPEG_2000_LOSSY,
+    COMPRESSION.APERIO_JP2000_RGB,
+    COMPRESSION.JPEG2000,
+)
+
+# Adobe's segment, saying that the components are not YCbCr. One in the tile itself overrules it, as JFIF's does.
+_UNTRANSFORMED = encode_segment(APP14, b"Adobe\0\x64\0\0\0\0\0")
+
+_CODESTREAM = b"\xff\x4f\xff\x51"  # The start of JPEG 2000 that has no JP2 boxes around it.
+_YCBCR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)  # BT.601, full range.
+
+# From a segment's bytes and its index to its (rows, columns, samples).
+Decoder = Callable[[bytes, int], NDArray[Any]]
+
+
+def segment_decoder(page: TiffPage) -> Decoder:
+    """It keeps working once the file is closed."""
+    if page.compression in JPEG and page.bitspersample == 8 and page.shaped[-1] in (1, 3, 4):
+        return _jpeg_decoder(page)
+    if page.compression in JPEG_2000 and page.shaped[-1] == 3:
+        return _colour_jpeg_2000_decoder(page)
+    decode: Any = page.decode
+    tables, header = page.jpegtables, page.jpegheader
+    return lambda data, index: decode(data, index, jpegtables=tables, jpegheader=header)[0][0]
+
+
+def _jpeg_decoder(page: TiffPage) -> Decoder:
+    """Each segment is made a JPEG file, with the tables that the page keeps for all of them."""
+    opening = START_OF_IMAGE
+    if page.photometric == PHOTOMETRIC.RGB:  # Aperio's tiles do not say so themselves.
+        opening += _UNTRANSFORMED
+    if page.jpegtables:
+        opening += page.jpegtables.removeprefix(START_OF_IMAGE).removesuffix(END_OF_IMAGE)
+    if page.jpegheader:  # An NDPI page is one large JPEG, whose restart intervals serve as tiles.
+        opening += page.jpegheader.removeprefix(START_OF_IMAGE)
+    return lambda data, _: decode_jpeg(opening + data.removeprefix(START_OF_IMAGE))
+
+
+def _colour_jpeg_2000_decoder(page: TiffPage) -> Decoder:
+    """A bare codestream does not say what its three components are, so the TIFF has to.
+
+    Under the codes 33003 and 33004, Aperio and libvips store YCbCr, whatever the page's photometric tag says.
+    tifffile stores RGB under any code, and leaves it to the codestream's own colour transform.
+    """
+    tagged = page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.APERIO_JP2000_RGB
+    coded = page.compression in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY)
+    first = page.parent.pages.first
+    by_tifffile = first.software.startswith("tifffile") and not first.is_svs
+    bits = page.bitspersample
+
+    def decode(data: bytes, _: int) -> NDArray[Any]:
+        samples = imagecodecs.jpeg2k_decode(data, planar=False)
+        if not data.startswith(_CODESTREAM) or _is_subsampled(data):  # imagecodecs has made RGB of these.
+            return samples
+        if tagged or (coded and not (by_tifffile and _has_colour_transform(data))):
+            return _ycbcr_to_rgb(samples, bits)
+        return samples
+
+    return decode
+
+
+def _is_subsampled(codestream: bytes) -> bool:
+    """The SIZ segment gives each component's depth and its two steps, from byte 42 on. See ITU-T T.800, A.5.1."""
+    return codestream[43:45] != codestream[46:48]
+
+
+def _has_colour_transform(codestream: bytes) -> bool:
+    """The COD segment says so in its ninth byte. See ITU-T T.800, A.6.1."""
+    at = 2
+    while codestream[at + 1] != 0x52:
+        at += 2 + int.from_bytes(codestream[at + 2 : at + 4])
+    return codestream[at + 8] != 0
+
+
+def _ycbcr_to_rgb(samples: NDArray[Any], bits: int) -> NDArray[Any]:
+    middle = 2 ** (bits - 1)
+    rgb = (samples - np.array([0, middle, middle], np.float32)) @ _YCBCR_TO_RGB
+    return np.rint(rgb.clip(0, 2**bits - 1, out=rgb), out=rgb).astype(samples.dtype)
