@@ -58,6 +58,23 @@ except BaseException:
     traceback.print_exc(file=real)
 """
 
+WITHOUT_POSIX = """
+import os, pathlib, sys
+sys.modules.update(fcntl=None, pwd=None, resource=None)
+del os.fork, os.register_at_fork, os.sched_getaffinity
+from fixcore._utils.files import write_files
+from fixcore.cli import main
+
+write_files({pathlib.Path(sys.argv[2]): pathlib.Path(sys.argv[1]).read_bytes()})
+main(["predict", sys.argv[2], "--threads", "2"])
+"""
+
+
+def test_predicting_and_writing_need_nothing_that_windows_lacks(tmp_path):
+    copy = tmp_path / "copy.png"
+    assert run_python("-c", WITHOUT_POSIX, SAMPLES / "7.png", copy).startswith(f"{copy}: 7 (")
+    assert list(tmp_path.iterdir()) == [copy]
+
 
 @pytest.mark.parametrize("backend", ["native", "onnx", "torch"])
 def test_a_forked_worker_exits_normally(backend, export_dir):
@@ -89,8 +106,9 @@ def test_a_killed_writers_draft_is_cleared_and_a_living_ones_is_kept(tmp_path):
     code += "files.write_files({pathlib.Path(sys.argv[1]): b'lost'})"
     path, other = tmp_path / "a[1].bin", tmp_path / ".a[1].bin.notes.tmp"
     assert subprocess.run([sys.executable, "-c", code, path], cwd=ROOT).returncode == -signal.SIGKILL
-    assert len(list(tmp_path.iterdir())) == 1
+    assert sorted(left.suffix for left in tmp_path.iterdir()) == [".lock", ".tmp"]
     other.touch()
     with files._draft(path, b"under way") as living:
         files.write_files({path: b"new"})
-        assert set(tmp_path.iterdir()) == {path, living, other}
+        assert set(tmp_path.iterdir()) == {path, living, living.with_suffix(".lock"), other}
+    assert set(tmp_path.iterdir()) == {path, other}

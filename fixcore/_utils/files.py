@@ -1,6 +1,5 @@
 """Writing files so that a crash leaves either the old one or the new one."""
 
-import fcntl
 import glob
 import os
 from collections.abc import Iterator, Mapping
@@ -56,24 +55,37 @@ def write_files(contents: Mapping[Path, bytes | None]) -> None:
 @contextmanager
 def _draft(path: Path, data: bytes) -> Iterator[Path]:
     """A hidden file beside `path`. Its lock, which ends with the process, tells it from one that a crash left."""
-    while True:
-        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
-        with draft.open("xb") as file:
-            try:
-                with suppress(OSError):  # Where a file system has no locks, no draft is ever taken for stale.
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                if draft.exists():  # Or another writer cleared it away before it was locked.
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                    yield draft
-                    return
-            finally:
-                draft.unlink(missing_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # With no locks on the file system, no draft is taken for stale.
+            stack.enter_context(_locked(draft))
+        try:
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _remove_stale_drafts(path: Path) -> None:
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
-        with suppress(OSError), draft.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError, NotImplementedError), _locked(draft):
             draft.unlink()
+
+
+@contextmanager
+def _locked(draft: Path) -> Iterator[None]:
+    """Raises an OSError if the lock is taken. No draft's name is used twice, so its lock file can be removed."""
+    from filelock import FileLock  # It takes longer to import than a prediction does, which writes nothing.
+
+    lock_file = draft.with_suffix(".lock")
+    lock = FileLock(lock_file, timeout=0)
+    lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            lock_file.unlink()
