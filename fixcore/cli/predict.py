@@ -1,10 +1,12 @@
+import io
 import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 from tqdm import tqdm
@@ -14,10 +16,26 @@ from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import counted, on_terminal, plain, say
 from fixcore.cli import common
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.io import folders
+from fixcore.io import folders, pipes
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction
+
+
+class _Input(NamedTuple):
+    """A file, one frame of a pipe, or a folder or pipe that failed."""
+
+    path: Path
+    frame: int | None = None
+    data: bytes = b""  # Of a frame.
+    problem: str = ""
+
+    def image(self) -> Path | io.BytesIO:
+        if self.frame is None:
+            return self.path
+        file = io.BytesIO(self.data)
+        file.name = f"{self.path}, frame {self.frame}"  # For errors.
+        return file
 
 
 @click.command("predict")
@@ -45,51 +63,63 @@ def command(
     threads: int,
     **options: Any,
 ) -> None:
-    """Classify image files, and the images in folders."""
+    """Classify image files, the images in folders, and each image in a pipe such as /dev/stdin."""
     predictor = Predictor(model, backend, device, threads)
 
-    def classify(found: tuple[Path, str]) -> tuple[Path, Prediction | FixcoreError]:
-        path, problem = found
-        if problem:
-            return path, FixcoreError(f"cannot read folder {path}: {problem}")
+    def classify(found: _Input) -> tuple[_Input, Prediction | FixcoreError]:
+        if found.problem:
+            return found, FixcoreError(found.problem)
         try:
-            return path, predictor(path, **options)
+            return found, predictor(found.image(), **options)
         except UsageError:
             raise
         except FixcoreError as error:
-            return path, error
+            return found, error
+
+    def answers() -> Iterator[tuple[_Input, Prediction | FixcoreError]]:
+        for piped, group in groupby(paths, pipes.is_pipe):
+            if piped:  # Threads would hold each answer back until more frames had come.
+                yield from map(classify, _frames(group))
+            else:
+                yield from ordered_map(classify, _files(group, recursive, plot, passed_over), threads)
 
     failed, passed_over = False, Counter[str]()
-    with _progress(_images(paths, recursive, plot, Counter())) as one_done:
-        for path, answer in ordered_map(classify, _images(paths, recursive, plot, passed_over), threads):
+    with _progress(paths, recursive, plot) as one_done:
+        for found, answer in answers():
             if plot and isinstance(answer, Prediction):
                 try:
-                    _save_plot(answer, plot_style, plot, path.stem)
+                    _save_plot(answer, plot_style, plot, found)
                 except FixcoreError as error:
                     answer = error
             failed |= isinstance(answer, FixcoreError)
             with one_done():
-                _report(path, answer, as_json)
+                _report(found, answer, as_json)
     if passed_over:
         say(folders.describe_passed_over(passed_over))
     if failed:
         raise SystemExit(1)
 
 
-def _images(
-    paths: Iterable[Path], recursive: bool, plots: Path | None, passed_over: Counter[str]
-) -> Iterator[tuple[Path, str]]:
-    """The files that the paths stand for, each with "", and the folders that failed, each with the cause."""
+def _frames(paths: Iterable[Path]) -> Iterator[_Input]:
+    for path in paths:
+        try:
+            with path.open("rb") as stream:
+                for frame, data in enumerate(pipes.split_images(stream)):
+                    yield _Input(path, frame, data)
+        except OSError as error:
+            yield _Input(path, problem=f"cannot read image {path}: {describe(error)}")
+
+
+def _files(paths: Iterable[Path], recursive: bool, plots: Path | None, passed_over: Counter[str]) -> Iterator[_Input]:
+    """The files that the paths stand for, and the folders that failed."""
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some bad names)
             yield from _in_folder(path, recursive, plots, passed_over)
         else:
-            yield path, ""
+            yield _Input(path)
 
 
-def _in_folder(
-    path: Path, recursive: bool, plots: Path | None, passed_over: Counter[str]
-) -> Iterator[tuple[Path, str]]:
+def _in_folder(path: Path, recursive: bool, plots: Path | None, passed_over: Counter[str]) -> Iterator[_Input]:
     follow = folders.following_links()
 
     def enter(folder: Path) -> bool:
@@ -99,19 +129,24 @@ def _in_folder(
     empty = True
     for file in folders.walk(path, errors.append, enter, passed_over):
         empty = False
-        yield file, ""
-    yield from ((Path(error.filename), describe(error)) for error in errors)
+        yield _Input(file)
+    for error in errors:
+        yield _Input(Path(error.filename), problem=f"cannot read folder {error.filename}: {describe(error)}")
     if empty and not errors:
-        yield path, "it holds no images" + ("" if recursive else " (-r looks in subfolders)")
+        hint = "" if recursive else " (-r looks in subfolders)"
+        yield _Input(path, problem=f"cannot read folder {path}: it holds no images{hint}")
 
 
 @contextmanager
-def _progress(images: Iterable[object]) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+def _progress(
+    paths: tuple[Path, ...], recursive: bool, plots: Path | None
+) -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Gives a context in which to print each answer. On a terminal it counts them, and keeps the bar below them."""
     if not on_terminal():
         yield nullcontext
         return
-    with tqdm(total=sum(1 for _ in images), leave=False, unit=" images") as bar:
+    total = None if any(map(pipes.is_pipe, paths)) else sum(1 for _ in _files(paths, recursive, plots, Counter()))
+    with tqdm(total=total, leave=False, unit=" images") as bar:
 
         def one_done() -> AbstractContextManager[None]:
             bar.update()
@@ -120,23 +155,31 @@ def _progress(images: Iterable[object]) -> Iterator[Callable[[], AbstractContext
         yield one_done
 
 
-def _report(path: Path, answer: Prediction | FixcoreError, as_json: bool) -> None:
+def _report(found: _Input, answer: Prediction | FixcoreError, as_json: bool) -> None:
+    record: dict[str, Any] = {"path": str(found.path)}
+    if found.frame is not None:
+        record["frame"] = found.frame
     if isinstance(answer, Prediction):
-        click.echo(json.dumps({"path": str(path)} | answer.to_dict()) if as_json else _line(path, answer))
+        click.echo(json.dumps(record | answer.to_dict()) if as_json else _line(found, answer))
         return
     common.complain(answer)
     if as_json:
-        click.echo(json.dumps({"path": str(path), "error": str(answer)}))
+        click.echo(json.dumps(record | {"error": str(answer)}))
 
 
-def _line(path: Path, prediction: Prediction) -> str:
+def _line(found: _Input, prediction: Prediction) -> str:
     label = ", ".join(prediction.labels) or prediction.label
     remarks = [f"{prediction.score:.1%}", counted(len(prediction.fixations), "fixation")]
-    return plain(f"{path}: {label} ({', '.join(remarks + ['unfamiliar'] * (not prediction.familiar))})")
+    if found.frame is not None:
+        remarks.append(f"frame {found.frame}")
+    if not prediction.familiar:
+        remarks.append("unfamiliar")
+    return plain(f"{found.path}: {label} ({', '.join(remarks)})")
 
 
-def _save_plot(prediction: Prediction, style: str, folder: Path, stem: str) -> None:
+def _save_plot(prediction: Prediction, style: str, folder: Path, found: _Input) -> None:
     """Save under a name that is not taken: inputs may share a stem, and may be in this very folder."""
+    stem = f"{found.path.stem}-{found.frame}" if found.frame else found.path.stem
     target, number = folder / f"{stem}.plot.png", 1
     with writing(target):
         while target.exists():

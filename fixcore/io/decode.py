@@ -16,7 +16,7 @@ from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.pillow import PillowImage
 from fixcore.io.pixels import Pixels, check_pixel_count, is_array, usual_type, view_array
 
-_HEIF = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
+HEIF = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
 
 
 def load_image(source: Any) -> Pixels:
@@ -108,7 +108,7 @@ def _reader(file: IO[bytes], name: str, path: Path | None = None) -> ImageFile:
         from fixcore.io.tiff import open_tiff
 
         return open_tiff(file, name, path)
-    if _HEIF.match(start):
+    if HEIF.match(start):
         from fixcore.io.heif import HeifFile
 
         return HeifFile(file.read())

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from PIL import Image
 
 from fixcore.cli import main
 
-from helpers import ROOT, SAMPLES, noise
+from helpers import ROOT, SAMPLES, encoded, noise
 
 
 def run(*arguments):
@@ -69,6 +70,39 @@ def test_only_a_terminal_gets_a_progress_bar(folder):
     shown = os.read(screen, 65536)
     os.close(screen), os.close(terminal)
     assert b"0/10" in shown and len(done.stdout.splitlines()) == 10
+
+
+def digit(number):
+    return encoded(Image.open(SAMPLES / f"{number}.png"), "JPEG", quality=95)
+
+
+PIPED = [sys.executable, "-m", "fixcore", "predict", "/dev/stdin", "--json"]
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_each_piped_frame_is_answered_before_the_next_comes(threads):
+    frames, answers = [digit(4), digit(7)[:-99] + b"\xff\xd9", digit(0)], []
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*PIPED, "--threads", threads], cwd=ROOT, **streams) as process:
+        for frame in frames:
+            process.stdin.write(frame)
+            process.stdin.flush()
+            assert select.select([process.stdout], [], [], 120)[0]
+            answers.append(json.loads(process.stdout.readline()))
+        rest, errors = process.communicate()
+    assert [(one["frame"], one.get("label")) for one in answers] == [(0, "4"), (1, None), (2, "0")]
+    assert (process.returncode, rest) == (1, b"")
+    assert errors.startswith(b"error: cannot read image /dev/stdin, frame 1: ") and errors.count(b"\n") == 1
+
+
+def test_frames_in_a_file_are_answered_among_other_files(tmp_path):
+    (frames := tmp_path / "camera.mjpeg").write_bytes(digit(4) + digit(7))
+    with frames.open("rb") as redirected:
+        lines = subprocess.run(PIPED, stdin=redirected, capture_output=True, cwd=ROOT).stdout.splitlines()
+    assert [json.loads(line)["label"] for line in lines] == ["4", "7"]
+    lines = run("predict", SAMPLES / "0.png", frames, SAMPLES / "3.png", "--plot", tmp_path).stdout.splitlines()
+    assert [line.split(": ")[1][0] for line in lines] == list("0473") and lines[2].endswith(", frame 1)")
+    assert (tmp_path / "camera-1.plot.png").exists()
 
 
 def test_bench_splits_a_files_time(folder):

@@ -146,7 +146,8 @@ def test_a_webcams_frame_is_read_whole_and_in_parts(padding):
         if marker == DHT:
             frame = frame.replace(encode_segment(DHT, content), b"")
     for data in (frame, frame[:-2]):
-        assert isinstance(source := open_source(data), JpegSource)
+        source = open_source(data)
+        assert isinstance(source, JpegSource)
         np.testing.assert_array_equal(load_image(source), by_pillow(sound))
         np.testing.assert_array_equal(load_image(data), by_pillow(sound))
     with pytest.raises(FixcoreError, match="truncated"):
