@@ -1,6 +1,5 @@
 """ONNX export. Needs the [train] extra, and onnxruntime to check the result."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -14,26 +13,23 @@ __all__ = ["to_onnx"]
 INPUT_TYPES = ("uint8", "uint16", "float32")
 
 
-def to_onnx(model: StrPath, out_dir: StrPath, *, input_type: str = "uint8") -> tuple[Path, Path]:
+def to_onnx(model: StrPath, out_dir: StrPath, *, input_type: str | None = None) -> tuple[Path, Path]:
     """Write `model.onnx` and `step.onnx` for a bundled name or a .safetensors file, and return their paths.
 
     A model with an overview also gets `overview.onnx`, beside them. `input_type` is that of the graphs' `image`:
-    "uint8", "uint16", or "float32" from 0 to 1.
+    "uint8", "uint16", or "float32" from 0 to 1. By default it is "uint8", or "float32" if 8 bits are too few for the
+    images that the model learned from.
     The graphs are first checked against torch on whole episodes. If any differs, nothing is written.
     """
-    if input_type not in INPUT_TYPES:
+    if input_type is not None and input_type not in INPUT_TYPES:
         raise UsageError(f"input_type must be one of {', '.join(INPUT_TYPES)}, not {input_type!r}")
     metadata, weights = modelfile.load(modelfile.resolve(model))
     require("exporting to ONNX", torch="train", onnx="train", onnxruntime="onnx")
     from fixcore.export.verify import verify
     from fixcore.nn import Model
 
-    if input_type == "uint8" and needs_depth(metadata.config):
-        warnings.warn(
-            f"this model's images vary by only {255 * min(metadata.config.std):.2g} of the 255 levels of 8 bits:"
-            " if they are 16-bit or float, export with --input-type uint16 or float32",
-            stacklevel=2,
-        )
+    if input_type is None:
+        input_type = "float32" if needs_depth(metadata.config) else "uint8"
     files = build_graphs(metadata, weights, input_type)
     verify(Model.from_weights(metadata.config, weights), files, input_type)
     # In this order, so that where there is a model.onnx the others are there too, and no earlier export's overview.

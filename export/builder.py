@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-OPSET, IR_VERSION = 18, 10
+OPSET, IR_VERSION = 18, 8  # The least for this opset, since a runtime refuses any version above its own.
 
 Shape = Sequence[int | str | None]  # A string names a dynamic size, and None leaves it unnamed.
 

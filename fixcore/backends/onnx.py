@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,8 @@ from fixcore.stopping import StopRule
 Arrays = dict[str, NDArray[Any]]
 
 _TYPES = {"tensor(uint8)": np.uint8, "tensor(uint16)": np.uint16, "tensor(float)": np.float32}
+_BAND = 64  # The rows of an image that are converted at a time, to see whether 8 bits hold it.
+_ROUNDING = 1e-3  # In levels of 8 bits: more than float32's error, and less than a level of 16 bits.
 
 
 class Graph:
@@ -69,7 +70,6 @@ class OnnxBackend(Backend):
     def __init__(self, path: Path, device: str = "cpu", threads: int = 1) -> None:
         self._path, self._device, self._threads = path.absolute(), device, threads
         self._bind, self._gpu = device == "cuda", current_gpu()  # Other threads may have another current GPU.
-        self._warned = False
         self._graphs: dict[str, bytes] = {}  # By file name.
         self._sessions: dict[tuple[str, int], Graph] = {}  # And by process, since a fork leaves their threads behind.
         graph = self._open(path.name)
@@ -90,8 +90,13 @@ class OnnxBackend(Backend):
             if reason := self.cannot_step():
                 raise FixcoreError(f"a tool has made a constant of {min(frozen)!r} in {self._path}, and {reason}")
             return self._run_in_steps(pixels, starts, rule)
+        if graph.image_type == np.uint8 and _is_deep(pixels):
+            if not (reason := self.cannot_step()):
+                return self._run_in_steps(pixels, starts, rule)
+            if export.needs_depth(self.metadata.config):
+                raise FixcoreError(f"{self._path} takes 8 bits, which are too few for this image, and {reason}")
         if isinstance(pixels, np.ndarray):
-            feeds["image"] = self._converted(pixels, graph.image_type)
+            feeds["image"] = _converted(pixels, graph.image_type)
         else:
             feeds["image"] = _converted_on_device(pixels, graph.image_type, self._gpu)
         return Episodes(**{"familiar": np.ones(len(pixels), bool)} | graph.run(feeds, self._bind))
@@ -135,7 +140,7 @@ class OnnxBackend(Backend):
         return ""
 
     def _run_in_steps(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
-        """For a `model.onnx` that has lost an optional input, as it does in onnxslim."""
+        """For pixels that `model.onnx` would round, and for an optional input that it has lost, as in onnxslim."""
         config, count = self.metadata.config, len(pixels)
         centers, beliefs = (np.full((count, rule.budget or 0, n), np.nan, np.float32) for n in (2, len(config.classes)))
         steps, reasons, familiar = (np.zeros(count, dtype) for dtype in (np.int64, np.int64, bool))
@@ -155,20 +160,6 @@ class OnnxBackend(Backend):
             return graph.run({"image": _unpool(pooled, width, height, config, graph.image_type)[None]})
         planes = np.tensordot(config.colour_matrix(pooled.shape[2]), pooled, axes=(0, 2))
         return graph.run({"image": np.empty((0, height, width, 1), graph.image_type), "pooled": planes[None]})
-
-    def _converted(self, pixels: Pixels, dtype: Any) -> Pixels:
-        """As the graph takes them. The first time that this loses something, it warns."""
-        if pixels.dtype == dtype and pixels.flags.c_contiguous:
-            return pixels
-        check_pixel_count(pixels.shape[2], pixels.shape[1], "the onnx backend would copy it")
-        if dtype == np.uint8 and pixels.dtype != dtype and not self._warned and _is_deep(pixels):
-            self._warned = True
-            warnings.warn(
-                f"this image is rounded to 8 bits for {self._path.name}: to keep it whole, export the model with"
-                " --input-type uint16 or float32",
-                stacklevel=2,
-            )
-        return np.ascontiguousarray(_as_type(pixels, dtype))
 
     def _read(self, name: str) -> bytes:
         if name not in self._graphs:
@@ -211,11 +202,27 @@ def _on_host(values: Any) -> Pixels:
     return values if isinstance(values, np.ndarray) else values.cpu().numpy()
 
 
-def _is_deep(pixels: Pixels) -> bool:
-    """Whether a sparse grid of (N, H, W, C) pixels finds one between the levels of 8 bits."""
-    sample = pixels[tuple(slice(None, None, side // 16 + 1) for side in pixels.shape)]
-    levels = sample * np.float32(255 / white_level(pixels))
-    return bool((abs(levels - np.rint(levels)) > 0.125).any())
+def _is_deep(pixels: Any) -> bool:
+    """Whether any of the (N, H, W, C) pixels of an array or a tensor lies between the levels of 8 bits."""
+    kind = str(pixels.dtype).removeprefix("torch.")
+    if kind in ("uint8", "bool"):
+        return False
+    white = 65535 if kind.endswith(("uint16", "u2")) else 1
+    for image in pixels:
+        for top in range(0, len(image), _BAND):
+            band = image[top : top + _BAND]
+            levels = (band.astype(np.float32) if isinstance(band, np.ndarray) else band.float()) * (255 / white)
+            if (abs(levels - levels.round()) > _ROUNDING).any():
+                return True
+    return False
+
+
+def _converted(pixels: Pixels, dtype: Any) -> Pixels:
+    """As the graph takes them."""
+    if pixels.dtype == dtype and pixels.flags.c_contiguous:
+        return pixels
+    check_pixel_count(pixels.shape[2], pixels.shape[1], "the onnx backend would copy it")
+    return np.ascontiguousarray(_as_type(pixels, dtype))
 
 
 def _as_type(pixels: Pixels, dtype: Any) -> Pixels:
@@ -266,11 +273,11 @@ def open_model(path: Path, device: str, threads: int) -> OnnxBackend:
 
 def exported(weights: Path) -> Path:
     """The `model.onnx` of these weights in the user's cache, exported on first use."""
-    metadata, _ = modelfile.load(weights)  # A bad file is reported as such, ahead of any missing extra.
+    modelfile.load(weights)  # A bad file is reported as such, ahead of any missing extra.
     key = hashlib.sha256(weights.read_bytes() + _code_digest(Path(fixcore.__file__).parent))
     graph = cache_dir() / "onnx" / key.hexdigest()[:32] / "model.onnx"
     if not graph.exists():
-        export.to_onnx(weights, graph.parent, input_type="float32" if export.needs_depth(metadata.config) else "uint8")
+        export.to_onnx(weights, graph.parent)
     return graph
 
 

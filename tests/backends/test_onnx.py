@@ -95,15 +95,27 @@ def test_weights_of_dim_images_are_exported_deep_enough(dim):
     assert_same(Predictor(file, "onnx")(pixels), Predictor(file)(pixels))
 
 
-def test_rounding_to_8_bits_is_told_at_export_and_once_at_prediction(dim, tmp_path):
+def test_a_model_of_dim_images_is_exported_for_floats_by_default(dim, tmp_path):
     file, pixels = dim
-    with pytest.warns(UserWarning, match="8 bits.*--input-type"):
-        predictor = Predictor(to_onnx(file, tmp_path)[0])
-    with warnings.catch_warnings(record=True, action="always") as said:
-        predictor([noise(40, 50, 3) / 255, noise(40, 50, 3) * np.uint16(257)])  # These lose nothing.
-        assert not said
-        predictor([pixels, pixels])
-    assert ["rounded to 8 bits" in str(warning.message) for warning in said] == [True]
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        session = sessions.open_session(to_onnx(file, tmp_path)[0])
+    (probs,) = session.run(["probs"], {"image": pixels[None] / np.float32(65535)})
+    np.testing.assert_allclose(probs[0], Predictor(file)(pixels).probs, atol=1e-4)
+
+
+def test_an_export_for_8_bits_never_rounds_away_a_dim_image(dim, tmp_path):
+    file, pixels = dim
+    predictor, native = Predictor(to_onnx(file, tmp_path / "all", input_type="uint8")[0]), Predictor(file)
+    one_deep_row = np.vstack([np.full((99, 50, 3), 1028, np.uint16), pixels[:1]])
+    for image in (pixels, pixels.astype(">u2"), pixels / 65535, one_deep_row):
+        assert_same(predictor(image), native(image))
+    lone = Predictor(shutil.copy(tmp_path / "all" / "model.onnx", tmp_path))
+    for image in (noise(40, 50, 3) / 255, noise(40, 50, 3) * np.uint16(257)):  # These lose nothing.
+        assert_same(lone(image), predictor(noise(40, 50, 3)))
+    with pytest.raises(FixcoreError, match=r"takes 8 bits, which are too few for this image.*step\.onnx"):
+        lone(pixels)
+    predictor._gpu, predictor._backend._bind = "cpu", True  # As for a tensor on a GPU.
+    assert_same(predictor(torch.from_numpy(pixels / 65535).permute(2, 0, 1)), native(pixels))
 
 
 def test_the_cache_key_covers_modules_at_any_depth_and_behind_links(tmp_path):

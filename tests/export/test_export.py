@@ -6,6 +6,7 @@ import onnx
 import pytest
 import torch
 from click.testing import CliRunner
+from PIL import Image
 
 from fixcore import FixcoreError, Predictor, export, modelfile
 from fixcore.backends.onnx import exported
@@ -42,7 +43,7 @@ def test_the_graphs_have_the_documented_interface(export_dir):
 def test_a_graph_stands_alone(export_dir, native, name):
     graph = onnx.load(export_dir / name)
     assert sorted(path.name for path in export_dir.iterdir()) == ["model.onnx", "step.onnx"]
-    assert graph.ir_version == 10 and [(o.domain, o.version) for o in graph.opset_import] == [("", 18)]
+    assert graph.ir_version == 8 and [(o.domain, o.version) for o in graph.opset_import] == [("", 18)]
     metadata = {entry.key: json.loads(entry.value) for entry in graph.metadata_props}
     assert metadata == json.loads(json.dumps(native._metadata.to_dict()))
     content = (export_dir / name).read_bytes()
@@ -68,6 +69,16 @@ def test_the_examples_read_the_samples(export_dir, example, graph):
 def test_the_manuals_program_reads_a_digit(export_dir):
     program = (ROOT / "docs" / "export.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0]
     assert run_python("-c", program.replace("runs/onnx", str(export_dir))) == "7\n"
+
+
+def test_the_manuals_program_keeps_16_bits(tmp_path):
+    faint = replace(Config(tuple("abcdefgh")), mean=(0.016,), std=(0.001,), layers=1)
+    to_onnx(file := save_model(tmp_path / "m.safetensors", random_model(faint)), tmp_path)
+    Image.fromarray(920 + noise(40, 50).astype(np.uint16)).save(image := tmp_path / "faint.png")
+    program = (ROOT / "docs" / "export.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0]
+    program = program.replace("runs/onnx", str(tmp_path)).replace("examples/digits/7.png", str(image))
+    probs = json.loads(run_python("-c", f"{program}print(probs[0].tolist())").splitlines()[-1])
+    np.testing.assert_allclose(probs, Predictor(file)(image).probs, atol=1e-4)
 
 
 def test_no_bundled_model_is_taken_for_one_of_dim_images():
