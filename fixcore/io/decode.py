@@ -24,7 +24,8 @@ def load_image(source: Any) -> Pixels:
 
     `source` is a path, bytes, a binary file object, a PIL image, an HW or HWC array, an HW or CHW tensor, or an
     `ImageSource`. Arrays and CPU tensors of uint8, uint16, float32 or float64 come back as views. Encoded images are
-    turned as their EXIF says, keep 16 bits, and have their transparency composited on black.
+    turned as their EXIF says, keep 16 bits, and have their transparency composited on black, or on white if all
+    their ink is black.
     """
     return usual_type(view_image(source))
 

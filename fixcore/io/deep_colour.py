@@ -8,7 +8,7 @@ from PIL import ImageFile as PillowFile
 
 from fixcore.errors import FixcoreError
 from fixcore.io.pillow import PillowImage
-from fixcore.io.pixels import Pixels, full_range, on_black
+from fixcore.io.pixels import Pixels, full_range, without_alpha
 
 
 class ColourFile(PillowImage):
@@ -26,7 +26,7 @@ class ColourFile(PillowImage):
             data = self._file.read()
             bits = data[data.index(b"\xff\x4f\xff\x51") + 42] + 1  # The first component's, in the SIZ segment.
             if 8 < bits <= 16:
-                return on_black(full_range(imagecodecs.jpeg2k_decode(data), bits))
+                return without_alpha(full_range(imagecodecs.jpeg2k_decode(data), bits))
         elif codec == "ppm" and isinstance(arguments, tuple) and (white := arguments[-1]) > 255:
             if len(data := self._file.read(6 * width * height)) < 6 * width * height:
                 raise FixcoreError("image file is truncated")

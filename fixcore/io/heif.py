@@ -4,7 +4,7 @@ import numpy as np
 
 from fixcore.errors import require
 from fixcore.io.imagefile import ImageFile
-from fixcore.io.pixels import Pixels, on_black
+from fixcore.io.pixels import Pixels, without_alpha
 
 
 class HeifFile(ImageFile):
@@ -17,4 +17,4 @@ class HeifFile(ImageFile):
 
     def _decode(self) -> Pixels:
         samples = np.atleast_3d(np.array(self._image))[:, : self.size[0]]
-        return samples[..., :-1] if self._image.premultiplied_alpha else on_black(samples)
+        return samples[..., :-1] if self._image.premultiplied_alpha else without_alpha(samples)

@@ -9,7 +9,7 @@ from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile
 from fixcore.io.orientation import Orientation
-from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, narrow, view_array
+from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, narrow, view_array, without_alpha
 
 _LARGE = 2**22  # Pixels. Copying more into an array takes longer than the model does.
 
@@ -45,8 +45,7 @@ class PillowImage(ImageFile):
             return view_array(floats)
         mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
         if image.has_transparency_data:
-            layer = _with_true_key(image).convert(f"{mode}A")
-            image = Image.composite(layer.convert(mode), Image.new(mode, image.size), layer.getchannel("A"))
+            return without_alpha(np.asarray(_with_true_key(image).convert(f"{mode}A")))
         return view_array(np.asarray(image if image.mode == mode else image.convert(mode)))
 
     def _decode(self) -> Pixels:

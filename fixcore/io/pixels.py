@@ -126,6 +126,16 @@ def on_black(samples: Pixels) -> Pixels:
     return np.floor_divide(product, white, out=product).astype(samples.dtype)
 
 
+def without_alpha(samples: Pixels) -> Pixels:
+    """As `on_black`, for a whole image. A drawing in nothing but black ink would vanish there, so it goes on white."""
+    pixels = on_black(samples)
+    if samples.ndim == 3 and samples.shape[2] in (2, 4) and not pixels.any():
+        alpha = samples[..., -1:]
+        if alpha.min() < alpha.max():
+            return np.repeat(white_level(alpha) - alpha, pixels.shape[2], axis=2)
+    return pixels
+
+
 def is_array(source: object) -> bool:
     return isinstance(source, np.ndarray) or _is_tensor(source)
 

@@ -14,7 +14,7 @@ from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile
 from fixcore.io.orientation import Orientation
 from fixcore.io.pillow import PillowImage
-from fixcore.io.pixels import Pixels, on_black
+from fixcore.io.pixels import Pixels, without_alpha
 
 _CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type, with the palette looked up.
 _LONGEST_SIDE = 1_000_000  # That libpng takes. A line-scan camera may pass it.
@@ -50,7 +50,7 @@ class PngFile(ImageFile):
                 samples.resize(0, refcheck=False)
             cause = f" ({error})" if isinstance(error, imagecodecs.PngError) else ""
             raise FixcoreError(f"it is a damaged or truncated PNG{cause}") from error
-        return self._orientation.upright(on_black(decoded))
+        return self._orientation.upright(without_alpha(decoded))
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:

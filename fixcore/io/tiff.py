@@ -16,7 +16,15 @@ from fixcore.errors import FixcoreError, describe
 from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.orientation import Box, Orientation
 from fixcore.io.pillow import PillowImage
-from fixcore.io.pixels import LARGE_THUMBNAIL, Pixels, block_means, check_pixel_count, white_level
+from fixcore.io.pixels import (
+    LARGE_THUMBNAIL,
+    Pixels,
+    block_means,
+    check_pixel_count,
+    on_black,
+    white_level,
+    without_alpha,
+)
 from fixcore.io.tiff_codecs import JPEG, JPEG_2000
 from fixcore.io.tiff_pages import AmbiguousTiffError, Level, Samples
 
@@ -105,7 +113,9 @@ class TiffSource(ImageFile):
 
     def _decode(self) -> Pixels:
         with _file(self._origin) as file:
-            return self._crop(file, self._levels[1], (0, 0, *self.size))
+            stored = self._levels[1].read(file, (0, 0, *self._levels[1].size))
+        flatten = on_black if self.in_parts(None) else without_alpha  # The whole must agree with its parts.
+        return self._orientation.upright(self.samples.to_pixels(stored, flatten))
 
     def _pyramid_agrees(self) -> bool:
         """Whether the second level shows what the first does, in three patches along the diagonal."""

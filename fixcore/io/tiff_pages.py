@@ -1,6 +1,7 @@
 """The pages of a TIFF: where their samples lie, and what the samples mean."""
 
 import math
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -107,7 +108,8 @@ class Samples:
         _, _, self.channels = (blank := self.to_pixels(np.zeros((1, 1, count), page.dtype))).shape
         self.dtype = blank.dtype
 
-    def to_pixels(self, samples: NDArray[Any]) -> Pixels:
+    def to_pixels(self, samples: NDArray[Any], flatten: Callable[[Pixels], Pixels] = on_black) -> Pixels:
+        """`flatten` takes the alpha channel away."""
         if self._palette is not None:
             pixels = self._palette.take(samples[..., 0], axis=0, mode="clip")
         else:
@@ -116,7 +118,7 @@ class Samples:
             pixels = white_level(pixels) - pixels
         pixels = on_black(pixels)  # The light that black ink leaves acts on the other three as alpha does.
         if self._alpha is not None:
-            pixels = on_black(np.dstack([pixels, self._levels(samples[..., self._alpha])]))
+            pixels = flatten(np.dstack([pixels, self._levels(samples[..., self._alpha])]))
         return np.ascontiguousarray(pixels)
 
     def _levels(self, samples: NDArray[Any]) -> Pixels:

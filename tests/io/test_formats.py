@@ -68,6 +68,15 @@ def test_one_bit_is_black_and_white(kind):
     np.testing.assert_array_equal(as_rgb(load_image(encoded(Image.fromarray(bits), kind)))[..., 0], bits)
 
 
+@pytest.mark.parametrize(("kind", "mode"), [("PNG", "RGBA"), ("PNG", "LA"), ("WEBP", "RGBA"), ("TIFF", "RGBA")])
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_on_a_transparent_canvas_stays_visible(kind, mode, ink):
+    strokes = load_image(SAMPLES / "7.png")[..., 0]
+    drawing = Image.fromarray(np.dstack([np.full_like(strokes, ink), strokes])).convert(mode)
+    for source in (drawing, encoded(drawing, kind, lossless=True)):
+        np.testing.assert_array_equal(load_image(source)[..., 0], strokes if ink else 255 - strokes)
+
+
 @pytest.mark.parametrize("orientation", UPRIGHT)
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", "JPEG"])
 def test_every_orientation_comes_out_upright(tmp_path, kind, orientation):
