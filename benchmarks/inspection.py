@@ -15,7 +15,8 @@ from PIL import Image
 from benchmarks import pages
 from fixcore import Predictor, calibration, modelfile
 from fixcore.cli import common
-from fixcore.io.dataset import Dataset, Example, read_dataset
+from fixcore.datasets import Manifest, Options, Row, read_manifest
+from fixcore.evaluation.unseen import rows_to_calibrate
 from fixcore.io.sources import image_size
 
 MODELS = {"coffee-leaves": "coffee-leaves", "road-signs": "crossing-signs"}  # By the set that each learned from.
@@ -23,22 +24,24 @@ SETS = (*MODELS, "potholes")
 RECALL = 0.95
 
 
-def operating_point(model: Path, dataset: Dataset, out: Path) -> dict[str, Any]:
+def operating_point(model: Path, dataset: Manifest, out: Path) -> dict[str, Any]:
     """Calibrated on the part that training held out, and then measured on val/."""
     predictor, background = Predictor(model), dataset.background
-    examples = calibration.unseen_examples(dataset, predictor._metadata)
-    if set(examples) & set(dataset.val):
+    examples = rows_to_calibrate(dataset, predictor._metadata)
+    if set(examples) & set(dataset.split("val")):
         raise click.ClickException(f"{model} does not record the images that its training held out")
     point, _ = calibration.calibrate(predictor, examples, RECALL, background)
     calibration.save_calibrated(model, out, background, point)
-    flagged = np.array([answer.label != background for answer in Predictor(out)([one.path for one in dataset.val])])
-    clean = np.array([one.labels == (background,) for one in dataset.val])
+    flagged = np.array(
+        [answer.label != background for answer in Predictor(out)([one.path for one in dataset.split("val")])]
+    )
+    clean = np.array([one.labels == (background,) for one in dataset.split("val")])
     for key, flags in {"recall": flagged[~clean], "false_alarms": flagged[clean]}.items():
         point[key]["val"] = [int(flags.sum()), len(flags)]
     return point
 
 
-def familiarity(model: Path, own: list[Example], others: list[Example]) -> dict[str, list[int]]:
+def familiarity(model: Path, own: list[Row], others: list[Row]) -> dict[str, list[int]]:
     """How many images of each kind are familiar, and how many there are."""
     predictor, (width, height) = Predictor(model), image_size(own[0].path)
 
@@ -96,11 +99,11 @@ def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool)
         file = modelfile.resolve(model)
         config = modelfile.read_metadata(file).config
         labels = data / name / "labels.csv" if config.multilabel else None
-        dataset = read_dataset(data / name, labels=labels, background=calibration.background_of(config, None))
-        others = [one for other in SETS if other != name for one in read_dataset(data / other).val]
+        dataset = read_manifest(data / name, Options(labels), config.background)
+        others = [one for other in SETS if other != name for one in read_manifest(data / other).split("val")]
         results[model] = {
             "operating_point": operating_point(file, dataset, out / f"{name}.safetensors"),
-            "familiar": familiarity(file, dataset.val, others),
+            "familiar": familiarity(file, dataset.split("val"), others),
         }
     pages.save(out / "inspection.json", results)
     click.echo(pages.publish(out / "inspection.json", tables, lambda *_: [], "photos" if docs else None))

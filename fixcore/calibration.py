@@ -17,13 +17,12 @@ from numpy.typing import NDArray
 
 from fixcore import modelfile
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import counted, progress, say
+from fixcore._utils.text import progress
 from fixcore.config import Config
-from fixcore.errors import FixcoreError, UsageError
-from fixcore.evaluation import check_classes, recorded
+from fixcore.datasets import Row
+from fixcore.errors import FixcoreError
 from fixcore.evaluation.scores import Flags
 from fixcore.inputs import points
-from fixcore.io.dataset import Dataset, Example
 from fixcore.metrics import exact_interval
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
@@ -31,50 +30,24 @@ from fixcore.stopping import StopRule
 SHIFTS = np.arange(-40, 40, 1 / 64)  # In logits. The more, the more is flagged.
 
 
-def unseen_examples(dataset: Dataset, metadata: modelfile.Metadata) -> list[Example]:
-    """Images that the model did not learn from. val/ is left for the final test, unless there is nothing else."""
-    examples, trained = dataset.train, recorded(dataset.train, metadata, "trained")
-    if dataset.has_splits and not (trained or recorded(examples, metadata, "held_out")):
-        if not dataset.val:
-            raise FixcoreError(
-                f"the model may have learned from the train/ of {dataset.folder}, and there is no val/:"
-                " name a folder of images that it has not seen"
-            )
-        say("Calibrating on val/, as the model may have learned from train/. Test the result on other images.")
-        examples, trained = dataset.val, recorded(dataset.val, metadata, "trained")
-    elif not (isinstance(record := metadata.metrics.get("data"), dict) and record.get("trained")):
-        warnings.warn(
-            "this model does not record which images it learned from: if these are among them, it will flag fewer"
-            " new ones than is stated",
-            stacklevel=2,
-        )
-    unseen = [example for example in examples if example.path not in trained]
-    if not unseen:
-        raise FixcoreError(f"the model learned from every image in {dataset.folder}: give it some that it has not seen")
-    if trained:
-        say(f"Left out: {counted(len(trained), 'image')} that the model learned from. That leaves {len(unseen):,}.")
-    check_classes(dataset.folder, unseen, metadata.config.classes)
-    return unseen
-
-
 def calibrate(
-    predictor: Predictor, examples: Sequence[Example], recall: float, background: str
+    predictor: Predictor, rows: Sequence[Row], recall: float, background: str
 ) -> tuple[dict[str, Any], list[FixcoreError]]:
     """The operating point, as a model file records it, and the errors of the images that could not be read."""
 
-    def flags_of(example: Example) -> Flags | FixcoreError:
+    def flags_of(row: Row) -> Flags | FixcoreError:
         try:
-            return flags_by_shift(predictor, example.path, background)
+            return flags_by_shift(predictor, row.path, background)
         except FixcoreError as error:
             return error
 
     positives, negatives, failures = list[Flags](), list[Flags](), []
-    results = progress(ordered_map(flags_of, examples, predictor.threads), "Calibrating", len(examples))
-    for example, result in zip(examples, results, strict=True):
+    results = progress(ordered_map(flags_of, rows, predictor.threads), "Calibrating", len(rows))
+    for row, result in zip(rows, results, strict=True):
         if isinstance(result, FixcoreError):
             failures.append(result)
         else:
-            (negatives if example.labels == (background,) else positives).append(result)
+            (negatives if row.labels == (background,) else positives).append(result)
     if not (positives and negatives):
         cause = f", and not all could be read ({failures[0]})" if failures else ""
         raise FixcoreError(f"calibration needs new images both of {background!r} and of other classes{cause}")
@@ -127,16 +100,6 @@ def choose_point(positives: Flags, negatives: Flags, recall: float) -> dict[str,
         "recall": _rate(positives[:, chosen]),
         "false_alarms": _rate(negatives[:, chosen]),
     }
-
-
-def background_of(config: Config, given: str | None) -> str:
-    if not (background := given or config.background):
-        raise UsageError(f"this model records no background: name one of {', '.join(config.classes)} as --background")
-    if background not in config.classes:
-        raise UsageError(f"--background must be one of {', '.join(config.classes)}, not {background!r}")
-    if config.multilabel and background != config.background:
-        raise UsageError("a model with several labels keeps the background that it was trained with")
-    return background
 
 
 def save_calibrated(model: Path, out: Path, background: str, point: dict[str, Any]) -> None:

@@ -9,7 +9,8 @@ from PIL import Image
 from fixcore import Predictor, calibration, modelfile
 from fixcore.calibration import SHIFTS
 from fixcore.config import Config, Conv
-from fixcore.io.dataset import fingerprint
+from fixcore.datasets.opening import open_image
+from fixcore.evaluation.unseen import training_record
 
 from helpers import noise, random_model, run_cli, save_model
 
@@ -55,13 +56,14 @@ def test_too_few_images_for_the_promise_are_all_flagged_with_a_warning():
 @pytest.fixture
 def job(tmp_path):
     """A folder, and a model that learned from the first 8 of the 15 images of each class in its train/."""
-    record = {"trained": [], "held_out": []}
+    seen = []
     for i, pixels in enumerate(IMAGES):
         path = tmp_path / "data" / ("train" if i < 45 else "val") / CONFIG.classes[i % 3] / f"{i}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(path)
         if i < 45:
-            record["trained" if i < 24 else "held_out"].append(fingerprint(path))
+            seen.append((open_image(path).fingerprint, (path.parent.name,)))
+    record = training_record(seen[:24], [fingerprint for fingerprint, _ in seen[24:]])
     weights = random_model(CONFIG).weights()
     modelfile.save(tmp_path / "model.safetensors", modelfile.Metadata(CONFIG, metrics={"data": record}), weights)
     modelfile.save(tmp_path / "bare.safetensors", modelfile.Metadata(replace(CONFIG, background="")), weights)

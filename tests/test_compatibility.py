@@ -54,7 +54,7 @@ def photos_with_boxes(root):
     boxes = write_folder(root, {"ant": 6, "bee": 6, "cat": 6}, size=(170, 40))
     rows = [f"{path},{','.join(map(str, box))}" for path, box in boxes.items() if path.parent.name != "ant"]
     (root / "boxes.csv").write_text("\n".join(["path,x0,y0,x1,y1", *rows]))
-    return {"recipe": root, "boxes": root / "boxes.csv"}
+    return {"recipe": root, "annotations": root / "boxes.csv"}
 
 
 @pytest.mark.parametrize("name", ["digits", "photos"])

@@ -9,6 +9,7 @@ from typing import Any
 from fixcore._utils.files import StrPath
 from fixcore._utils.schema import whole_number
 from fixcore._utils.text import say
+from fixcore.datasets import Options
 from fixcore.errors import UsageError, require
 from fixcore.training.clock import Clock
 
@@ -22,11 +23,6 @@ def train(
     *,
     out: StrPath,
     data: Any = None,
-    labels: StrPath | None = None,
-    annotations: StrPath | None = None,
-    boxes: StrPath | None = None,
-    group: str | None = None,
-    background: str | None = None,
     teacher: StrPath | None = None,
     pretrained: StrPath | None = None,
     minutes: float | None = None,
@@ -35,6 +31,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     device: str = "cpu",
     threads: int | None = None,
+    **data_flags: Any,
 ) -> Path:
     """Train a model, and return the path of `out/model.safetensors`. Needs the [train] extra.
 
@@ -42,9 +39,9 @@ def train(
     digits, `data` is a folder of MNIST's IDX files; without it they are downloaded once.
 
     In the recipe's place, give your own images, and one is chosen for them: a folder with a subfolder for each
-    class, a pair of images and labels, or a torch Dataset of (image, label). For a folder, `labels` is a table of
-    paths and labels, `annotations` (or `boxes`) locate the subjects, and images whose paths match the regular
-    expression `group` alike are held out together. `background` is the class that means "nothing to find".
+    class, a pair of images and labels, or a torch Dataset of (image, label). `data_flags` say how a folder is read,
+    as `fixcore.datasets.Options` names them: `labels` is a table of paths and labels, `annotations` locate the
+    subjects, and `background` is the class that means "nothing to find".
 
     Images over 160 px are learned from a `teacher`: a ResNet, as a file or a name on Hugging Face, or "none".
     `pretrained` is a ResNet that goes into the model instead, as its encoder.
@@ -57,8 +54,7 @@ def train(
     whole_number("threads", 1 if threads is None else threads, 1, 1024)
     if minutes is not None and not (0 < minutes < 1e9 or minutes == math.inf):
         raise UsageError(f"minutes must be more than 0 and less than a billion, not {minutes}")
-    if boxes and annotations:
-        raise UsageError("give either boxes or annotations, and not both")
+    reading = Options(**data_flags)
     require("training", torch="train")
     import torch
 
@@ -72,7 +68,6 @@ def train(
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     changes |= {"pretrained": str(pretrained)} if pretrained else {}
     changes |= {"teacher.weights": "" if teacher == "none" else str(teacher)} if teacher else {}
-    reading = {"labels": labels, "annotations": annotations or boxes, "group": group, "background": background}
     with ExitStack() as stack:
         cores = min(torch.get_num_threads(), TEACHER_THREADS)
         stack.enter_context(torch_threads(threads or 1))

@@ -57,7 +57,7 @@ def choose_variant(dataset: ImageDataset, keys: Mapping[str, Any], default: bool
 def plan(dataset: ImageDataset, variant: str = "", keys: Collection[str] = ()) -> recipes.Table:
     """Without a `variant`, the size of the images decides. The teacher leaves the user's `keys` alone."""
     side = _side(dataset)
-    boxes = [max(x1 - x0, y1 - y0) for sample in dataset.samples for x0, y0, x1, y1, _ in sample.boxes]
+    boxes = [max(x1 - x0, y1 - y0) for sample in dataset.samples for x0, y0, x1, y1, *_ in sample.boxes]
     variant = variant or ("small" if side <= SMALL_SIDE else "")
     tables, small, pretrained = recipes.read_tables(f"pictures/{variant}"), variant == "small", variant == "pretrained"
     model = tables["model"] | {"classes": list(dataset.classes)} | (IMAGENET if pretrained else _levels(dataset))

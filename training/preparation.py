@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fixcore._utils.files import StrPath
+from fixcore.datasets import Options
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.training import distributed, recipes
 from fixcore.training.autoconfig import choose_variant, describe_plan, plan
@@ -18,14 +19,13 @@ from fixcore.training.tasks import TASKS
 
 
 def prepare(
-    recipe: Any, data: Any, reading: dict[str, Any], overrides: Mapping[str, Any], run: RunFolder, clock: Clock
+    recipe: Any, data: Any, reading: Options, overrides: Mapping[str, Any], run: RunFolder, clock: Clock
 ) -> tuple[list[Recipe], Any]:
-    """`reading` has the keywords of `open_dataset` that the user gave."""
     own: recipes.Table = {}
     if _is_path(recipe) and not _is_image_folder(recipe, data):
         own = recipes.read_tables(recipe)
         if not (isinstance(task := own.get("task"), dict) and _takes_images(task.get("kind"))):
-            if any(reading.values()) or not (data is None or _is_path(data)):
+            if reading != Options() or not (data is None or _is_path(data)):
                 raise UsageError(f"recipe {recipe} makes its own images: for your images, give them in its place")
             return lineage(load_recipe(recipe, overrides)), data
         if data is None:
@@ -37,7 +37,7 @@ def prepare(
 
     held_out = set(run.data.get("held_out", ()))
     dataset = open_dataset(
-        Path(data) if _is_path(data) else data, clock.report, **reading, held_out=held_out, clock=clock
+        Path(data) if _is_path(data) else data, clock.report, reading, held_out=held_out, clock=clock
     )
     run.check_data({"held_out": [one.id for one in dataset.held_out], "boxed": any(one.boxes for one in dataset.train)})
     variant = ""

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fixcore.datasets.copies import preview_factor
 from fixcore.nn import Model
 from fixcore.nn.glimpse import Images, LazyImage, alike, shrink
-from fixcore.training.data.sample import preview_factor
 
 BLUR = 5  # In pooled cells.
 

@@ -13,8 +13,8 @@ from benchmarks import pages
 from benchmarks.photos import rivals, trials
 from benchmarks.tasks.study import Call, Study, graph, report_on
 from fixcore import Predictor, load_image
-from fixcore.evaluation import examples_to_score
-from fixcore.io.dataset import read_dataset
+from fixcore.datasets import Options, read_manifest
+from fixcore.evaluation.unseen import rows_to_score, with_boxes_in_pixels
 from fixcore.metrics import balanced_accuracy
 
 SETS = ("coffee-leaves", "road-signs", "potholes")
@@ -30,7 +30,10 @@ def trained(study: Study, run: str) -> Path:
     os.environ["FIXCORE_CACHE"] = str(study.out / "cache")
     name, _, kind = run.partition("/")
     folder = _folder(study, name)
-    options: dict[str, Any] = {"boxes": {"boxes": folder / "boxes.csv"}, "labels": {"labels": folder / "labels.csv"}}
+    options: dict[str, Any] = {
+        "boxes": {"annotations": folder / "boxes.csv"},
+        "labels": {"labels": folder / "labels.csv"},
+    }
     options[""] = {"overrides": {"steps": TRIAL_STEPS}}
     began = time.process_time()
     file = study.trained(run, folder, threads=1, **options.get(kind) or {"seed": int(kind)})
@@ -55,16 +58,15 @@ def fine_tuned(study: Study, run: str) -> dict[str, float]:
 def score(study: Study, run: str) -> dict[str, Any]:
     name, _, kind = run.partition("/")
     folder, predictor = _folder(study, name), Predictor(trained(study, run))
-    tables = {"labels": folder / "labels.csv"} if kind == "labels" else {}
-    boxes = {"annotations": folder / "boxes.csv"} if name in SETS and not tables else {}
-    dataset, metrics = read_dataset(folder, **tables | boxes, report=lambda text: None), predictor._metadata.metrics  # type: ignore[arg-type]
-    report = report_on(predictor, examples_to_score(dataset, predictor.classes))
+    labels = folder / "labels.csv" if kind == "labels" else None
+    boxes = folder / "boxes.csv" if name in SETS and not labels else None
+    manifest, metrics = read_manifest(folder, Options(labels, boxes)), predictor._metadata.metrics
+    report = report_on(predictor, rows_to_score(manifest, predictor._metadata))
     keys = ("balanced_accuracy", "mean_average_precision", "mean_fixations", "balanced_accuracy_by_fixation")
     found = {key: report[key] for key in keys} | {"minutes": minutes(study, run), "steps": metrics["steps"]}
     if boxes and kind in ("0", "boxes"):  # The signs have boxes in train/ alone.
-        found["subjects"] = (
-            report["subjects"] or report_on(predictor, [x for x in dataset.train if x.boxes])["subjects"]
-        )
+        boxed = [with_boxes_in_pixels(row) for row in manifest.split("train") if row.boxes]
+        found["subjects"] = report["subjects"] or report_on(predictor, boxed)["subjects"]
     config = predictor.config
     return found | {
         "random": report["random_fixations"]["balanced_accuracy_by_fixation"][-1],
@@ -75,7 +77,7 @@ def score(study: Study, run: str) -> dict[str, Any]:
 
 def speed(study: Study, name: str) -> dict[str, Any]:
     """A rival's decoded image is shrunk for it, untimed. Ours is whole."""
-    predictor, val = Predictor(file := trained(study, f"{name}/0")), read_dataset(study.data / name).val
+    predictor, val = Predictor(file := trained(study, f"{name}/0")), read_manifest(study.data / name).split("val")
     examples, sessions = val[:: len(val) // TIMED], {key: graph(x) for key, x in rivals.graphs(study.out).items()}
     arrays = [load_image(one.path) for one in examples]
     calls: dict[str, tuple[Call, list[Any]]] = {

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from benchmarks import dense
-from fixcore.io.dataset import Example
+from fixcore.datasets import Row
 from fixcore.io.pixels import Pixels
 from fixcore.metrics import balance, balanced_accuracy
 from fixcore.training.data.image_folder import open_dataset
@@ -73,7 +73,7 @@ def graphs(folder: Path) -> dict[str, Path]:
     return {name: folder / f"{name}.onnx" for name in makers}
 
 
-def shrunk(example: Example, factor: int | None) -> Pixels:
+def shrunk(example: Row, factor: int | None) -> Pixels:
     """By a factor, or else to 224 px, by Pillow's fastest way: a JPEG is decoded at the smallest scale that will do."""
     with Image.open(example.path) as image:
         size = (math.ceil(image.width / factor), math.ceil(image.height / factor)) if factor else (SIDE, SIDE)
@@ -87,7 +87,7 @@ def fine_tune(folder: Path, minutes: float) -> dict[str, float]:
     torch.manual_seed(0)
     splits = []
     for samples in (data.train, data.held_out, data.val):
-        pixels = np.stack([shrunk(Example(sample.read(), sample.labels), None) for sample in samples])
+        pixels = np.stack([shrunk(Row(sample.read(), "train", sample.labels), None) for sample in samples])
         splits.append((torch.from_numpy(pixels).permute(0, 3, 1, 2), data.encode(samples)))
     (images, labels), held_out, val = splits
     model = ResNet18(len(data.classes)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

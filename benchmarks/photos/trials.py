@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from fixcore.io.dataset import read_dataset
+from fixcore.datasets import read_manifest
 
 
 def specks(folder: Path) -> Path:
@@ -30,8 +30,7 @@ def specks(folder: Path) -> Path:
 
 def grey_leaves(coffee: Path, folder: Path) -> Path:
     """The coffee leaves in grey, at 1200×600, and without the healthy ones, so that no class is a background."""
-    dataset = read_dataset(coffee)
-    for example in dataset.train + dataset.val:
+    for example in read_manifest(coffee).rows:
         if example.labels != ("healthy",):
             (file := folder / example.path.relative_to(coffee)).parent.mkdir(parents=True, exist_ok=True)
             with Image.open(example.path) as image:

@@ -10,8 +10,9 @@ import numpy as np
 
 from fixcore import Predictor, modelfile
 from fixcore._utils.timing import time_in_turns
-from fixcore.evaluation import Evaluation, examples_to_score
-from fixcore.io.dataset import Example, read_dataset
+from fixcore.datasets import Row, read_manifest
+from fixcore.evaluation import Evaluation
+from fixcore.evaluation.unseen import rows_to_score
 from fixcore.io.pixels import Pixels
 from fixcore.sessions import open_session
 from fixcore.training import train
@@ -58,10 +59,10 @@ def graph(path: Path) -> Call:
 
 def on_folder(file: Path, folder: Path) -> dict[str, Any]:
     predictor = Predictor(file)
-    return figures(file, report_on(predictor, examples_to_score(read_dataset(folder), predictor.classes)))
+    return figures(file, report_on(predictor, rows_to_score(read_manifest(folder), predictor._metadata)))
 
 
-def report_on(predictor: Predictor, examples: list[Example]) -> dict[str, Any]:
+def report_on(predictor: Predictor, examples: list[Row]) -> dict[str, Any]:
     evaluation = Evaluation(predictor, len(examples))
     if failures := evaluation.add_files(examples):
         raise failures[0]

@@ -1,6 +1,5 @@
 """Text from people and for them."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,18 +9,20 @@ from tqdm import tqdm
 
 T = TypeVar("T")
 
-_NON_ASCII_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][\x40-\xff]*")
-
 
 def read_text(path: Path) -> str:
     """A text file, in whichever encoding an editor or a spreadsheet saved it."""
     import chardet
 
     data = path.read_bytes()
-    # The detector's models are of prose. A table's numbers and repeated names would drown its few telling words.
-    words = data if b"\0" in data else b" ".join(dict.fromkeys(_NON_ASCII_WORD.findall(data)))
-    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-    return data.decode(chardet.detect(words, encoding_era=eras)["encoding"] or "utf-8", "replace")
+    # Without the exclusion, the detector takes French and Danish for Baltic or Vietnamese.
+    found = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["cp1257", "cp1258"],
+        max_bytes=len(data) + 1,
+    )
+    return data.decode(found["encoding"] or "utf-8")
 
 
 def plain(text: object) -> str:

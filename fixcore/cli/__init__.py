@@ -11,7 +11,7 @@ import click
 
 import fixcore
 from fixcore._utils.text import say
-from fixcore.cli import bench, calibrate, evaluate, export, info, predict, profile, train
+from fixcore.cli import bench, calibrate, evaluate, export, info, inspect, predict, profile, train
 from fixcore.cli.common import complain
 from fixcore.errors import FixcoreError, UsageError, describe
 
@@ -61,7 +61,9 @@ def _fail(cause: object, status: int) -> int:
 
 @click.group(
     cls=_Commands,
-    commands=[module.command for module in (predict, train, evaluate, calibrate, export, bench, profile, info)],
+    commands=[
+        module.command for module in (predict, inspect, train, evaluate, calibrate, export, bench, profile, info)
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(fixcore.__version__, prog_name="fixcore")

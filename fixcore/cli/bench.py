@@ -51,7 +51,7 @@ def command(
 def _files(path: Path) -> list[Path]:
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some bad names)
         return [path]
-    if not (files := [file for file in all_files(path) if is_image(file.name)]):
+    if not (files := [path / name for name in all_files(path) if is_image(name)]):
         raise FixcoreError(f"cannot read folder {path}: it holds no images")
     return files
 

@@ -1,40 +1,40 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from fixcore import calibration, modelfile
-from fixcore.cli import common
+from fixcore.cli import common, data_flags
 from fixcore.cli.info import operating_point_rows
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.io.dataset import read_dataset
+from fixcore.evaluation.unseen import background_of, rows_to_calibrate
 from fixcore.predictor import Predictor
 
 
 @click.command("calibrate")
 @click.argument("model")
-@click.option("--data", type=common.FOLDER, required=True, help="New labelled images, or the training folder.")
+@click.option(
+    "--data", "folder", type=common.FOLDER, required=True, help="New labelled images, or the training folder."
+)
 @click.option("--recall", type=float, required=True, help="The share of non-background images to flag, such as 0.95.")
 @click.option("--out", type=common.FILE, required=True, help="The new .safetensors file.")
-@click.option("--background", metavar="CLASS", help="The class that is not flagged, if the model records none.")
-@common.labelling
+@data_flags.flags
 @common.as_json
 @common.backend
 @common.device
 @common.threads
 def command(
     model: str,
-    data: Path,
+    folder: Path,
     recall: float,
     out: Path,
-    background: str | None,
-    labels: Path | None,
-    annotations: Path | None,
     as_json: bool,
     backend: str,
     device: str,
     threads: int,
+    **flags: Any,
 ) -> None:
     """Write a model that misses no more than a chosen share of the images that are not background."""
     if not 0 < recall < 1:
@@ -44,10 +44,11 @@ def command(
     if os.path.lexists(out):
         raise FixcoreError(f"{out} is there already: choose another name for the model")
     predictor = Predictor(file, backend, device, threads)
-    background = calibration.background_of(predictor.config, background)
-    dataset = read_dataset(data, labels=labels, annotations=annotations, background=background)
-    examples = calibration.unseen_examples(dataset, predictor._metadata)
-    point, failures = calibration.calibrate(predictor, examples, recall, background)
+    options = data_flags.pop_options(flags)
+    if not (background := background_of(predictor.config, options.background)):
+        raise UsageError(f"calibration needs a background: name one of {', '.join(predictor.classes)} as --background")
+    rows = rows_to_calibrate(data_flags.read_for_model(folder, options, background), predictor._metadata, threads)
+    point, failures = calibration.calibrate(predictor, rows, recall, background)
     calibration.save_calibrated(file, out, background, point)
     if as_json:
         click.echo(json.dumps({"model": str(out)} | point | {"errors": list(map(str, failures))}))

@@ -45,13 +45,6 @@ def stopping(command: F) -> F:
     return command
 
 
-def labelling(command: F) -> F:
-    """The options that say what the images of a folder show, named as `read_dataset` names them."""
-    formats = "Pascal VOC, COCO, YOLO, masks or a CSV of boxes: a file or a folder."
-    command = click.option("--annotations", type=click.Path(path_type=Path), help=formats)(command)
-    return click.option("--labels", type=FILE, help="A CSV of each image's path and labels.")(command)
-
-
 def fixes(command: F) -> F:
     """The options for images that are unlike those of the model's training."""
     command = click.option("--invert", is_flag=True, help="Swap light and dark.")(command)

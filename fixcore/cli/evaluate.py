@@ -9,11 +9,12 @@ import click
 
 from fixcore._utils.files import write_files
 from fixcore._utils.text import counted
-from fixcore.cli import common
+from fixcore.cli import common, data_flags
+from fixcore.datasets import Options
 from fixcore.errors import FixcoreError, UsageError, require
-from fixcore.evaluation import Evaluation, examples_to_score, play_catch, recorded
+from fixcore.evaluation import Evaluation, play_catch
 from fixcore.evaluation.mistakes import answer_of
-from fixcore.io.dataset import read_dataset
+from fixcore.evaluation.unseen import background_of, rows_to_score
 from fixcore.predictor import Predictor
 
 DIGIT_TASKS = ("digit", "megapixel")
@@ -25,7 +26,7 @@ Rows = list[list[object]]
 @click.command("evaluate")
 @click.argument("model")
 @common.data
-@common.labelling
+@data_flags.flags
 @click.option("--mistakes", type=common.FILE, help="Draw a variety of the worst into this new PNG file.")
 @common.as_json
 @common.stopping
@@ -36,8 +37,6 @@ Rows = list[list[object]]
 def command(
     model: str,
     data: Path | None,
-    labels: Path | None,
-    annotations: Path | None,
     mistakes: Path | None,
     as_json: bool,
     backend: str,
@@ -48,8 +47,9 @@ def command(
     """Score a model on labelled images, or on the test set of the task that it was trained for."""
     if mistakes and os.path.lexists(mistakes):
         raise FixcoreError(f"{mistakes} is there already: choose another name for the sheet")
-    if (labels or annotations) and not data:
-        raise UsageError("--labels and --annotations need the folder of images as --data")
+    reading = data_flags.pop_options(options)
+    if reading != Options() and not data:
+        raise UsageError("--labels, --annotations and the other data flags need the folder of images as --data")
     predictor, failures = Predictor(model, backend, device, threads), list[FixcoreError]()
     report: dict[str, Any] = {"model": model, "backend": predictor.backend}
     task = predictor._metadata.recipe.get("task")
@@ -60,8 +60,8 @@ def command(
         click.echo(json.dumps(report) if as_json else f"caught {report['accuracy']:.2%} in {report['games']} games")
         return
 
-    if data and (labels or annotations or not (kind in DIGIT_TASKS and _is_for_mnist(data))):
-        evaluation, failures = _on_folder(predictor, data, labels, annotations, options)
+    if data and (reading != Options() or not (kind in DIGIT_TASKS and _is_for_mnist(data))):
+        evaluation, failures = _on_folder(predictor, data, reading, options)
     elif kind in DIGIT_TASKS:
         require("making the test images of digits", torch="train")
         from fixcore.training.tasks.digit_report import on_digits
@@ -87,16 +87,15 @@ def _is_for_mnist(folder: Path) -> bool:
 
 
 def _on_folder(
-    predictor: Predictor, data: Path, labels: Path | None, annotations: Path | None, options: dict[str, Any]
+    predictor: Predictor, data: Path, reading: Options, options: dict[str, Any]
 ) -> tuple[Evaluation, list[FixcoreError]]:
-    dataset = read_dataset(data, labels=labels, annotations=annotations, background=predictor.config.background)
-    examples = examples_to_score(dataset, predictor.classes)
-    if predictor.config.multilabel and not (labels or annotations):
+    background = background_of(predictor.config, reading.background)
+    manifest = data_flags.read_for_model(data, reading, background)
+    rows = rows_to_score(manifest, predictor._metadata, predictor.threads)
+    if predictor.config.multilabel and all(row.path.parent.name in row.labels for row in rows) and not reading.labels:
         warnings.warn("this model gives several labels, and folders give one: pass --labels", stacklevel=1)
-    if learned := len(recorded(examples, predictor._metadata, "trained")):
-        warnings.warn(f"the model learned from {learned:,} of these images, so its scores are too good", stacklevel=1)
-    evaluation = Evaluation(predictor, len(examples), **options)
-    failures = evaluation.add_files(examples)
+    evaluation = Evaluation(predictor, len(rows), background, **options)
+    failures = evaluation.add_files(rows)
     if not len(evaluation):
         raise FixcoreError(f"no image in {data} could be read, as in: {failures[0]}")
     return evaluation, failures

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fixcore import modelfile
-from fixcore.cli import common
+from fixcore.cli import common, data_flags
 from fixcore.cli.info import metric_rows
 from fixcore.training.recipes import bundled_recipes
 from fixcore.training.teacher import DEFAULT_TEACHER
@@ -31,10 +31,7 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @click.argument("recipe", metavar="RECIPE_OR_FOLDER")
 @click.option("--out", type=common.FOLDER, help="The run's folder.", show_default="runs/RECIPE")
 @common.data
-@common.labelling
-@click.option("--boxes", type=click.Path(path_type=Path), help="Another name for --annotations.")
-@click.option("--group", metavar="REGEX", help="Hold out together the images whose paths match this alike.")
-@click.option("--background", metavar="CLASS", help="The class that means there is nothing to find.")
+@data_flags.flags
 @click.option(
     "--teacher",
     help="A ResNet to learn photos from: a file, a name on Hugging Face, or none.",

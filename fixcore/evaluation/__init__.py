@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +11,15 @@ from PIL import Image
 
 from fixcore import stepping
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import progress, say
+from fixcore._utils.text import progress
 from fixcore.adapt import adapt
 from fixcore.catch import Catch
+from fixcore.datasets import Row
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
-from fixcore.io.dataset import Dataset, Example, fingerprint
 from fixcore.io.pixels import Pixels
 from fixcore.io.sources import ArraySource, open_source
-from fixcore.modelfile import Metadata
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
@@ -41,10 +39,11 @@ class Examples(NamedTuple):
 class Evaluation:
     """Gathers scores as the images come, so that they need not fit in memory."""
 
-    def __init__(self, predictor: Predictor, total: int, **options: Any) -> None:
-        """`total` is about how many images will come, and `options` go to the predictor."""
+    def __init__(self, predictor: Predictor, total: int, background: str | None = None, **options: Any) -> None:
+        """`total` is about how many images will come, `background` replaces the model's, and `options` go to it."""
         self.predictor, self.options = predictor, options
-        self.scores, self.mistakes = Scores(predictor.config), Mistakes(predictor, options)
+        config = predictor.config if background is None else replace(predictor.config, background=background)
+        self.scores, self.mistakes = Scores(config), Mistakes(predictor, options)
         self._budget = options.get("max_fixations") or predictor.config.fixations
         self._every = -(-total // CONTROL_IMAGES)  # The control is stepped from Python, so it takes a sample.
         if reason := predictor._backend.cannot_step():
@@ -62,7 +61,7 @@ class Evaluation:
             case = Case(names[i], pixels[i], (label,), start=None if starts is None else starts[i])
             self._record(Outcome(case, answers[i], beliefs[i], self._at_random(pixels[i], len(self))))
 
-    def add_files(self, examples: Sequence[Example]) -> list[FixcoreError]:
+    def add_files(self, examples: Sequence[Row]) -> list[FixcoreError]:
         """Returns the errors of those that could not be read."""
         classes, failures = self.predictor.classes, []
         cases = [Case(str(one.path), one.path, tuple(map(classes.index, one.labels)), one.boxes) for one in examples]
@@ -109,33 +108,6 @@ class Evaluation:
         _, step = self.predictor._backend.begin(size, stepping.pool_frame(frame, config), StopRule(self._budget))
         centers = np.random.default_rng(number).random((self._budget, 2), np.float32) * size
         return np.array([step(stepping.cut_glimpse(frame, center, config), center, size)[0] for center in centers])
-
-
-def examples_to_score(dataset: Dataset, classes: Sequence[str]) -> list[Example]:
-    """Those of val/, or else of test/, or all of them if there are no splits."""
-    if not (examples := dataset.val or dataset.test if dataset.has_splits else dataset.train):
-        raise FixcoreError(f"{dataset.folder} has no labelled images in a val/ or test/: name the folder to score")
-    check_classes(dataset.folder, examples, classes)
-    if examples is dataset.test:
-        say("Scoring the test split, as there is no val/.")
-    return examples
-
-
-def check_classes(folder: Path, examples: Sequence[Example], classes: Sequence[str]) -> None:
-    if strangers := sorted({label for example in examples for label in example.labels} - set(classes)):
-        raise FixcoreError(f"{folder} has classes that the model lacks: {', '.join(map(repr, strangers[:20]))}")
-
-
-def recorded(examples: Sequence[Example], metadata: Metadata, part: str) -> set[Path]:
-    """The files among these that the model's training recorded as "trained" or as "held_out", under any name."""
-    record = metadata.metrics.get("data")
-    keys = set(map(str, record[part])) if isinstance(record, dict) and isinstance(record.get(part), list) else set()
-    found = set()
-    for example in examples if keys else ():
-        with suppress(FixcoreError):  # Whoever decodes it will report it.
-            if fingerprint(example.path) in keys:
-                found.add(example.path)
-    return found
 
 
 def play_catch(predictor: Predictor, side: int, games: int = GAMES) -> dict[str, Any]:

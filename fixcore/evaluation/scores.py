@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fixcore import metrics
 from fixcore.config import Config
-from fixcore.io.dataset import Box
+from fixcore.datasets import Box
 from fixcore.results import PRESENT, Prediction
 
 Flags = NDArray[np.bool_]

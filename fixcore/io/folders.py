@@ -13,10 +13,12 @@ SUFFIXES = re.compile(
     r"\.(avif|bmp|btf|dib|gif|hei[cf]|hif|j2k|jfif|jp2|jpe|jpe?g|mpo|p[bfgnp]m|png|qoi|svs|tga|tiff?|webp)",
     re.IGNORECASE,
 )
+_DIGITS = re.compile(r"([0-9]+)")
 
 
 def is_image(name: str) -> bool:
-    return not _hidden(name) and bool(SUFFIXES.fullmatch(Path(name).suffix))
+    """By a file's name, or a path to it."""
+    return "." in name[1:] and bool(SUFFIXES.fullmatch(name[name.rfind(".") :]))
 
 
 def walk(
@@ -29,11 +31,12 @@ def walk(
 
     `passed_over` counts the other files by suffix.
     """
-    for path in _files(folder, failed, enter):
-        if is_image(path.name):
-            yield path
-        elif passed_over is not None:
-            passed_over[path.suffix.lower()] += 1
+    for parent, names in _files(folder, failed, enter):
+        for name in names:
+            if is_image(name):
+                yield Path(parent, name)
+            elif passed_over is not None:
+                passed_over[Path(name).suffix.lower()] += 1
 
 
 def describe_passed_over(suffixes: Counter[str]) -> str:
@@ -41,9 +44,13 @@ def describe_passed_over(suffixes: Counter[str]) -> str:
     return f"Passed over {counted(suffixes.total(), 'file')} without the suffix of an image that fixcore reads: {kinds}"
 
 
-def all_files(folder: Path) -> list[Path]:
-    """Every file under a folder that is not hidden, in the order of their paths, with numbers by value."""
-    return sorted(_files(folder, _refuse, following_links()), key=_file_order)
+def all_files(folder: Path) -> list[str]:
+    """The path in a folder of every file that is not hidden, with forward slashes, in order, with numbers by value."""
+    files = []
+    for parent, names in _files(folder, _refuse, following_links()):
+        start = "".join(f"{part}/" for part in Path(parent).parts[len(folder.parts) :])
+        files += [start + name for name in names]
+    return sorted(files, key=_file_order)
 
 
 def following_links() -> Callable[[Path], bool]:
@@ -61,10 +68,12 @@ def following_links() -> Callable[[Path], bool]:
     return enter
 
 
-def _files(folder: Path, failed: Callable[[OSError], None], enter: Callable[[Path], bool]) -> Iterator[Path]:
+def _files(
+    folder: Path, failed: Callable[[OSError], None], enter: Callable[[Path], bool]
+) -> Iterator[tuple[str, list[str]]]:
     for parent, folders, names in os.walk(folder, onerror=failed, followlinks=True):
         folders[:] = [name for name in sorted(folders) if not _hidden(name) and enter(Path(parent, name))]
-        yield from (Path(parent, name) for name in sorted(names) if not _hidden(name))
+        yield parent, [name for name in sorted(names) if not _hidden(name)]
 
 
 def _hidden(name: str) -> bool:
@@ -75,5 +84,7 @@ def _refuse(error: OSError) -> None:
     raise FixcoreError(f"cannot read folder {error.filename}: {describe(error)}") from error
 
 
-def _file_order(path: Path) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
+def _file_order(path: str) -> list[str | int]:
+    parts: list[str | int] = list(_DIGITS.split(path))
+    parts[1::2] = map(int, parts[1::2])
+    return parts

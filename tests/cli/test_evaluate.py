@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageColor
 
 from fixcore import Predictor, plot
+from fixcore.datasets import Row
 from fixcore.evaluation import Evaluation
-from fixcore.io.dataset import Example
 
 from helpers import PHOTO, SAMPLES, noise, random_model, run_cli, save_model
 
@@ -31,7 +31,7 @@ def test_labels_and_annotations_reach_the_report_and_the_sheet(digits, tmp_path)
 
     result = run_cli("evaluate", MODEL, *flags, "--mistakes", tmp_path / "sheet.png")
     assert "100.00% of 2 images with boxes" in result.stdout and "scenes" not in result.stdout
-    assert "7 images with no row" in result.stderr and "\r" not in result.stderr
+    assert "7 files, such as 0.png: no row" in result.stderr and "\r" not in result.stderr
     assert (np.asarray(Image.open(tmp_path / "sheet.png")) == ImageColor.getrgb(plot.TRUTH)).all(axis=2).any()
 
 
@@ -45,8 +45,8 @@ def test_the_sheet_shows_each_scene_once_and_each_kind_of_mistake(tmp_path):
     seven, examples = np.asarray(Image.open(SAMPLES / "7.png")), []
     for i in range(15):
         Image.fromarray(np.uint8(seven * (1 - i / 50))).save(tmp_path / f"{i}.png")
-        examples.append(Example(tmp_path / f"{i}.png", ("0",)))
-    examples += [Example(SAMPLES / "4.png", ("9",)), Example(SAMPLES / "3.png", ("5",))]
+        examples.append(Row(tmp_path / f"{i}.png", "val", ("0",)))
+    examples += [Row(SAMPLES / "4.png", "val", ("9",)), Row(SAMPLES / "3.png", "val", ("5",))]
     evaluation = Evaluation(Predictor(MODEL), len(examples))
     assert not evaluation.add_files(examples) and len(evaluation.report()["mistakes"]) == 12
     assert sorted(mistake.summary["label"] for mistake in evaluation.mistakes.varied()) == ["3", "4", "7"]

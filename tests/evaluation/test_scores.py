@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fixcore.config import Config
+from fixcore.datasets import Box
 from fixcore.evaluation.scores import Case, Outcome, Scores
-from fixcore.io.dataset import Box
 from fixcore.results import Prediction
 
 CLASSES = ("dent", "good", "rust")

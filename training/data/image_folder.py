@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import StackDataset
 
-from fixcore._utils.files import StrPath
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import counted, say
+from fixcore._utils.text import say
+from fixcore.datasets import Manifest, Options, Row, copies, read_manifest, summary
+from fixcore.datasets.manifest import in_class_order
+from fixcore.datasets.opening import Opened, after_opening, same_look
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.io.dataset import Example, read_dataset
 from fixcore.training import distributed
 from fixcore.training.clock import Clock
 from fixcore.training.data import splits
@@ -58,11 +59,8 @@ class ImageDataset:
 def open_dataset(
     data: Any,
     report: Report = say,
+    options: Options | None = None,
     *,
-    labels: StrPath | None = None,
-    annotations: StrPath | None = None,
-    background: str | None = None,
-    group: str | None = None,
     held_out: Collection[str] = (),
     clock: Clock | None = None,
 ) -> ImageDataset:
@@ -70,36 +68,34 @@ def open_dataset(
 
     A resumed run gives the ids that it has `held_out`, so that it never comes to validate on what it learned from.
     """
-    folder, pattern, clock = data if isinstance(data, Path) else None, splits.pattern(group), clock or Clock()
-    if folder:
-        table, marks = (Path(path) if path else None for path in (labels, annotations))
-        found = read_dataset(folder, labels=table, annotations=marks, background=background, report=report)
-        if found.test:
-            report(f"Left out: {counted(len(found.test), 'image')} of the test split, such as {found.test[0].path}")
-        samples, val = _read_files(folder, found.train, found.val, clock, report)
-    elif labels or annotations or group:
-        raise UsageError("labels, annotations, boxes and group need a folder of images")
+    options, clock = options or Options(), clock or Clock()
+    if folder := data if isinstance(data, Path) else None:
+        manifest = read_manifest(folder, options)
+        for line in summary.describe(manifest):
+            report(line)
+        manifest, samples, val = _read_files(manifest, clock, report)
+        if any(row.boxes for row in manifest.rows) and not any(sample.boxes for sample in samples):
+            raise FixcoreError(f"{options.annotations or folder} has no box for any training image")
+        background, same = manifest.background, manifest.copies
+    elif options != Options(background=options.background):
+        raise UsageError("labels, annotations and the other data flags but background need a folder of images")
     else:
         samples, val = _read_items(data, clock, report), []
+        background, fingerprints = options.background or "", {one.id: one.fingerprint for one in samples}
+        same = copies.same_pixels(fingerprints) + same_look(fingerprints, {one.id: one.labels for one in samples})
 
     classes = _classes(samples, val, str(folder or "the data"), list(map(str, getattr(data, "classes", []))))
     if background and background not in classes:
-        raise UsageError(f"the background {background!r} is not one of the classes {', '.join(classes)}")
-    if folder and found.background in classes:
-        background = found.background
-    if annotations and not any(sample.boxes for sample in samples):
-        raise FixcoreError(f"{annotations} has no box for any training image")
-    splits.report_duplicates(samples, val, report)
-    groups = splits.group_keys(samples, val, pattern, report)
-    train, held = splits.hold_out(samples, classes, groups, held_out)
-    return ImageDataset(samples, train, held, val, classes, background or "", folder)
+        if background != "none":
+            raise UsageError(f"the background {background!r} is not one of the classes {', '.join(classes)}")
+        background = ""
+    train, held = splits.hold_out_with_copies(samples, classes, same, held_out, report)
+    return ImageDataset(samples, train, held, val, classes, background, folder)
 
 
 def _classes(samples: list[Sample], val: list[Sample], place: str, order: list[str]) -> tuple[str, ...]:
     counts = Counter(label for sample in samples for label in sample.labels)
-    classes = sorted(counts)
-    if all(name.isascii() and name.isdigit() for name in classes):
-        classes.sort(key=int)
+    classes = list(in_class_order(counts))
     if set(classes) <= set(order):
         classes.sort(key=order.index)
     if len(classes) < 2:
@@ -112,29 +108,45 @@ def _classes(samples: list[Sample], val: list[Sample], place: str, order: list[s
     return tuple(classes)
 
 
-def _read_files(
-    folder: Path, train: list[Example], val: list[Example], clock: Clock, report: Report
-) -> tuple[list[Sample], list[Sample]]:
-    examples, caches = train + val, (Cache(SOURCE_BYTES), Cache(THUMBNAIL_BYTES))
+def _read_files(manifest: Manifest, clock: Clock, report: Report) -> tuple[Manifest, list[Sample], list[Sample]]:
+    """The manifest of the images that were read, and their samples: those of train, and those of val."""
+    rows, caches = manifest.split("train") + manifest.split("val"), (Cache(SOURCE_BYTES), Cache(THUMBNAIL_BYTES))
 
-    def read(i: int) -> Sample | str:
-        path, labels, boxes = examples[i].path, examples[i].labels, examples[i].boxes
+    def read(i: int) -> Sample | FixcoreError:
         try:
-            return Sample(path.relative_to(folder).as_posix(), labels, boxes, path.absolute, caches)
+            return Sample(manifest.name(rows[i]), rows[i].labels, (), rows[i].path.absolute, caches)
         except FixcoreError as error:
-            return f"Left out: {error}"
+            return error
 
     # Whenever the reading ends, it has the first and the last image of every kind, and a fair sample of the rest.
-    kinds = [(i < len(train), example.labels) for i, example in enumerate(examples)]
-    ends = {*dict(zip(kinds, range(len(kinds)), strict=True)).values()}
-    ends |= {*dict(zip(kinds[::-1], reversed(range(len(kinds))), strict=True)).values()}
-    order = sorted(np.random.default_rng(0).permutation(len(examples)).tolist(), key=lambda i: i not in ends)
+    ends = _first_and_last_of_each_kind(rows)
+    order = sorted(np.random.default_rng(0).permutation(len(rows)).tolist(), key=lambda i: i not in ends)
     found = _read_in_time(read, order, len(ends), torch.get_num_threads(), clock, report)
-    for problem in found.values():
-        if isinstance(problem, str):
-            report(problem)
-    samples = {i: sample for i, sample in found.items() if isinstance(sample, Sample)}
-    return [one for i, one in samples.items() if i < len(train)], [one for i, one in samples.items() if i >= len(train)]
+    samples = {rows[i].path: one for i, one in found.items() if isinstance(one, Sample)}
+    errors = {rows[i].path: one for i, one in found.items() if isinstance(one, FixcoreError)}
+    opened = after_opening(
+        manifest, errors | {path: Opened(one.size, one.fingerprint) for path, one in samples.items()}
+    )
+
+    for name, reason in opened.left_out.items():
+        if name not in manifest.left_out:
+            report(f"Left out: {name}: {reason}.")
+    said = summary.describe_copies(manifest) + manifest.notes
+    for line in summary.describe_copies(opened) + opened.notes:
+        if line not in said:
+            report(line)
+    for row in opened.rows:
+        samples[row.path].boxes, samples[row.path].group = row.boxes, row.group
+    train, val = ([samples[row.path] for row in opened.split(split)] for split in ("train", "val"))
+    return opened, train, val
+
+
+def _first_and_last_of_each_kind(rows: Sequence[Row]) -> set[int]:
+    first, last = dict[object, int](), dict[object, int]()
+    for i, row in enumerate(rows):
+        first.setdefault((row.split, row.labels), i)
+        last[row.split, row.labels] = i
+    return {*first.values(), *last.values()}
 
 
 def _read_items(data: Any, clock: Clock, report: Report) -> list[Sample]:

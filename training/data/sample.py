@@ -1,6 +1,5 @@
 """One of a user's images: its labels, what a first look at it showed, and the way back to its pixels."""
 
-import hashlib
 import math
 import warnings
 from collections.abc import Callable, Hashable
@@ -8,8 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fixcore.datasets import Box
+from fixcore.datasets.copies import fingerprint, preview
 from fixcore.errors import FixcoreError
-from fixcore.io.dataset import Box
 from fixcore.io.jpeg import JpegSource
 from fixcore.io.pixels import Pixels, check_floats, to_uint8, white_level
 from fixcore.io.sources import ArraySource, ImageSource, open_source, read_thumbnail
@@ -48,15 +48,16 @@ class Sample:
         self.id, self.labels, self.boxes, self.read = id, labels, boxes, read
         self._sources, self._thumbnails = caches
         self.lost = False
+        self.group = ""  # Images of one group are trained on or held out together. Copies of a photo share one.
 
         source = self.source()
         self.size, self.whole = source.size, isinstance(source, ArraySource)
-        pixels = source.pixels if isinstance(source, ArraySource) else source.thumbnail(preview_factor(self.size))
+        pixels = preview(source)
         (height, width, channels), white = pixels.shape, white_level(pixels)
         self.brightness = brightness(pixels)
         self.coloured = channels == 3 and bool(abs(np.diff(pixels[::2, ::2].astype(np.float32))).max() > white / 64)
         self.dots = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels) / white
-        self.digest = hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:16]
+        self.fingerprint = fingerprint(pixels, self.size)
 
     def source(self) -> ImageSource:
         """An `ArraySource` of uint8 or uint16 if the image is small, and is not one that comes in tiles."""
@@ -87,11 +88,6 @@ class _WithThumbnails:
 
     def thumbnail(self, factor: int) -> Pixels:
         return self._cache.get((self._key, factor), lambda: read_thumbnail(self._source, factor), lambda x: x.nbytes)
-
-
-def preview_factor(size: tuple[int, int]) -> int:
-    """A reduction that JPEGs and pyramids give cheaply, to 512 px or less."""
-    return int(np.clip(2 ** math.ceil(math.log2(max(size) / 512)), 8, 256))
 
 
 def _open(image: Any) -> ImageSource:

@@ -1,19 +1,43 @@
-"""Holding images out, and finding those that would flatter the score: copies, and photos of one part or patient."""
+"""Holding images out, with all that would flatter their score: their copies, and the other photos of their group."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 
-from fixcore._utils.text import counted
-from fixcore.errors import FixcoreError, UsageError, describe
+from fixcore.datasets.copies import merged
+from fixcore.errors import FixcoreError
 from fixcore.training.data.sample import Sample
 
 HELD_OUT_SHARE, HELD_OUT_ENOUGH = 0.15, 1000
 
 
+def hold_out_with_copies(
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    copies: Sequence[Sequence[str]],
+    before: Collection[str],
+    report: Callable[[str], None],
+) -> tuple[list[Sample], list[Sample]]:
+    """As `hold_out`, after giving one group to the samples in each set of `copies`, which are their ids."""
+    stated, by_group = {sample: sample.group for sample in samples}, defaultdict(list)
+    for sample in samples:
+        by_group[sample.group].append(sample.id)
+    by_group.pop("", None)
+    joined = {name: names[0] for names in merged([*by_group.values(), *copies]) for name in names}
+    for sample in samples:
+        sample.group = joined.get(sample.id, "")
+    try:
+        return hold_out(samples, classes, before)
+    except FixcoreError:
+        for sample in samples:
+            sample.group = stated[sample]
+        parts = hold_out(samples, classes, before)
+        report("Warning: a class has too few different photos to hold one out, so its held-out score is too good.")
+        return parts
+
+
 def hold_out(
-    samples: Sequence[Sample], classes: Sequence[str], groups: dict[Sample, Hashable], before: Collection[str] = ()
+    samples: Sequence[Sample], classes: Sequence[str], before: Collection[str] = ()
 ) -> tuple[list[Sample], list[Sample]]:
     """The samples to learn from, and the last of each class with all of their groups.
 
@@ -23,7 +47,7 @@ def hold_out(
     share = min(HELD_OUT_SHARE, HELD_OUT_ENOUGH / len(samples))
     members, by_class = defaultdict(list), defaultdict(list)
     for sample in samples:
-        members[groups.get(sample, sample)].append(sample)
+        members[sample.group or sample].append(sample)
         for name in sample.labels:
             by_class[name].append(sample)
     held: set[Sample] = set()
@@ -31,7 +55,7 @@ def hold_out(
 
     def take(sample: Sample) -> None:
         """Its group, unless that would leave a class nothing to learn from."""
-        if group := members.pop(groups.get(sample, sample), None):
+        if group := members.pop(sample.group or sample, None):
             more = Counter(name for one in group for name in one.labels)
             if all(counts[name] + count < len(by_class[name]) for name, count in more.items()):
                 held.update(group)
@@ -46,7 +70,8 @@ def hold_out(
                 break
             take(sample)
         if not counts[name]:
-            why = "its images must be in two groups or more" if groups else "it needs more images"
+            grouped = any(sample.group for sample in by_class[name])
+            why = "its images must be in two groups or more" if grouped else "it needs more images"
             raise FixcoreError(f"nothing of class {name!r} can be held out with some of every class left: {why}")
     return [one for one in samples if one not in held], interleave([one for one in samples if one in held], classes)
 
@@ -72,43 +97,3 @@ def thin_out(samples: Sequence[Sample], classes: Sequence[str], about: int) -> l
         by_labels[sample.labels].append(sample)
     kept = {sample for members in by_labels.values() for sample in members[::step]}
     return interleave([sample for sample in samples if sample in kept], classes)
-
-
-def pattern(group: str | None) -> re.Pattern[str] | None:
-    try:
-        return re.compile(group) if group else None
-    except (re.error, RecursionError, OverflowError) as error:
-        raise UsageError(f"group must be a regular expression: {describe(error)}") from error
-
-
-def group_keys(
-    samples: list[Sample], val: list[Sample], regex: re.Pattern[str] | None, report: Callable[[str], None]
-) -> dict[Sample, Hashable]:
-    """What `regex` captures, or else matches, in each file's name or else in its path."""
-    if regex is None:
-        return {}
-    matches = {one: regex.search(one.id.rpartition("/")[2]) or regex.search(one.id) for one in samples + val}
-    keys: dict[Sample, Hashable] = {one: match.groups() or match[0] for one, match in matches.items() if match}
-    if not (own := {keys[sample] for sample in samples if sample in keys}):
-        raise UsageError(f"group {regex.pattern!r} matches no training image's path, such as {samples[0].id}")
-    report(f"Groups: {len(own):,}, each of which is trained on or held out whole.")
-    if alone := [sample.id for sample in samples if sample not in keys]:
-        report(f"In no group: {counted(len(alone), 'image')}, such as {alone[0]}")
-    if shared := [sample.id for sample in val if keys.get(sample) in own]:
-        count = counted(len(shared), "image")
-        report(
-            f"Warning: val/ has {count} of groups that are in train/ too, such as {shared[0]}, so it flatters the model"
-        )
-    return keys
-
-
-def report_duplicates(samples: list[Sample], val: list[Sample], report: Callable[[str], None]) -> None:
-    first = {sample.digest: sample for sample in reversed(samples)}
-    kinds = {
-        "with other labels": [one for one in samples if first[one.digest].labels != one.labels],
-        "in val/ of training images, which flatter its score": [one for one in val if one.digest in first],
-    }
-    for kind, copies in kinds.items():
-        if copies:
-            example = f"{copies[0].id} is identical to {first[copies[0].digest].id}"
-            report(f"Warning: {counted(len(copies), 'duplicate')} {kind}: {example}")

@@ -1,21 +1,19 @@
 """Classifying a user's own images."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Generator
 
-from fixcore.errors import FixcoreError
-from fixcore.io.dataset import fingerprint
+from fixcore.evaluation.unseen import training_record
 from fixcore.nn import Model
 from fixcore.training import calibration, evaluate
 from fixcore.training.data.batch import Batch
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
-from fixcore.training.data.sample import WHOLE_UP_TO, Sample
+from fixcore.training.data.sample import WHOLE_UP_TO
 from fixcore.training.data.sampling import ImageSampler, fixed_images
 from fixcore.training.data.splits import thin_out
 from fixcore.training.recipe import Recipe
@@ -74,13 +72,6 @@ class ImageTask(Classification):
     def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
         model, metrics = super().finish(model, steps)
         if self.data.folder:  # So that an operating point is never set on what the model learned from.
-            metrics["data"] = {"held_out": _fingerprints(self.data.held_out), "trained": _fingerprints(self.data.train)}
+            trained = [(sample.fingerprint, sample.labels) for sample in self.data.train]
+            metrics["data"] = training_record(trained, [sample.fingerprint for sample in self.data.held_out])
         return model, metrics
-
-
-def _fingerprints(samples: list[Sample]) -> list[str]:
-    found = []
-    for sample in samples:
-        with suppress(FixcoreError):  # It has vanished.
-            found.append(fingerprint(sample.read()))
-    return found

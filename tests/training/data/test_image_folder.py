@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from fixcore import FixcoreError
+from fixcore.datasets import Box, Options
 from fixcore.devices import torch_threads
-from fixcore.io.dataset import Box
 from fixcore.training import clock
 from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder
@@ -26,7 +26,7 @@ from helpers import noise, write_folder
 @pytest.fixture
 def folder(tmp_path):
     write_folder(tmp_path / "train", {"ant": 20, "bée": 4, "cat": 3})
-    write_folder(tmp_path / "val", {"cat": 2})
+    write_folder(tmp_path / "val", {"cat": 2}, seed=1)
     return tmp_path
 
 
@@ -63,7 +63,7 @@ def test_train_may_be_the_name_of_a_class(tmp_path):
     [
         ({}, "has no images"),
         ({"a": 3, "b": 0}, "only the class 'a'"),
-        ({"train": 3, "val": 3}, "no folders of classes in its train and val"),
+        ({"train": 3, "val": 3}, "no images in folders of their class"),
         ({"a": 3, "b": 1}, "class 'b' .* has one image"),
         ({"train/a": 2, "train/b": 2, "val/c": 1}, "val has classes that train lacks: 'c'"),
     ],
@@ -93,9 +93,9 @@ def test_images_beyond_the_cache_are_read_again(folder, monkeypatch):
 
 
 def test_threads_read_the_same_samples(folder):
-    expected = [(sample.id, sample.digest) for sample in open_dataset(folder).samples]
+    expected = [(sample.id, sample.fingerprint) for sample in open_dataset(folder).samples]
     with torch_threads(3):
-        assert [(sample.id, sample.digest) for sample in open_dataset(folder).samples] == expected
+        assert [(sample.id, sample.fingerprint) for sample in open_dataset(folder).samples] == expected
 
 
 def test_a_time_limit_ends_the_reading_with_some_of_every_class(folder, monkeypatch):
@@ -105,7 +105,7 @@ def test_a_time_limit_ends_the_reading_with_some_of_every_class(folder, monkeypa
     assert (
         len(dataset.samples + dataset.val) == 12 and dataset.classes == ("ant", "bée", "cat") and len(dataset.val) == 2
     )
-    assert said == [
+    assert said[-2:] == [
         "Reading the images will take about 12 seconds.",
         "Only 12 of 29 images were read in time, and will be used. Try --minutes 3.",
     ]
@@ -143,9 +143,9 @@ def test_the_retina_fits_the_images(shape, expected):
 
 def test_targets_are_marked_unknown_or_background(folder):
     (boxes := folder / "boxes.csv").write_text("path,x0,y0,x1,y1\ntrain/bée/frame1.png,1,2,13.5,14", encoding="utf-8")
-    dataset = open_dataset(folder, annotations=boxes)
+    dataset = open_dataset(folder, options=Options(annotations=boxes))
     assert {one.id.removeprefix("train/"): one.boxes for one in dataset.samples if one.boxes} == {
-        "bée/frame1.png": ((1, 2, 13.5, 14, "bée"),)
+        "bée/frame1.png": (Box(1, 2, 13.5, 14, "bée"),)
     }
     targets = ImageSampler(dataset, TaskConfig(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
     assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan", "inf"}

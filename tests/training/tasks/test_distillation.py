@@ -98,7 +98,7 @@ def test_folding_the_batch_norms_changes_nothing():
 
 
 def test_a_resumed_run_needs_no_teacher_and_ends_with_the_same_weights(photos, teacher, tmp_path, monkeypatch, quick):
-    options = {"teacher": teacher, "boxes": photos / "train.csv", "overrides": TINY}
+    options = {"teacher": teacher, "annotations": photos / "train.csv", "overrides": TINY}
     whole, save = training.train(photos, out=tmp_path / "whole", **options), checkpoint.RunFolder.save
 
     def interrupted(folder, *arguments):

@@ -42,7 +42,7 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["boxes", "labels"])
 def trained(request, photos, tmp_path_factory):
-    out, boxes = tmp_path_factory.mktemp("run"), ["--boxes", photos / "boxes.csv"] * (request.param == "boxes")
+    out, boxes = tmp_path_factory.mktemp("run"), ["--annotations", photos / "boxes.csv"] * (request.param == "boxes")
     settings = ["steps=100", "batch_size=8", "model.size=16", "model.fixations=3", "model.convs=[]", "warmup.share=0.8"]
     result = run("train", photos, "--out", out, *boxes, *(f"--set={setting}" for setting in settings))
     assert result.exit_code == 0 and "Retina: 16×16" in result.stderr and "val/ accuracy" in result.stdout
@@ -145,7 +145,7 @@ def test_a_run_resumes_after_an_image_is_removed_but_not_with_other_settings(pho
     Image.new("RGB", (170, 90), "white").save(data / "train" / "cat" / "new.png")
     for changes, cause in [
         ({"overrides": {"steps": 9}}, "it had steps = 4"),
-        ({"boxes": data / "boxes.csv"}, "without boxes"),
+        ({"annotations": data / "boxes.csv"}, "without boxes"),
     ]:
         with pytest.raises(FixcoreError, match=cause):
             training.train(data, out=out, resume=True, **changes)

@@ -13,7 +13,7 @@ from torch import Generator
 
 from fixcore import FixcoreError
 from fixcore.config import Config
-from fixcore.io.dataset import Box
+from fixcore.datasets import Box
 from fixcore.training.autoconfig import plan
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset

@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import numpy as np
 from PIL import Image
 
-from fixcore.io.dataset import read_dataset
+from fixcore.datasets import Options, read_manifest, summary
+from fixcore.datasets.opening import after_opening, open_rows
 
 from helpers import noise
 
@@ -14,7 +16,8 @@ SIZE = (60, 40)
 
 
 def photos(root, *names, size=SIZE):
-    for seed, name in enumerate(names):
+    for name in names:
+        seed = list(f"{root.name}/{name}".encode())
         Image.fromarray(noise(*size[::-1], 3, seed=seed)).save(made(root / name))
     return root
 
@@ -25,16 +28,22 @@ def made(path):
 
 
 def read(root, **options):
-    """The dataset, and all that was reported."""
-    said = []
-    return read_dataset(root, report=said.append, **options), "\n".join(said)
+    """The manifest once its images have been opened."""
+    manifest = read_manifest(root, Options(**options))
+    opened = open_rows(manifest.rows, threads=1)
+    return after_opening(manifest, {row.path: one for row, one in zip(manifest.rows, opened, strict=True)})
 
 
-def summary(dataset, split="train"):
-    return {
-        example.path.relative_to(dataset.folder).as_posix(): "|".join(example.labels)
-        for example in getattr(dataset, split)
-    }
+def said(manifest):
+    return "\n".join(summary.describe(manifest))
+
+
+def labels_of(manifest, split="train"):
+    return {manifest.name(row): "|".join(row.labels) for row in manifest.split(split)}
+
+
+def boxes_of(manifest, split="train"):
+    return {row.path.name: [box[:5] for box in row.boxes] for row in manifest.split(split)}
 
 
 def write_voc(out, boxes, size=SIZE):
@@ -42,17 +51,17 @@ def write_voc(out, boxes, size=SIZE):
     for name, some in boxes.items():
         corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
         objects = "".join(
-            f"<object><name>{box[4]}</name><bndbox>{corners.format(*box)}</bndbox></object>" for box in some
+            f"<object><name>{escape(box[4])}</name><bndbox>{corners.format(*box)}</bndbox></object>" for box in some
         )
         made((out / name).with_suffix(".xml")).write_text(
-            f"<annotation><folder>old</folder><filename>{Path(name).name}</filename><path>C:\\old\\1.jpg</path>"
+            f"<annotation><folder>old</folder><filename>{escape(Path(name).name)}</filename><path>C:\\old\\1.jpg</path>"
             f"<size><width>{size[0]}</width><height>{size[1]}</height></size>{objects}</annotation>",
             "utf-8",
         )
     return out
 
 
-def write_coco(out, boxes, size=SIZE, file="result.json"):
+def write_coco(out, boxes, size=SIZE, file="result.json", **more):
     classes = _classes(boxes)
     document = {
         "categories": [{"id": i, "name": name} for i, name in enumerate(classes)],
@@ -63,13 +72,15 @@ def write_coco(out, boxes, size=SIZE, file="result.json"):
             for x0, y0, x1, y1, label in some
         ],
     }
-    made(out / file).write_text(json.dumps(document))
+    made(out / file).write_text(json.dumps(document | more))
     return out
 
 
 def write_yolo(out, boxes, size=SIZE, names="classes.txt"):
     classes, (width, height) = _classes(boxes), size
-    made(out / names).write_text(f"names: {classes}" if names.endswith("yaml") else "\n".join(classes), "utf-8")
+    made(out / names).write_text(
+        f"names: {json.dumps(classes, ensure_ascii=False)}" if names.endswith("yaml") else "\n".join(classes), "utf-8"
+    )
     for name, some in boxes.items():
         lines = [
             f"{classes.index(label)} {(x0 + x1) / 2 / width:f} {(y0 + y1) / 2 / height:f}"

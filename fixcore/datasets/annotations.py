@@ -1,0 +1,113 @@
+"""Finding the annotations in a file or a folder, and the reader for their format."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fixcore._utils.text import read_text
+from fixcore.datasets.manifest import Options
+from fixcore.datasets.mask_files import is_named_as_mask
+from fixcore.datasets.names import spellings
+from fixcore.datasets.readers import coco, label_studio, labelme
+from fixcore.datasets.readers.box_table import read_box_tables
+from fixcore.datasets.readers.label_table import read_roboflow_tables
+from fixcore.datasets.readers.masks import read_masks
+from fixcore.datasets.readers.sidecars import OWN_FOLDER, sidecar_records
+from fixcore.datasets.readers.voc import read_xml
+from fixcore.datasets.readers.yolo import read_yolo
+from fixcore.datasets.records import Source, reading
+from fixcore.errors import FixcoreError
+from fixcore.io.folders import all_files, is_image
+
+_BOX_TABLES = ("_annotations.csv", "annotations.csv", "boxes.csv")
+
+
+def read_given(
+    path: Path, root: Path, others: list[Path], photos: Sequence[str], options: Options
+) -> tuple[Source, list[Path]]:
+    """The annotations, and the files with them that may list the splits. `others` are all but the photos in `root`."""
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if not path.exists() or suffix == ".zip":
+        raise FixcoreError(f"{path} is an archive: unpack it" if path.exists() else f"there is no {path}")
+    if suffix in (".yaml", ".yml"):
+        path, suffix = path.parent, ""
+    if path.is_file() and suffix not in (".xml", ".json"):
+        return read_box_tables([path], options), []
+
+    files = [path] if suffix else others if path == root else [path / name for name in all_files(path)]
+    images = [file for file in files if is_image(file.name)]
+    if root.is_relative_to(path):  # Among the photos, only a mask's name or folder tells it from them.
+        known = set(others)
+        images = [file for file in images if file in known or (is_named_as_mask(file) and root not in file.parents)]
+    source = read_folder(path.parent if suffix else path, files, images, photos, options)
+    if source is None:
+        raise FixcoreError(f"{path} holds no annotations in a known format that are named after the images")
+
+    nearby = [file for file in files if "ImageSets" in file.parts]
+    for export in (path, *[folder.parent for folder in (path, path.parent) if OWN_FOLDER.search(folder.name)]):
+        nearby += [*export.glob("*.txt"), *export.glob("ImageSets/*/*.txt")]
+    return source, sorted(set(nearby) - set(source.files))
+
+
+def read_folder(
+    root: Path, files: Sequence[Path], images: Sequence[Path], photos: Sequence[str], options: Options
+) -> Source | None:
+    """The first format among a folder's files that gives anything. The `images` among them are not photos."""
+    # VOC has each mask twice, by class and by instance, and labelme adds previews.
+    by_class = [file for file in images if {"SegmentationClass", "SegmentationClassPNG"}.intersection(file.parts)]
+    images = [file for file in images if not file.parent.name.endswith("Visualization")]
+    masks = by_class or [file for file in images if is_named_as_mask(file)] or images
+    empty = None
+    for source in _formats(root, files, masks, photos, options):
+        if any(record.boxes or record.labels for record in source.records):
+            return source
+        if source.records:
+            empty = empty or source
+    return empty
+
+
+def _formats(
+    root: Path, files: Sequence[Path], masks: Sequence[Path], photos: Sequence[str], options: Options
+) -> Iterator[Source]:
+    by_suffix: dict[str, list[Path]] = {".xml": [], ".json": [], ".txt": [], ".csv": []}
+    for file in files:
+        by_suffix.get(file.suffix.lower(), []).append(file)
+
+    xml = read_xml(root, by_suffix[".xml"])
+    if xml.records and masks and (root / "labelmap.txt").exists():  # CVAT's VOC has its polygons only as masks.
+        polygons = read_masks(root, masks)
+        xml.records += polygons.records
+        xml.files += polygons.files
+    yield xml
+    yield _read_json(root, by_suffix[".json"])
+
+    stems = {photo.rpartition("/")[2].rpartition(".")[0].casefold() for photo in photos}
+    labels = [file for file in by_suffix[".txt"] if "ImageSets" not in file.parts]
+    labels = [file for file in labels if file.stem.casefold() in stems or spellings(file.stem)[-1].casefold() in stems]
+    config = Path(options.annotations or "")
+    yield read_yolo(root, labels, config if config.suffix in (".yaml", ".yml") else None)
+    if masks:
+        yield read_masks(root, masks)
+    yield read_box_tables([file for file in by_suffix[".csv"] if file.name in _BOX_TABLES], options)
+    yield read_roboflow_tables(by_suffix[".csv"], options)
+
+
+def _read_json(root: Path, files: Sequence[Path]) -> Source:
+    if any(file.name.startswith("instances_") for file in files):
+        files = [file for file in files if not file.name.startswith(coco.OTHER_TASKS)]
+    source = Source("COCO", [], [])
+    for file, record in zip(files, sidecar_records(root, files), strict=True):
+        with reading(file):
+            document = json.loads(read_text(file))
+            if coco.is_coco(document):
+                source.records += coco.read_coco(document, file)
+            elif labelme.is_labelme(document):
+                source.kind = "labelme's JSON"
+                source.records.append(labelme.read_labelme(document, record))
+            elif label_studio.is_label_studio(document):
+                source.kind = "Label Studio's JSON"
+                source.records += label_studio.read_label_studio(document, file)
+            else:
+                continue
+        source.files.append(file)
+    return source

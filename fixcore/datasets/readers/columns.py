@@ -1,0 +1,88 @@
+"""The columns that tables of labels and of boxes share: each row's image, split and group."""
+
+from fixcore.datasets.manifest import Options
+from fixcore.datasets.names import absolute, spellings
+from fixcore.datasets.readers.folders import split_named, subset_of
+from fixcore.datasets.readers.table import Table, plain
+from fixcore.datasets.records import Record
+from fixcore.errors import FixcoreError
+from fixcore.io.folders import is_image
+
+# The headings of each column, the likeliest first.
+PATH = ("path", "filename", "file", "filepath", "imagepath", "image", "imagename", "imagefile", "img", "imageid", "id")
+LABEL = ("labels", "label", "class", "classes", "classname", "category", "categories", "tags", "choice", "target")
+SPLIT = ("split", "subset", "set", "partition")
+YES, NO = {"1", "1.0", "1,0", "true", "yes", "x"}, {"", "0", "0.0", "0,0", "false", "no"}
+
+
+def read_rows(table: Table, options: Options) -> tuple[list[Record], list[int]]:
+    """A record without labels or boxes for each row, and the columns that are left to give those."""
+    path, group = _path_column(table, options.path_column), table.find("group")
+    split = _split_column(table, options.split_column, path)
+    splits = {} if split is None else _splits(table, split, options)
+    folder = absolute(table.file.parent)
+    subset = subset_of([folder.rpartition("/")[2]])
+    records = []
+    for where, cells in table.rows.items():
+        stated = "" if split is None else splits[cells[split]]
+        own = "" if group is None else cells[group]
+        records.append(
+            Record(where, spellings(cells[path]), split=stated, subset=subset, group=own, relative_to=folder)
+        )
+    has_header = any(table.header)
+    rest = [i for i, heading in enumerate(table.header) if i not in (path, split) and (heading or not has_header)]
+    return records, [i for i in rest if plain(table.header[i]) not in PATH]
+
+
+def _path_column(table: Table, heading: str | None) -> int:
+    """The one that holds the names of image files, or has a usual heading, or else the first, as in fastai."""
+    if heading:
+        return table.named(heading, "--path-column")
+    files = [i for i, cell in enumerate(next(iter(table.rows.values()), [])) if is_image(cell.partition("?")[0])]
+    usual = table.find(*PATH)
+    if len(files) > 1 and usual not in files:
+        raise FixcoreError(
+            f"{table.file} has several columns of images: pass one of {table.headings()} as --path-column"
+        )
+    if len(files) == 1:
+        return files[0]
+    return next((i for i, name in enumerate(table.header) if name), 0) if usual is None else usual
+
+
+def _split_column(table: Table, heading: str | None, path: int) -> int | None:
+    """The one that has a usual heading, or that holds nothing but the names of splits."""
+    if heading:
+        return None if heading == "none" and table.find(heading) is None else table.named(heading, "--split-column")
+    found = []
+    for column, name in enumerate(map(plain, table.header)):
+        if name in SPLIT or _marked_split(name):
+            found.append(column)
+        elif column != path and name not in LABEL:
+            splits = set(map(split_named, set(table.cells(column)) - {""}))
+            if len(splits) > 1 and "" not in splits:
+                found.append(column)
+    if len(found) > 1:
+        names = " or ".join(table.header[column] for column in found)
+        raise FixcoreError(f"{table.file}: the splits could be in {names}: pass one as --split-column")
+    return found[0] if found else None
+
+
+def _splits(table: Table, column: int, options: Options) -> dict[str, str]:
+    """The split that each value in the column stands for."""
+    heading, splits = table.header[column], {"": ""}
+    marked = _marked_split(plain(heading))
+    for value in sorted(set(table.cells(column)) - {""}):
+        splits[value] = (options.split_values or {}).get(value) or split_named(value)
+        if not splits[value] and marked and value.lower() in YES | NO:
+            splits[value] = marked if value.lower() in YES else "val" if marked == "train" else "train"
+        if not splits[value]:
+            raise FixcoreError(
+                f"{table.file}: {value!r} in column {heading!r} is no known split: say what it is, as in"
+                f" --split-values {value}=train, or pass --split-column none"
+            )
+    return splits
+
+
+def _marked_split(heading: str) -> str:
+    """The split whose rows are true in a column such as fastai's is_valid."""
+    return split_named(heading[2:]) if heading.startswith("is") else ""

@@ -1,0 +1,65 @@
+"""XML: Pascal VOC's file for each image, and CVAT's own file for a whole task."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from fixcore.datasets.boxes import around, turned
+from fixcore.datasets.manifest import Box
+from fixcore.datasets.names import spellings
+from fixcore.datasets.readers.folders import split_named
+from fixcore.datasets.readers.sidecars import sidecar_records
+from fixcore.datasets.records import Record, Source, number, reading, stated_size
+
+
+def read_xml(root: Path, files: Sequence[Path]) -> Source:
+    source = Source("Pascal VOC", [], [])
+    for file, record in zip(files, sidecar_records(root, files), strict=True):
+        with reading(file):
+            tree = ElementTree.fromstring(file.read_bytes().lstrip())
+            if tree.tag == "annotation":
+                source.records.append(_voc(tree, record))
+                source.files.append(file)
+            elif tree.tag == "annotations":
+                source.kind = "CVAT's XML"
+                source.records += _cvat(tree, file)
+                source.files.append(file)
+    return source
+
+
+def _voc(tree: ElementTree.Element, record: Record) -> Record:
+    """Tools disagree on whether pixels count from 0 or from 1, so corners are taken as they stand."""
+    size, boxes = stated_size(tree.findtext("size/width"), tree.findtext("size/height")), []
+    for item in tree.findall("object"):
+        sides = {side.tag: side.text for box in item.findall("bndbox") for side in box}
+        x0, y0, x1, y1 = (number(key, sides.get(key)) for key in ("xmin", "ymin", "xmax", "ymax"))
+        attributes = {
+            one.findtext("name"): one.findtext("value") for some in item.findall("attributes") for one in some
+        }
+        corners = turned((x0, y0, x1, y1), attributes.get("rotation"))  # CVAT's.
+        boxes.append(Box(*corners, item.findtext("name", "").strip(), size, record.where))
+    # What the file says of its image goes stale when the two are renamed, so its own name comes first.
+    return record._replace(names=[*record.names, *spellings(tree.findtext("filename", "").strip())], boxes=boxes)
+
+
+def _cvat(tree: ElementTree.Element, file: Path) -> Iterator[Record]:
+    for image in tree.findall("image"):
+        where, size = f"{file}, image {image.get('id')}", stated_size(image.get("width"), image.get("height"))
+        labels, boxes = [], []
+        for shape in image:
+            if shape.tag == "box":
+                corners = around([shape.get(key) for key in ("xtl", "ytl", "xbr", "ybr")])
+            elif shape.tag == "ellipse":
+                x, y, across, down = (number(key, shape.get(key)) for key in ("cx", "cy", "rx", "ry"))
+                corners = x - across, y - down, x + across, y + down
+            elif shape.tag == "mask":
+                x, y, width, height = (number(key, shape.get(key)) for key in ("left", "top", "width", "height"))
+                corners = x, y, x + width, y + height
+            elif shape.get("points"):
+                corners = around(shape.attrib["points"].replace(";", ",").split(","), least=1)
+            else:  # A tag, or a shape that has no outline.
+                labels.append(shape.attrib["label"])
+                continue
+            boxes.append(Box(*turned(corners, shape.get("rotation")), shape.attrib["label"], size, where))
+        name, subset = image.attrib["name"], image.get("subset", "")
+        yield Record(where, [f"{subset}/{name}" if subset else name, name], labels, boxes, subset=split_named(subset))

@@ -1,0 +1,65 @@
+"""Each photo's split, and the group that it must not be parted from."""
+
+import re
+
+from fixcore.datasets.evidence import Evidence
+from fixcore.datasets.names import absolute
+from fixcore.datasets.readers.folders import OUTSIDE
+from fixcore.datasets.readers.split_lists import read_split_lists
+from fixcore.errors import FixcoreError, UsageError, describe
+
+_ROBOFLOW_VERSION = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")  # Its augmented versions of a photo share this start.
+_FEWEST_ORIGINALS = 10  # With fewer such starts, the photos were uploaded under one name.
+
+
+def split_photos(evidence: Evidence) -> dict[str, str]:
+    """A table's own column decides. Otherwise a photo is kept from training if any list or folder says so."""
+    listed: dict[str, str] = {}
+    for file, members in read_split_lists(evidence.files.lists, evidence.index, evidence.folder).items():
+        evidence.left_out.pop(absolute(file).removeprefix(f"{absolute(evidence.folder)}/"), None)
+        listed |= {photo: split for photo, split in members.items() if listed.get(photo, "train") == "train"}
+    lists_all = {"train"} < set(listed.values())
+    # One file of annotations is no division, whatever it is called.
+    by_subset = len({record.subset for records in evidence.annotations.values() for record in records}) > 1
+
+    splits = {}
+    for photo, place in evidence.places.items():
+        drawn = evidence.annotations.get(photo, [])
+        stated = [one for one in evidence.table.get(photo, []) if one.split] or [one for one in drawn if one.split]
+        votes = [listed.get(photo), place.split, *(one.subset for one in drawn if by_subset)]
+        if stated:
+            splits[photo] = stated[0].split
+            if other := next((one for one in stated if one.split != splits[photo]), None):
+                raise FixcoreError(f"{photo} is in one split in {stated[0].where}, and in another in {other.where}")
+        elif "val" in votes or "test" in votes:
+            splits[photo] = "val" if "val" in votes else "test"
+        elif lists_all and photo not in listed:
+            evidence.left_out[photo] = "in no list of a split"
+        elif place.split == OUTSIDE and "train" not in votes:
+            evidence.left_out[photo] = "in no folder of a split"
+        else:
+            splits[photo] = "train"
+    return splits
+
+
+def group_photos(evidence: Evidence) -> dict[str, str]:
+    """What --group captures, or else matches, in a photo's name or else in its path. Or else the table's column."""
+    photos, expression = evidence.files.photos, evidence.options.group
+    if not expression:
+        versions = {
+            photo: match[1] for photo in photos if ".rf." in photo and (match := _ROBOFLOW_VERSION.search(photo))
+        }
+        groups = versions if len(set(versions.values())) >= _FEWEST_ORIGINALS else {}
+        rows = (evidence.table or evidence.annotations).items()
+        return groups | {photo: record.group for photo, records in rows for record in records if record.group}
+    try:
+        pattern = re.compile(expression)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(f"group must be a regular expression: {describe(error)}") from error
+    groups = {}
+    for photo in photos:
+        if match := pattern.search(photo.rpartition("/")[2]) or pattern.search(photo):
+            groups[photo] = "/".join(match.groups("")) or match[0]
+    if not groups:
+        raise UsageError(f"group {expression!r} matches no image's path, such as {photos[0]}")
+    return groups

@@ -1,0 +1,158 @@
+"""Which of a manifest's images to score or calibrate on, going by a model's record of those that it learned from."""
+
+import hashlib
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from fixcore._utils.text import counted, say
+from fixcore.config import Config
+from fixcore.datasets import Manifest, Row
+from fixcore.datasets.boxes import in_pixels
+from fixcore.datasets.copies import Fingerprint, lookalikes
+from fixcore.datasets.opening import Opened, open_rows
+from fixcore.errors import FixcoreError, UsageError
+from fixcore.io.sources import image_size
+from fixcore.modelfile import Metadata
+
+MOST_LOOKS = 20_000  # In a model's record, of which each takes 68 bytes.
+
+# A "lookalike" is probably a resized or re-encoded copy of an image that was "trained" on.
+Acquaintance = Literal["trained", "held_out", "lookalike", "new"]
+
+
+def background_of(config: Config, given: str | None) -> str:
+    """The background with which to score a model: its own, unless --background is given."""
+    if not given:
+        return config.background
+    if given not in (*config.classes, "none"):
+        raise UsageError(f"--background must be none or one of {', '.join(config.classes)}, not {given!r}")
+    background = given if given in config.classes else ""
+    if config.multilabel and background != config.background:
+        raise UsageError("a model with several labels keeps the background that it was trained with")
+    return background
+
+
+def training_record(
+    trained: Sequence[tuple[Fingerprint, tuple[str, ...]]], held_out: Sequence[Fingerprint]
+) -> dict[str, Any]:
+    """What a model's metrics keep as "data", from each image's fingerprint, and the labels of those it learned from."""
+    looks = defaultdict(list)
+    for fingerprint, labels in trained[:MOST_LOOKS]:
+        if fingerprint.look:
+            looks["|".join(labels)].append(fingerprint.look)
+    return {
+        "trained": [fingerprint.pixels for fingerprint, _ in trained],
+        "held_out": [fingerprint.pixels for fingerprint in held_out],
+        "looks": dict(looks),
+    }
+
+
+def recognise(rows: list[Row], metadata: Metadata, threads: int = 1) -> list[Acquaintance]:
+    """What the model's training made of each image, under whatever name."""
+    if not (record := _record(metadata)):
+        return ["new"] * len(rows)
+    if "looks" in record:
+        opened = open_rows(rows, threads)
+        fingerprints = [one.fingerprint if isinstance(one, Opened) else Fingerprint("", "") for one in opened]
+    else:
+        fingerprints = [Fingerprint(_file_hash(row.path), "") for row in rows]
+    try:
+        known: dict[str, Acquaintance] = dict.fromkeys(record.get("held_out", []), "held_out")
+        known |= dict.fromkeys(record["trained"], "trained")
+        found, by_labels = [known.get(fingerprint.pixels, "new") for fingerprint in fingerprints], defaultdict(list)
+        for i, row in enumerate(rows):
+            if found[i] == "new" and fingerprints[i].look:
+                by_labels["|".join(row.labels)].append(i)
+        for labels, members in by_labels.items():
+            originals = lookalikes([fingerprints[i].look for i in members], record["looks"].get(labels, []))
+            for i, some in zip(members, originals, strict=True):
+                found[i] = "lookalike" if some else "new"
+    except (TypeError, ValueError, AttributeError) as error:
+        raise FixcoreError("the model's record of the images that it learned from is damaged") from error
+    return found
+
+
+def rows_to_score(manifest: Manifest, metadata: Metadata, threads: int = 1) -> list[Row]:
+    """Those of val, or else of test, or all if there are no splits. Their boxes are in pixels."""
+    if not (rows := manifest.split("val") or manifest.split("test") if manifest.has_splits else manifest.rows):
+        raise FixcoreError(f"{manifest.folder} has no labelled images in a val/ or test/: name the folder to score")
+    _check_classes(manifest.folder, rows, metadata.config.classes)
+    if rows[0].split == "test":
+        say("Scoring the test split, as there is no val/.")
+    found = recognise(rows, metadata, threads)
+    learned = found.count("trained")
+    if manifest.has_splits and 0 < learned < len(rows):
+        say(f"Left out: {counted(learned, 'image')} that the model learned from.")
+        rows = [row for row, kind in zip(rows, found, strict=True) if kind != "trained"]
+    elif learned:
+        warnings.warn(f"the model learned from {learned:,} of these images, so its scores are too good", stacklevel=1)
+    if alike := found.count("lookalike"):
+        warnings.warn(f"{alike:,} of these images look just like ones that the model learned from", stacklevel=1)
+    return [with_boxes_in_pixels(row) for row in rows]
+
+
+def rows_to_calibrate(manifest: Manifest, metadata: Metadata, threads: int = 1) -> list[Row]:
+    """Images that the model did not learn from. val is left for the final test, unless there is nothing else."""
+    rows = manifest.split("train")
+    found = recognise(rows, metadata, threads)
+    if manifest.has_splits and not {"trained", "held_out"} & set(found):
+        if not (rows := manifest.split("val")):
+            raise FixcoreError(
+                f"the model may have learned from the train/ of {manifest.folder}, and there is no val/:"
+                " name a folder of images that it has not seen"
+            )
+        say("Calibrating on val/, as the model may have learned from train/. Test the result on other images.")
+        found = recognise(rows, metadata, threads)
+    elif not _record(metadata):
+        warnings.warn(
+            "this model does not record which images it learned from: if these are among them, it will flag fewer"
+            " new ones than is stated",
+            stacklevel=2,
+        )
+    unseen = [row for row, kind in zip(rows, found, strict=True) if kind in ("held_out", "new")]
+    if not unseen:
+        raise FixcoreError(
+            f"the model learned from every image in {manifest.folder}: give it some that it has not seen"
+        )
+    if learned := len(rows) - len(unseen):
+        say(f"Left out: {counted(learned, 'image')} that the model learned from. That leaves {len(unseen):,}.")
+    _check_classes(manifest.folder, unseen, metadata.config.classes)
+    repeated = {name for same in manifest.copies for name in same[1:]}  # Each photo counts once toward a promise.
+    return [row for row in unseen if manifest.name(row) not in repeated]
+
+
+def _record(metadata: Metadata) -> dict[str, Any]:
+    record = metadata.metrics.get("data")
+    return record if isinstance(record, dict) and record.get("trained") else {}
+
+
+def _file_hash(path: Path) -> str:
+    """How a record without looks knows a file: by its size and samples of its bytes."""
+    with suppress(OSError), path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        digest = hashlib.blake2b(str(size).encode(), digest_size=4)
+        for start in range(0, size, max(size // 16, 2**14)):
+            file.seek(start)
+            digest.update(file.read(2**14))
+        return digest.hexdigest()
+    return ""
+
+
+def _check_classes(folder: Path, rows: Sequence[Row], classes: Sequence[str]) -> None:
+    if strangers := sorted({label for row in rows for label in row.labels} - set(classes)):
+        raise FixcoreError(f"{folder} has classes that the model lacks: {', '.join(map(repr, strangers[:20]))}")
+
+
+def with_boxes_in_pixels(row: Row) -> Row:
+    if not row.boxes:
+        return row
+    try:
+        size = image_size(row.path)
+    except FixcoreError:  # Whoever decodes it will report it.
+        return row
+    return row._replace(boxes=in_pixels(row, size))

@@ -1,0 +1,402 @@
+"""Pascal VOC, COCO, YOLO and masks, in the folders that each tool exports."""
+
+import json
+
+import numpy as np
+import pytest
+from annotating import boxes_of, labels_of, made, photos, read, said, write_coco, write_masks, write_voc, write_yolo
+from PIL import Image, ImageFilter
+
+from fixcore import FixcoreError
+from fixcore.datasets import Options, read_manifest
+from fixcore.datasets.boxes import in_pixels
+
+BOXES = {"1.jpg": [(4, 5, 20, 15, "dent"), (30, 20, 51, 33, "rust")], "2.jpg": [(8, 8, 24, 16, "rust")], "3.jpg": []}
+
+
+def within(folder, boxes=BOXES):
+    return {f"{folder}/{name}": some for name, some in boxes.items()}
+
+
+def labelimg_voc(root):
+    write_voc(photos(root, *BOXES), BOXES)
+
+
+def labelimg_yolo(root):
+    write_yolo(photos(root, *BOXES), BOXES)
+
+
+def cvat_voc(root):
+    write_voc(photos(root, *within("JPEGImages")) / "Annotations", BOXES)
+    made(root / "ImageSets/Main/default.txt").write_text("1\n2\n3\n")
+
+
+def cvat_coco(root):
+    write_coco(photos(root, *within("images/default")), BOXES, file="annotations/instances_default.json")
+
+
+def cvat_yolo(root):
+    write_yolo(photos(root, *within("obj_train_data")), within("obj_train_data"), names="obj.names")
+    (root / "train.txt").write_text("obj_train_data/1.jpg")
+
+
+def cvat_masks(root):
+    photos(root, *within("JPEGImages"))
+    write_masks(root / "SegmentationClass", BOXES, values={"dent": (250, 50, 83), "rust": (61, 61, 245)})
+    write_masks(root / "SegmentationObject", BOXES)
+    legend = "# label:color_rgb:parts:actions\nbackground:0,0,0::\ndent:250,50,83::\nrust:61,61,245::\n"
+    (root / "labelmap.txt").write_text(legend)
+
+
+def label_studio_coco(root):
+    write_coco(photos(root, *within("images")), {f"images\\7/0a1b2c3d-{name}": some for name, some in BOXES.items()})
+
+
+def label_studio_yolo(root):
+    write_yolo(photos(root, *within("images")), within("labels"))
+    (root / "notes.json").write_text('{"categories": []}')
+
+
+def roboflow_coco(root):
+    for split in ("train", "valid"):
+        write_coco(photos(root / split, *BOXES), BOXES, file="_annotations.coco.json")
+
+
+def roboflow_yolo(root):
+    photos(root, *within("train/images"), *within("valid/images"))
+    write_yolo(root, within("train/labels") | within("valid/labels"), names="data.yaml")
+    (root / "README.roboflow.txt").write_text("Exported.")
+
+
+def roboflow_masks(root):
+    write_masks(photos(root / "train", *BOXES), BOXES, ending="_mask.png", values={"dent": 1, "rust": 2})
+    (root / "train" / "_classes.csv").write_text("Pixel Value, Class\n0, background\n1, dent\n2, rust\n")
+
+
+def ultralytics(root):
+    photos(root, *within("images/train"), *within("images/val"))
+    write_yolo(root, within("labels/train") | within("labels/val"), names="data.yaml")
+    (root / "data.yaml").write_text("names:\n  0: dent\n  1: rust\n")
+
+
+def cvat_voc_with_polygons(root):
+    """Its rectangles are in the XML, and its polygons only in the masks."""
+    write_voc(photos(root, *within("JPEGImages")) / "Annotations", BOXES | {"2.jpg": []})
+    write_masks(root / "SegmentationClass", {"2.jpg": BOXES["2.jpg"]}, values={"rust": (61, 61, 245)})
+    (root / "labelmap.txt").write_text("background:0,0,0::\ndent:250,50,83::\nrust:61,61,245::\n")
+
+
+def cvat_coco_with_two_subsets(root):
+    photos(root, *within("images/default"), *within("images/Validation"))
+    for subset in ("default", "Validation"):
+        write_coco(root, BOXES, file=f"annotations/instances_{subset}.json")
+
+
+def cvat_xml(root):
+    (photos(root, *within("images")) / "annotations.xml").write_text(
+        """<annotations><version>1.1</version>
+        <image id="0" name="1.jpg" width="60" height="40">
+          <box label="dent" xtl="7" ytl="2" xbr="17" ybr="18" rotation="90"/>
+          <mask label="rust" rle="0, 273" left="30" top="20" width="21" height="13"/>
+        </image>
+        <image id="1" name="2.jpg" width="60" height="40"><polygon label="rust" points="8,8;24,9;20,16"/></image>
+        <image id="2" name="3.jpg" width="60" height="40"/></annotations>"""
+    )
+
+
+def coco_itself(root):
+    for split in ("train2017", "val2017"):
+        write_coco(photos(root, *within(split)), BOXES, file=f"annotations/instances_{split}.json")
+        write_coco(root, {"1.jpg": [(1, 1, 5, 5, "person")]}, file=f"annotations/person_keypoints_{split}.json")
+        captions = {"images": [{"id": 1, "file_name": "1.jpg"}], "annotations": [{"image_id": 1, "caption": "A part."}]}
+        (root / f"annotations/captions_{split}.json").write_text(json.dumps(captions))
+
+
+def label_studio_json(root):
+    tasks = []
+    for name, some in BOXES.items():
+        shapes = [
+            {
+                "x": x0 / 0.6,
+                "y": y0 / 0.4,
+                "width": (x1 - x0) / 0.6,
+                "height": (y1 - y0) / 0.4,
+                "rectanglelabels": [label],
+            }
+            for x0, y0, x1, y1, label in some
+        ]
+        result = [{"original_width": 60, "original_height": 40, "value": shape} for shape in shapes]
+        tasks.append({"data": {"image": f"/data/upload/3/0a1b2c3d-{name}"}, "annotations": [{"result": result}]})
+    (photos(root, *BOXES) / "project.json").write_text(json.dumps(tasks))
+
+
+def labelme_json(root):
+    for name, some in BOXES.items():
+        shapes = [{"label": box[4], "points": [box[2:4], box[:2]], "shape_type": "rectangle"} for box in some]
+        document = {"shapes": shapes, "imagePath": name, "imageWidth": 60, "imageHeight": 40, "flags": {}}
+        (photos(root, name) / name).with_suffix(".json").write_text(json.dumps(document))
+
+
+def labelme_voc(root):
+    photos(
+        root,
+        *within("JPEGImages"),
+        *within("SegmentationClassVisualization"),
+        *within("SegmentationObjectVisualization"),
+    )
+    write_masks(root / "SegmentationClass", BOXES, values={"dent": 1, "rust": 2})
+    write_masks(root / "SegmentationObject", BOXES)
+    (root / "class_names.txt").write_text("_background_\ndent\nrust")
+
+
+def labelme_coco(root):
+    write_coco(
+        photos(root, *within("JPEGImages"), *within("Visualization")), within("JPEGImages"), file="annotations.json"
+    )
+
+
+def roboflow_retinanet(root):
+    rows = [",".join(map(str, (name, *box))) for name, some in BOXES.items() for box in some]
+    for split in ("train", "valid"):
+        (photos(root / split, *BOXES) / "_annotations.csv").write_text("\n" + "\n".join(rows))
+
+
+def ultralytics_without_empty_files(root):
+    ultralytics(root)
+    (root / "labels/train/3.txt").unlink()
+
+
+WITH_VAL = (cvat_coco_with_two_subsets, coco_itself, roboflow_coco, roboflow_yolo, roboflow_retinanet)
+WITH_VAL += (ultralytics, ultralytics_without_empty_files)
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    "export",
+    [
+        *(labelimg_voc, labelimg_yolo, cvat_voc, cvat_voc_with_polygons, cvat_coco, cvat_yolo, cvat_masks, cvat_xml),
+        *(label_studio_coco, label_studio_yolo, label_studio_json, labelme_json, labelme_voc, labelme_coco),
+        *(roboflow_masks, *WITH_VAL),
+    ],
+)
+def test_an_export_is_read_as_it_is(tmp_path, export, named):
+    export(tmp_path)
+    manifest = read(tmp_path, annotations=tmp_path if named else None)
+    for split in ("train", "val") if export in WITH_VAL else ("train",):
+        assert boxes_of(manifest, split) == BOXES
+        assert list(labels_of(manifest, split).values()) == ["dent|rust", "rust", "background"]
+    assert (manifest.background, manifest.has_splits) == ("background", export in WITH_VAL)
+    assert "no such image" not in said(manifest)
+
+
+@pytest.mark.parametrize("write", [write_voc, write_coco, write_masks, write_yolo])
+def test_photos_that_nobody_has_looked_at_are_left_out(tmp_path, write):
+    data, drawn = photos(tmp_path / "data", *BOXES, "4.jpg"), write(tmp_path / "drawn", BOXES)
+    manifest = read(data, annotations=drawn, background="good")
+    assert list(labels_of(manifest)) == list(BOXES) and "--unlisted background" in manifest.left_out["4.jpg"]
+    assert labels_of(read(data, annotations=drawn, unlisted="background"))["4.jpg"] == "background"
+
+
+@pytest.mark.parametrize(("write", "label"), [(write_voc, None), (write_coco, None), (write_yolo, "background")])
+def test_only_a_format_that_omits_empty_photos_makes_them_background(tmp_path, write, label):
+    data, drawn = photos(tmp_path / "data", *BOXES), write(tmp_path / "drawn", {"1.jpg": BOXES["1.jpg"]})
+    manifest = read(data, annotations=drawn)
+    assert labels_of(manifest).get("2.jpg") == label and "2.jpg" in said(manifest)
+    assert list(labels_of(read(data, annotations=drawn, unlisted="skip"))) == ["1.jpg"]
+
+
+@pytest.mark.parametrize("write", [write_voc, write_coco, write_yolo, write_masks])
+def test_annotations_of_an_absent_photo_go_to_no_other(tmp_path, write):
+    drawn = {"day1/1.jpg": [(1, 1, 9, 9, "dent")], "day2/2.jpg": [(2, 2, 8, 8, "dent")]}
+    data = photos(tmp_path / "day1", "1.jpg", "2.jpg")
+    assert list(boxes_of(read(data, annotations=write(tmp_path / "drawn", drawn), unlisted="skip"))) == ["1.jpg"]
+
+
+def test_one_split_takes_only_its_own_annotations(tmp_path):
+    photos(tmp_path, "train/images/1.jpg", "valid/images/1.jpg")
+    drawn = {"train/labels/1.jpg": [(1, 1, 9, 9, "dent")], "valid/labels/1.jpg": [(2, 2, 8, 8, "rust")]}
+    manifest = read(tmp_path / "valid", annotations=write_yolo(tmp_path, drawn))
+    assert boxes_of(manifest) == {"1.jpg": [(2, 2, 8, 8, "rust")]}
+
+
+def test_a_coco_file_for_each_split_divides_one_folder(tmp_path):
+    photos(tmp_path, *within("images"))
+    write_coco(tmp_path, {name: BOXES[name] for name in ("1.jpg", "3.jpg")}, file="train.json")
+    write_coco(tmp_path, {"2.jpg": BOXES["2.jpg"]}, file="val.json")
+    assert labels_of(read(tmp_path, annotations=tmp_path), "val") == {"images/2.jpg": "rust"}
+
+
+def test_a_split_with_no_annotations_is_not_taken_for_background(tmp_path):
+    write_voc(photos(tmp_path, *within("train"), "val/4.jpg"), within("train"))
+    manifest = read(tmp_path, annotations=tmp_path, background="good", unlisted="background")
+    assert labels_of(manifest)["train/3.jpg"] == "good"
+    assert manifest.left_out == {"val/4.jpg": "nothing in its split is annotated"}
+
+
+def test_folders_of_classes_give_the_labels_and_boxes_take_them(tmp_path):
+    data = photos(tmp_path / "data", *within("bad"), "good/4.jpg")
+    manifest = read(data, annotations=write_voc(tmp_path / "xml", within("bad")))
+    assert "Boxes of dent, rust count for their image's label" in said(manifest)
+    assert (manifest.classes, manifest.background) == (("bad", "good"), "good")
+    assert [[box.label for box in row.boxes] for row in manifest.rows] == [["bad", "bad"], ["bad"], [], []]
+
+
+def test_folders_that_could_be_batches_need_a_flag(tmp_path):
+    drawn = within("day1") | within("day2")
+    write_coco(photos(tmp_path, *drawn), drawn)
+    with pytest.raises(FixcoreError, match=r"day1/.*dent: pass --folders classes, or batches"):
+        read(tmp_path, annotations=tmp_path)
+    assert read(tmp_path, annotations=tmp_path, folders="batches").classes == ("background", "dent", "rust")
+    assert read(tmp_path, annotations=tmp_path, folders="classes").classes == ("day1", "day2")
+
+
+def test_a_stray_click_is_skipped_and_makes_no_photo_background(tmp_path):
+    drawn = {"1.jpg": [(4, 4, 4, 4, "dent"), (1, 1, 9, 9, "rust")], "2.jpg": [(4, 4, 4, 9, "dent")]}
+    manifest = read(write_coco(photos(tmp_path, *drawn), drawn), annotations=tmp_path / "result.json")
+    assert labels_of(manifest) == {"1.jpg": "rust"} and "Skipped 2 boxes with no area" in said(manifest)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "box"),
+    [
+        ({"bbox": [10, 18, 20, 4], "attributes": {"rotation": 90}}, (18, 10, 22, 30)),
+        ({"bbox": [15, 15, 10, 10], "attributes": {"rotation": 45}}, (12.93, 12.93, 27.07, 27.07)),
+        ({"bbox": [], "segmentation": [[6, 20, 30, 10, 24, 30]]}, (6, 10, 30, 30)),
+        ({"bbox": [50, -30, 40, 40], "segmentation": [[50, 10, 90, -30, 90, 10]]}, (50, 0, 60, 10)),
+    ],
+)
+def test_a_coco_shape_gives_the_box_around_its_part_in_the_image(tmp_path, annotation, box):
+    annotations = [{"image_id": 0, "category_id": 0} | annotation]
+    write_coco(photos(tmp_path, "1.jpg"), {"1.jpg": BOXES["2.jpg"]}, annotations=annotations)
+    assert read(tmp_path).rows[0].boxes[0][:4] == pytest.approx(box, abs=0.01)
+
+
+def test_label_studios_coco_for_a_turned_photo_is_upright(tmp_path):
+    """It states the stored size, and scales polygons to that."""
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (40, 60)).save(tmp_path / "1.jpg", exif=exif)
+    shapes = [
+        {"bbox": [45, 5, 10, 10], "segmentation": []},
+        {"bbox": [4, 15, 8, 30], "segmentation": [[4, 15, 12, 45]]},
+    ]
+    annotations, info = [{"image_id": 0, "category_id": 0} | one for one in shapes], {"contributor": "Label Studio"}
+    write_coco(tmp_path, {"1.jpg": BOXES["2.jpg"]}, (40, 60), annotations=annotations, info=info)
+    assert boxes_of(read(tmp_path)) == {"1.jpg": [(6, 10, 18, 30, "rust"), (45, 5, 55, 15, "rust")]}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        r"..\..\label-studio\media\upload\3\0a1b2c3{i}-{i}.jpg",
+        "/data/local-files/?d=parts%5Cnew%20ones%5C{i}.jpg",
+        "https://example.com/parts/new%20ones/{i}.jpg?signed=1",
+        r"C:\Users\me\parts\new ones\{i}.JPG",
+    ],
+)
+def test_a_tools_own_paths_find_the_users_photos(tmp_path, spelling):
+    drawn = {spelling.format(i=name[0]): some for name, some in BOXES.items()}
+    data = photos(tmp_path / "data", *within("new ones"))
+    assert boxes_of(read(data, annotations=write_coco(tmp_path, drawn) / "result.json")) == BOXES
+
+
+def test_two_uploads_of_one_name_are_refused(tmp_path):
+    write_coco(photos(tmp_path, "1.jpg"), {"0a1b2c3d-1.jpg": BOXES["1.jpg"], "ffff2c3d-1.jpg": BOXES["2.jpg"]})
+    with pytest.raises(FixcoreError, match=r"could both be 1\.jpg"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "line", "label"),
+    [
+        ({}, "3 0.1 0.5 0.5 0.25 0.4 0.75\r\n", "3"),
+        (
+            {"classes.txt": "rust\ndent", "notes.json": '{"categories": [{"id": "0", "name": "dent"}]}'},
+            "0 .3 .5 .4 .5",
+            "dent",
+        ),
+        ({"set.yaml": "kpt_shape: [2, 2]\nnames: {0: no}"}, "0 .3 .5 .4 .5 .9 .9 0 0", "no"),
+        ({"_darknet.labels": "dent\n"}, "\ufeff0 0,3 0,5 0,4 0,5 0,9", "dent"),
+    ],
+)
+def test_a_yolo_line_and_the_name_of_its_class(tmp_path, files, line, label):
+    for name, text in (files | {"1.txt": line}).items():
+        (photos(tmp_path, "1.jpg") / name).write_text(text, "utf-8")
+    assert boxes_of(read(tmp_path)) == {"1.jpg": [(6, 10, 30, 30, label)]}
+
+
+@pytest.mark.parametrize("given", ["", "labels", "data.yaml"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"autosplit_train.txt": "./images/a/1.jpg\n", "autosplit_val.txt": "./images/b/2.jpg\n", "data.yaml": "nc: 2"},
+        {"data.yaml": "path: /elsewhere\ntrain: images/a\nval: [images/b]\nnc: 2"},
+        {"data.yaml": "train: one.txt\nval: two.txt\nnc: 2", "one.txt": "images/a/1.jpg", "two.txt": "images/b/2.jpg"},
+    ],
+)
+def test_ultralytics_splits_are_followed_and_unlisted_photos_are_not_learned(tmp_path, files, given):
+    photos(tmp_path, "images/a/1.jpg", "images/b/2.jpg", "images/c/3.jpg")
+    for name, text in (files | dict.fromkeys(["labels/a/1.txt", "labels/b/2.txt"], "1 .5 .5 .2 .2")).items():
+        made(tmp_path / name).write_text(text)
+    manifest = read(tmp_path, annotations=tmp_path / given)
+    assert (labels_of(manifest), labels_of(manifest, "val")) == ({"images/a/1.jpg": "1"}, {"images/b/2.jpg": "1"})
+    assert manifest.left_out == {"images/c/3.jpg": "in no list of a split"}
+
+
+@pytest.mark.parametrize(
+    ("ground", "mark", "suffix", "blur"),
+    [
+        *((ground, mark, "png", 0) for ground, mark in ((0, 1), (1, 2), (255, 0), (2, 1), ((9, 9, 200), (255, 0, 0)))),
+        *((0, mark, "jpg", 0) for mark in (255, (255, 0, 0), (0, 0, 128))),
+        *((ground, 255 - ground, suffix, 1) for ground in (0, 255) for suffix in ("png", "jpg")),
+    ],
+)
+def test_a_mask_gives_its_marks_however_it_was_painted(tmp_path, ground, mark, suffix, blur):
+    for name, marked in (("1", True), ("2", False)):
+        mask = np.full((200, 300, 3), ground, np.uint8)
+        mask[48:80, 32:80] = mark if marked else ground
+        Image.fromarray(mask).filter(ImageFilter.GaussianBlur(blur)).save(made(tmp_path / "drawn" / f"{name}.{suffix}"))
+    manifest = read(photos(tmp_path, "1.jpg", "2.jpg", size=(300, 200)), annotations=tmp_path / "drawn")
+    assert boxes_of(manifest) == {"1.jpg": [(32, 48, 80, 80, "object")], "2.jpg": []}
+
+
+def test_an_object_that_fills_most_of_its_mask_is_still_the_object(tmp_path):
+    drawn = write_masks(tmp_path / "drawn", {"1.jpg": [(0, 4, 60, 40, "")]}, values={"": 255})
+    assert boxes_of(read(photos(tmp_path / "data", "1.jpg"), annotations=drawn)) == {
+        "1.jpg": [(0, 4, 60, 40, "object")]
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("1.xml", "<annotation><object>", r"1\.xml: it is damaged.*no element found"),
+        ("1.xml", "<annotation><object/></annotation>", "xmin must be a number"),
+        ("1.xml", "<svg/>", "holds no annotations"),
+        ("1.txt", "0 0.5 0.5 0.1", "line 1: a line must have"),
+        ("1.txt", "\n0 30 20 10 10", "line 2: .* not pixels"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.json", '{"images": [{"id": 1}], "annotations": []}', "lacks 'file_name'"),
+        ("a.json", '{"images": 3, "annotations": []}', "not laid out as its format"),
+        ("a.json", '{"images": [{"id": 1}, {"id": 1}], "annotations": []}', "the same id"),
+        ("a.json", '{"images": [{"id": 1, "file_name": "9.jpg"}], "annotations": []}', "no image '9.jpg'"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_wrong_file_is_named(tmp_path, name, content, cause):
+    (photos(tmp_path, "1.jpg") / name).write_text(content)
+    with pytest.raises(FixcoreError, match=cause):
+        read(tmp_path, annotations=tmp_path)
+
+
+@pytest.fixture(scope="module")
+def coffee(shared_data):
+    return read(shared_data / "coffee-leaves", annotations=shared_data / "coffee-leaves" / "boxes.csv")
+
+
+@pytest.mark.parametrize("write", [write_voc, write_coco, write_yolo, write_masks])
+def test_the_coffee_boxes_load_alike_in_every_format(coffee, tmp_path, write):
+    drawn = {coffee.name(row): [box[:5] for box in row.boxes] for row in coffee.rows if row.boxes}
+    assert len(drawn) > 250 and coffee.background == "healthy"
+    manifest = read_manifest(coffee.folder, Options(annotations=write(tmp_path, drawn, (2048, 1024))))
+    assert [row._replace(boxes=in_pixels(row, (2048, 1024))) for row in manifest.rows] == coffee.rows
