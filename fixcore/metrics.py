@@ -10,6 +10,8 @@ Interval = tuple[float, float]
 
 TAIL = 0.025
 _Z = NormalDist().inv_cdf(1 - TAIL)
+# The correction for continuity, in hits of the rarest class. In simulations, a half widened more than was needed.
+_CONTINUITY = 1 / 3
 
 
 def balance(labels: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -50,14 +52,47 @@ def auroc(truth: ArrayLike, scores: ArrayLike) -> float:
     return float(beaten.mean() / (2 * len(negatives)))
 
 
-def mean_share_interval(hits: ArrayLike, totals: ArrayLike) -> Interval:
-    """For the mean of independent shares: Wald's, after two hits and two misses are spread over them."""
+def mean_share_interval(hits: ArrayLike, totals: ArrayLike, correlations: ArrayLike | None = None) -> Interval:
+    """For the mean of shares, such as the classes' recalls. They are independent, unless `correlations` are given.
+
+    It is a score interval, as Wilson's is for one share: each end has the variance that the shares would have there.
+    So a rare class that happened to be all right still counts as uncertain.
+    """
     hits, totals = np.ravel(hits), np.ravel(totals)
-    mean, count = float(np.mean(hits / totals)), len(totals)
-    padded = totals + 4 / count
-    shares = (hits + 2 / count) / padded
-    spread = _Z * math.sqrt(np.sum(shares * (1 - shares) / padded)) / count
-    return float(np.clip(shares.mean() - spread, 0, mean)), float(np.clip(shares.mean() + spread, mean, 1))
+    return _least_mean(hits, totals, correlations), 1 - _least_mean(totals - hits, totals, correlations)
+
+
+def share_correlations(members: NDArray[np.bool_], right: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Between shares that count some of the same images. Both arrays are (images, shares).
+
+    Few mistakes tell little, so each pair gets half a mistake more in common, as far as their images are the same.
+    """
+    counted = members.astype(np.float64)
+    totals = counted.sum(axis=0)
+    deviations = counted * (right - (counted * right).sum(axis=0) / totals)
+    products = deviations.T @ deviations + 0.5 * (counted.T @ counted) / np.sqrt(np.outer(totals, totals))
+    return products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+
+
+def _least_mean(hits: NDArray[np.int64], totals: NDArray[np.int64], correlations: ArrayLike | None) -> float:
+    """The least mean that a score test does not reject, by bisection on the logarithm of its Lagrange multiplier."""
+    observed = np.sum(hits / totals) - _CONTINUITY / totals.min()
+    low, high = -20.0, 25.0
+    for _ in range(32):
+        middle = (low + high) / 2
+        pull = math.exp(middle)
+        # The likeliest shares among those with their sum.
+        shares = np.minimum(2 * hits / (totals + pull + np.sqrt((totals - pull) ** 2 + 4 * pull * (totals - hits))), 1)
+        # A share of one or two trials is 0 or 1 by chance, and seems not to vary. So it gets a trial at the mean.
+        total = shares.sum()
+        drawn = (totals * shares + total / len(shares)) / (totals + 1)
+        errors = np.sqrt(np.maximum(shares * (1 - shares), drawn * (1 - drawn)) / totals)
+        variance = errors @ errors if correlations is None else errors @ correlations @ errors
+        if observed - total <= _Z * math.sqrt(max(variance, 0)):
+            low = middle
+        else:
+            high = middle
+    return float(total / len(shares))
 
 
 def exact_interval(hits: int, total: int) -> Interval:

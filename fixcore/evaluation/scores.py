@@ -74,6 +74,7 @@ class Scores:
         self._subjects = np.array([name != config.background for name in config.classes])
         self._stopped, self._whole, self._at_random = Tally(), Tally(), Tally()
         self._truths: list[Flags] = []
+        self._rights: list[Flags] = []  # Whether each class was rightly named, or rightly denied.
         self._probs: list[NDArray[np.float32]] = []
         self._counts: Counter[str] = Counter()
 
@@ -90,6 +91,7 @@ class Scores:
         if at_random is not None:
             self._at_random.add(truth, self._answers(at_random))
         self._truths.append(truth)
+        self._rights.append(answer[0] == truth)
         self._probs.append(prediction.probs.copy())
         right = bool((answer == truth).all())
         self._counts.update(fixations=len(prediction.fixations), unfamiliar=int(not prediction.familiar))
@@ -106,13 +108,12 @@ class Scores:
         hits, totals = self._stopped.shares(each)
         per_class = [self._of_class(i, truths[:, i], probs[:, i]) for i in range(len(self._subjects))]
         judged = [row for row, subject in zip(per_class, self._subjects, strict=True) if subject]
-        control = {"images": self._at_random.images, "scenes": self._at_random.images}
+        control = {"images": self._at_random.images}
         return {
             "images": len(self),
-            "scenes": len(self),  # The older name.
             "accuracy": float(self._stopped.exact[0] / len(self)),
             "balanced_accuracy": float(np.mean(hits / totals)),
-            "balanced_accuracy_interval": metrics.mean_share_interval(hits, totals),
+            "balanced_accuracy_interval": metrics.mean_share_interval(hits, totals, self._correlations(each)),
             "auroc": _mean([row["auroc"] for row in (judged if several else per_class)]),
             "mean_average_precision": _mean([row["average_precision"] for row in judged]),
             "mean_fixations": counts["fixations"] / len(self),
@@ -125,6 +126,15 @@ class Scores:
             "flagged": self._flagged() if self._config.background else None,
             "subjects": self._subjects_reached() if counts["boxed"] else None,
         }
+
+    def _correlations(self, each: Flags | None) -> NDArray[np.float64] | None:
+        """Between the shares of `Tally.shares`. With several labels, one hard image can count against many."""
+        if each is None:
+            return None
+        truths, rights = np.array(self._truths)[:, each], np.array(self._rights)[:, each]
+        members = np.hstack([truths, ~truths])
+        occurs = members.any(axis=0)
+        return metrics.share_correlations(members[:, occurs], np.hstack([rights, rights])[:, occurs])
 
     def _answers(self, beliefs: NDArray[np.float32]) -> Flags:
         """(steps, classes): which classes each step names."""

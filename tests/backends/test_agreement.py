@@ -41,13 +41,13 @@ def test_the_default_model_on_all_test_digits(open_predictor, shared_data, backe
 def test_the_default_model_reads_digits(predictor, monkeypatch):
     monkeypatch.setattr("fixcore.evaluation.CONTROL_IMAGES", 20)
     report = evaluate(predictor, SMALL_MNIST)
-    assert report["scenes"] == 200 and report["accuracy"] >= 0.95 and report["mean_fixations"] < 4
+    assert report["images"] == 200 and report["accuracy"] >= 0.95 and report["mean_fixations"] < 4
 
 
 @pytest.mark.parametrize(("model", "target"), [("mnist-cued-50", 0.98), ("mnist-plain-50", 0.97)])
 def test_a_bundled_model_meets_its_targets_and_its_own_record(shared_data, model, target):
     report = evaluate(native := Predictor(model, "native"), shared_data / "mnist")
-    assert report["scenes"] == 10_000 and report["accuracy_by_fixation"][5] >= target
+    assert report["images"] == 10_000 and report["accuracy_by_fixation"][5] >= target
     if model == "mnist-cued-50":
         assert report["accuracy"] >= 0.975 and report["mean_fixations"] <= 3.3
     assert report["accuracy"] == pytest.approx(native._metadata.metrics["test"]["accuracy"], abs=0.002)
@@ -71,4 +71,4 @@ def test_a_lone_graph_is_evaluated_without_the_control(export_dir, tmp_path):
 )
 def test_a_model_of_rams_tasks_meets_its_target(shared_data, model, error):
     report = evaluate(Predictor(model, "native"), shared_data / "mnist")
-    assert report["scenes"] == 10_000 and 1 - report["accuracy_by_fixation"][-1] <= error
+    assert report["images"] == 10_000 and 1 - report["accuracy_by_fixation"][-1] <= error

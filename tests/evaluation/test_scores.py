@@ -58,3 +58,22 @@ def test_several_labels_an_image():
     assert found["balanced_accuracy"] == found["balanced_accuracy_by_fixation"][0] == 0.75
     assert found["mean_average_precision"] == pytest.approx((1 + 5 / 6) / 2)
     assert found["flagged"] == {"recall": 1, "false_alarms": 0.5}
+
+
+@pytest.mark.parametrize(("prevalence", "together"), [(0.04, False), (0.04, True), (0.3, True)])
+def test_the_interval_holds_with_several_labels(prevalence, together):
+    """Labels that come `together`, and fail together, are little more evidence than one label."""
+    config, rng = Config(classes=tuple("abcdef"), multilabel=True), np.random.default_rng(0)
+    recall, specificity, covered = 0.8, 0.95, []
+    for _ in range(150):
+        draws = np.broadcast_to(rng.random((2, 80, 1 if together else 6)), (2, 80, 6))
+        truths = draws[0] < prevalence
+        truths[0] = True  # So that every class occurs.
+        named = np.where(truths, draws[1] < recall, draws[1] >= specificity)
+        scores = Scores(config)
+        for truth, beliefs in zip(truths, named[:, None].astype(np.float32), strict=True):
+            prediction = Prediction(beliefs, np.zeros((1, 2), np.float32), "budget", True, config, None)
+            scores.add(Outcome(Case("", None, tuple(np.flatnonzero(truth))), prediction, beliefs, None))
+        low, high = scores.report()["balanced_accuracy_interval"]
+        covered.append(low <= (recall + specificity) / 2 <= high)
+    assert np.mean(covered) >= 0.93
