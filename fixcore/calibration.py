@@ -59,7 +59,7 @@ def flags_by_shift(predictor: Predictor, image: Any, background: str) -> Flags:
     config = replace(predictor.config, background=background)
     # Neither a move nor the learned stop heeds the class head, so one episode serves for every shift.
     rule = StopRule(config.fixations, learned=config.stop_head)
-    beliefs = predictor._predict(image, points("start", None, 1), rule, resize=False, invert=False).beliefs
+    beliefs = predictor._predict(image, points("start", None, 1), rule, resize=None, invert=False).beliefs
     subjects = np.array([name != config.background for name in config.classes])
     probs = beliefs.astype(np.float64).clip(1e-45, 1 - 2**-25)
     if config.multilabel:

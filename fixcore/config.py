@@ -21,6 +21,8 @@ LONGEST_SIDE = 2**24  # Of an image. Beyond it, a float32 centre cannot name eve
 WIDEST_RETINA = 2**14  # The side of a glimpse's coarsest scale, in pixels of the image.
 MOST_LAYERS = 256  # Of the transformer, and in each list of convolutions.
 SEEN = ("seen_widths", "seen_heights", "seen_brightness")
+RECORDED = (*SEEN, "usual_size", "camera_tests")  # All that training notes of its images.
+STATISTICS = 131  # What csrc/camera.h measures of a thumbnail.
 VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
@@ -34,6 +36,15 @@ class Conv:
     kernel: int
     stride: int = 1
     padding: int = 0  # Zeros on each side, in the encoder. The overview's convolutions always pad by half their kernel.
+
+
+@dataclass(frozen=True)
+class CameraTest:
+    """An image fails it if the sum of its first statistics, by these weights, is over the limit."""
+
+    symptom: str  # As in "an image that is noisy".
+    weights: tuple[float, ...]
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,9 @@ class Config:
     seen_widths: tuple[int, ...] = ()
     seen_heights: tuple[int, ...] = ()
     seen_brightness: tuple[float, ...] = ()
+
+    usual_size: tuple[int, ...] = ()  # The width and the height of nearly all of them, if a few had other sizes.
+    camera_tests: tuple[CameraTest, ...] = ()  # What tells the images of a failing camera from them.
 
     # The network.
     encoder: Literal["conv", "ram", "resnet"] = "conv"
@@ -97,6 +111,7 @@ class Config:
     def __post_init__(self) -> None:
         self._check_labels()
         self._check_retina()
+        self._check_records()
         self._check_network()
         self._check_overview()
         self._check_episode()
@@ -121,12 +136,26 @@ class Config:
         check_range("scales", self.scales, 1, 8)
         check_range("glimpse_pool", self.glimpse_pool, 1, 256 >> (self.scales - 1))
         check_range("size * glimpse_pool * 2**(scales - 1)", self.window << (self.scales - 1), 1, WIDEST_RETINA)
+
+    def _check_records(self) -> None:
         for key in SEEN:
             seen, least = getattr(self, key), 0 if key == "seen_brightness" else 1
             if seen and not (len(seen) == 2 and least <= seen[0] <= seen[1] <= LONGEST_SIDE):
                 raise UsageError(f"{key} must be empty, or the least and the most, not {brief(list(seen))}")
         if len(self.seen_widths) != len(self.seen_heights):
             raise UsageError("seen_widths and seen_heights go together")
+        if (self.usual_size or self.camera_tests) and not self.seen_widths:
+            raise UsageError("usual_size and camera_tests need seen_widths and seen_heights")
+        if len(self.usual_size) not in (0, 2):
+            raise UsageError(f"usual_size must be empty, or a width and a height, not {brief(list(self.usual_size))}")
+        for side in self.usual_size:
+            check_range("usual_size", side, 1, LONGEST_SIDE)
+        check_range("the length of camera_tests", len(self.camera_tests), 0, 256)
+        for i, test in enumerate(self.camera_tests):
+            check_range(f"the length of camera_tests[{i}].symptom", len(test.symptom), 1, 100)
+            check_range(f"the length of camera_tests[{i}].weights", len(test.weights), 1, STATISTICS)
+            for value in (*test.weights, test.limit):
+                check_range(f"each number in camera_tests[{i}]", value, -1e9, 1e9)
 
     def _check_network(self) -> None:
         check_range("layers", self.layers, 1, MOST_LAYERS)
@@ -178,6 +207,11 @@ class Config:
     @property
     def has_overview(self) -> bool:
         return self.action == "overview"
+
+    @property
+    def is_for_photos(self) -> bool:
+        """Whether it learned from a user's images, rather than from the digits or the game that fixcore draws."""
+        return self.familiarity or bool(self.camera_tests)
 
     @property
     def window(self) -> int:

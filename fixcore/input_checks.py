@@ -1,4 +1,4 @@
-"""Whether an image is like those that a model was trained on, by its size and a sparse sample of its pixels."""
+"""Whether an image is like those that a model was trained on, by its size and by statistics of its pixels."""
 
 import math
 import warnings
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fixcore import camera
+from fixcore.adapt import Placement
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.io.pixels import check_pixel_count
@@ -22,10 +24,15 @@ LARGEST_MAP = 2**30  # The values in any one layer of an overview.
 
 
 class InputValidator:
-    """Judges each image, and warns of the first whose size or brightness is unlike the training."""
+    """Judges each image, and warns of the first that is unlike the training.
+
+    A model with `camera_tests` judges by those, and any other by the brightness and the spread of a grid of pixels.
+    In each method, `depth` counts the calls between the user's and that one.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config, self._density, self.warned = config, overview_density(config), False
+        self._camera = camera.CameraCheck(config) if config.camera_tests else None
         shortest, longest = map(max, config.seen_widths or (0, math.inf), config.seen_heights or (0, math.inf))
         darkest, lightest = config.seen_brightness or (-math.inf, math.inf)
         self._shortest, self._longest = shortest / SIZE_SLACK, longest * SIZE_SLACK  # Of an image's longer side.
@@ -35,37 +42,43 @@ class InputValidator:
 
     def check_cost(self, width: int, height: int, in_memory: bool = False) -> None:
         """Refuse an image that is too large for the model's overview."""
+        if not self._density:
+            return
         if in_memory:
             check_pixel_count(width, height, "an overview reads all of them")
         if (values := width * height * self._density) > LARGEST_MAP:
             cost = f"{values:,.0f} values, and the limit is {LARGEST_MAP:,}"
             raise FixcoreError(f"the overview of {width}×{height} pixels would hold {cost}")
 
-    def admit(self, pixels: Any, depth: int) -> bool:
-        """Whether (H, W, C) pixels are familiar. `depth` counts the calls between the user's and this one."""
-        if type(pixels) is not np.ndarray:
-            return bool(self.admit_batch(pixels[None], depth + 1)[0])
+    def check(self, pixels: Any, depth: int) -> bool:
+        """Whether (H, W, C) pixels are familiar."""
+        if self._camera or type(pixels) is not np.ndarray:
+            return bool(self.check_batch(pixels[None], depth + 1)[0])
         height, width, _ = pixels.shape
         if self._density:
             self.check_cost(width, height, in_memory=True)
         brightness, blank = _native.grid_stats(pixels, self._flat)
         return self._usual(width, height, brightness, depth + 1) and not blank
 
-    def admit_batch(self, pixels: Any, depth: int) -> NDArray[np.bool_]:
+    def check_batch(self, pixels: Any, depth: int) -> NDArray[np.bool_]:
         """The same for an (N, H, W, C) array, or a tensor on a GPU."""
         count, height, width, _ = pixels.shape
-        if self._density:
-            self.check_cost(width, height, in_memory=True)
+        self.check_cost(width, height, in_memory=True)
+        if self._camera:
+            return np.array(self.check_statistics(width, height, camera.measure(pixels, self._config), depth + 1), bool)
         stats = _native.grid_stats_batch if isinstance(pixels, np.ndarray) else _grid_stats_on_device
         brightness, blank = stats(pixels, self._flat)
         usual = (self._dark <= brightness) & (brightness <= self._light)
         if count:
             self._usual(width, height, float(brightness[usual.argmin()]), depth + 1)
-        return usual & ~blank & (self._shortest <= max(width, height) <= self._longest)
+        return usual & ~blank & self._is_usual_size(width, height)
 
-    def admit_source(self, source: Any, pooled: NDArray[np.float32] | None, depth: int) -> bool:
-        """The same for an `ImageSource`, by what its overview takes, or a cheap sample, or else its size alone."""
+    def check_source(self, source: Any, pooled: NDArray[np.float32] | None, depth: int) -> bool:
+        """The same for an `ImageSource`. `pooled` is what its overview takes, if that has been read."""
         width, height = source.size
+        if self._camera and self._is_usual_size(width, height):
+            statistics = camera.measure_source(source, self._config, pooled)
+            return self.check_statistics(width, height, statistics, depth + 1)[0]
         sample: Any
         if pooled is not None:  # Zero padding may have darkened the last row and column.
             sample = pooled[: max(len(pooled) - 1, 1), : max(pooled.shape[1] - 1, 1)]
@@ -74,21 +87,46 @@ class InputValidator:
         brightness, blank = _native.grid_stats(sample, self._flat)
         return self._usual(width, height, brightness, depth + 1) and not blank
 
-    def _usual(self, width: int, height: int, brightness: float | None, depth: int) -> bool:
+    def check_statistics(self, width: int, height: int, statistics: NDArray[np.float32], depth: int) -> list[bool]:
+        """The same for images of one size, by what `camera.measure` gives for them."""
+        assert self._camera
+        verdicts = []
+        for i, excesses in enumerate(self._camera.excess(statistics).tolist()):
+            symptom = self._camera.symptom(statistics[i]) if max(excesses) > 0 else ""
+            verdicts.append(self._usual(width, height, self._camera.brightness(statistics[i]), depth + 1, symptom))
+        return verdicts
+
+    def check_placement(self, placement: Placement, depth: int) -> bool:
+        """Whether a photo that is scaled up had pixels enough for the detail that the model looks at."""
+        config, (width, height) = self._config, placement.original
+        if not config.is_for_photos or max(placement.scaled) <= SIZE_SLACK * config.glimpse_pool * max(width, height):
+            return True
+        self._warn(f" It is only {width}×{height}, and they were {seen_sizes(config)}.", depth + 1)
+        return False
+
+    def _is_usual_size(self, width: int, height: int) -> bool:
+        return self._shortest <= max(width, height) <= self._longest
+
+    def _usual(self, width: int, height: int, brightness: float | None, depth: int, symptom: str = "") -> bool:
         sized = self._shortest <= (height if height > width else width) <= self._longest
         lit = brightness is None or not (brightness < self._dark or brightness > self._light)
-        if sized and lit:
+        if sized and lit and not symptom:
             return True
+        if not self.warned:
+            causes = ""
+            if not sized:
+                seen = seen_sizes(self._config)
+                causes += f" It is {width}×{height}, and they were {seen}: pass resize=True (--resize)."
+            if brightness is not None and not lit:
+                causes += self._exposure(brightness)
+            self._warn(causes or f" It looks like one that {symptom}: check the camera.", depth + 1)
+        return False
+
+    def _warn(self, causes: str, depth: int) -> None:
         if not self.warned:
             self.warned = True
             message = "this image is unlike those that the model was trained on, so the answer may be wrong."
-            if not sized:
-                seen = seen_sizes(self._config)
-                message += f" It is {width}×{height}, and they were {seen}: pass resize=True (--resize)."
-            if brightness is not None and not lit:
-                message += self._exposure(brightness)
-            warnings.warn(message, stacklevel=depth + 2)
-        return False
+            warnings.warn(message + causes, stacklevel=depth + 2)
 
     def _exposure(self, brightness: float) -> str:
         least, most = self._config.seen_brightness

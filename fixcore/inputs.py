@@ -5,25 +5,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fixcore.adapt import Placement, adapt, place
 from fixcore.config import Config
 from fixcore.errors import UsageError
-from fixcore.input_checks import InputValidator
-from fixcore.io.decode import is_source
-from fixcore.io.pixels import check_floats, on_device, view_array
+from fixcore.io.decode import is_source, open_file
+from fixcore.io.pixels import check_floats, is_array, on_device, view_array
 from fixcore.io.sources import ArraySource, open_source
 from fixcore.kernels import _native, crop
+from fixcore.stepping import frame_size
 
 _FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.
 
 
-def open_frame(image: Any, config: Config | None, gpu: str | None) -> Any:
+def open_frame(image: Any, config: Config, gpu: str | None, resize: bool | None) -> Any:
     """An (H, W, C) array, such a tensor if it is already on the `gpu`, or else a source that is read in parts."""
     if type(image) is np.ndarray:
         return view_array(image)
     if gpu and (tensor := on_device(image, gpu, batched=False)) is not None:
         return tensor
-    source = open_source(image, config)
-    return source.pixels if type(source) is ArraySource else source
+    if is_array(image) or is_source(image):
+        source = open_source(image)
+        return source.pixels if type(source) is ArraySource else source
+    with open_file(image) as file:
+        # The model's own retina says nothing of what is read from an image that is scaled down.
+        placement = place(config, file.size, resize)
+        shrinks = placement and max(placement.scaled) < max(file.size)
+        return file.in_parts(None if shrinks else config) or file.decode()
+
+
+def adapt_frame(frame: Any, config: Config, resize: bool | None, invert: bool) -> tuple[Any, Placement | None]:
+    """The frame as the model is to get it, and how it was adapted, if it was. That is done on the host."""
+    if placement := place(config, frame_size(frame), resize, invert):
+        if is_array(frame) and not isinstance(frame, np.ndarray):
+            frame = view_array(frame.movedim(2, 0))
+        frame = adapt(config, frame, placement)
+    return frame, placement
 
 
 def points(name: str, given: ArrayLike | None, count: int) -> NDArray[np.float32]:
@@ -59,6 +75,3 @@ def check_seen(config: Config, pixels: Any, fixations: NDArray[np.float32]) -> N
         return check_floats(_native.crop(pixels, fixations, size, scales, pool, mode))
     centers = pixels[:0].float().new_tensor(fixations)
     return check_floats(crop(pixels.movedim(3, 1), centers, size, scales, pool=pool, padding_mode=mode))
-
-
-Gate = InputValidator  # Where the pickles of format 1 look for it.

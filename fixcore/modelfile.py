@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fixcore._utils.files import StrPath, write_files
 from fixcore._utils.schema import brief, parse
-from fixcore.config import SEEN, Config
+from fixcore.config import RECORDED, Config
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.layers import check_size, tensor_shapes
 
@@ -41,7 +41,7 @@ class Metadata:
         return {
             "format_version": FORMAT_VERSION,
             "classes": architecture.pop("classes"),
-            "preprocessing": {key: architecture.pop(key) for key in ("mean", "std", *SEEN)},
+            "preprocessing": {key: architecture.pop(key) for key in ("mean", "std", *RECORDED)},
             "thresholds": architecture.pop("thresholds"),
             "architecture": architecture,
             "recipe": self.recipe,

@@ -1,9 +1,7 @@
 """The predictor: checks what it is given, runs a backend, and wraps the answer."""
 
-import os
 from collections.abc import Sequence
 from numbers import Real
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -12,17 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 from fixcore._utils.files import StrPath
 from fixcore._utils.parallel import ordered_map
 from fixcore._utils.schema import brief, whole_number
-from fixcore.adapt import adapt
-from fixcore.backends import Backend, open_backend
+from fixcore.adapt import Placement, adapt, check_fixes, place
+from fixcore.backends import Episode, Episodes, gather, open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.input_checks import InputValidator
-from fixcore.inputs import check_seen, is_float, open_frame, points
+from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
 from fixcore.io.decode import is_source, view_image
-from fixcore.io.pixels import load_batch, on_device
+from fixcore.io.pixels import Pixels, load_batch, on_device
 from fixcore.modelfile import DEFAULT_MODEL, resolve
-from fixcore.results import Batch, Prediction, best_index, check_beliefs
-from fixcore.stepping import Frame, play, pool_frame
+from fixcore.results import Batch, Prediction, best_index, check_beliefs, kept_for_plots
+from fixcore.stepping import Frame, frame_size, play, pool_frame
 from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
@@ -41,27 +39,15 @@ class Predictor:
         self, model: StrPath = DEFAULT_MODEL, backend: str = "auto", device: str = "cpu", threads: int = 1
     ) -> None:
         threads = whole_number("threads", threads, 1, 1024)
-        self._attach(
-            open_backend(resolve(model), backend, device, threads), None if device == "cpu" else device, threads
-        )
-
-    def _attach(self, backend: Backend, gpu: str | None, threads: int) -> None:
-        self._backend, self._metadata = backend, backend.metadata
-        self._gpu = gpu  # Tensors that are there already never visit the host.
-        self.backend: str = backend.name
+        self._backend = open_backend(resolve(model), backend, device, threads)
+        self._metadata = self._backend.metadata
+        self._gpu = None if device == "cpu" else device  # Tensors that are there already never visit the host.
+        self.backend: str = self._backend.name
         self.threads: int = threads
-        self.config: Config = backend.metadata.config
+        self.config: Config = self._metadata.config
         self.classes: tuple[str, ...] = self.config.classes
         self._validator = InputValidator(self.config)
         self._rules: dict[tuple[int | None, bool], StopRule] = {}  # Making one would take a tenth of a short call.
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the helpers, whose classes a later release may rename."""
-        return {name: value for name, value in vars(self).items() if name not in ("_validator", "_rules")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._attach(state["_backend"], state["_gpu"], state.get("threads", 1))
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -72,7 +58,7 @@ class Predictor:
         max_fixations: int | None = ...,
         early_stop: bool = ...,
         threshold: float | None = ...,
-        resize: bool = ...,
+        resize: bool | None = ...,
         invert: bool = ...,
     ) -> list[Prediction]: ...
 
@@ -85,7 +71,7 @@ class Predictor:
         max_fixations: int | None = ...,
         early_stop: bool = ...,
         threshold: float | None = ...,
-        resize: bool = ...,
+        resize: bool | None = ...,
         invert: bool = ...,
     ) -> Prediction: ...
 
@@ -97,7 +83,7 @@ class Predictor:
         max_fixations: int | None = None,
         early_stop: bool = True,
         threshold: float | None = None,
-        resize: bool = False,
+        resize: bool | None = None,
         invert: bool = False,
     ) -> Prediction | list[Prediction]:
         """Classify a path, bytes, file object, PIL image, array, tensor or `ImageSource`. A list gives a list.
@@ -106,9 +92,12 @@ class Predictor:
         episode ends after `max_fixations` or, with `early_stop`, when the model has seen enough. A `threshold`
         on the top probability takes the place of the model's own stop.
 
-        `resize` and `invert` are for images unlike those of the model's training. They read every pixel.
+        A model for photos scales an image that has the shape of its training but another size. `resize=True` has any
+        model scale any image, and `resize=False` has none. `invert` swaps light and dark.
         """
         rule = self._rule(max_fixations, early_stop, threshold)
+        if resize is not None or invert is not False:
+            check_fixes(self.config, resize, invert)
         if isinstance(image, (list, tuple)):
             return self._predict_list(image, points("start", start, len(image)), rule, resize, invert)
         return self._predict(image, _OWN_START if start is None else points("start", start, 1), rule, resize, invert)
@@ -121,37 +110,35 @@ class Predictor:
         max_fixations: int | None = None,
         early_stop: bool = True,
         threshold: float | None = None,
-        resize: bool = False,
+        resize: bool | None = None,
         invert: bool = False,
     ) -> Batch:
         """Classify an NHW or NHWC array, or an NCHW tensor. `start` is (N, 2), or one (x, y) for all."""
         rule = self._rule(max_fixations, early_stop, threshold)
-        adapting, placement = resize or invert, None
-        if adapting or not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
+        check_fixes(self.config, resize, invert)
+        if not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
             images = pixels = load_batch(images)
         starts = points("start", start, len(pixels))
-        if adapting and len(pixels):
-            each, (placement, *_) = zip(*(adapt(self.config, one, resize, invert) for one in pixels), strict=True)
-            images = pixels = np.stack(each)
-            starts = placement.inward(starts)
-        usual = self._validator.admit_batch(pixels, depth=1)
-        probs, steps, fixations, beliefs, reasons, familiar = self._backend.run(pixels, starts, rule)
-        if is_float(pixels) and len(pixels):
-            check_seen(self.config, pixels, fixations)
+        placement = place(self.config, frame_size(pixels[0]), resize, invert) if len(pixels) else None
+        if placement:
+            episodes = self._run_adapted(load_batch(images), placement, starts, rule)
+        else:
+            episodes = self._run(pixels, starts, rule, depth=2)
+        probs, steps, fixations, beliefs, reasons, familiar = episodes
         check_beliefs(probs, whole=True)
         index, names = best_index(self.config, probs), np.array(STOP_REASONS)[reasons]
-        fixations = placement.outward(fixations) if placement else fixations
-        return Batch(index, probs, steps, fixations, beliefs, names, usual & familiar, self.config, images, placement)
+        return Batch(index, probs, steps, fixations, beliefs, names, familiar, self.config, images, placement)
 
-    def stream(self, *, start: ArrayLike | None = None) -> Stream:
+    def stream(self, *, start: ArrayLike | None = None, resize: bool | None = None) -> Stream:
         """Begin an episode whose image may change: each `step(frame)` makes one fixation."""
-        return Stream(self._backend, self._validator, self._gpu, start)
+        check_fixes(self.config, resize, invert=False)
+        return Stream(self._backend, self._validator, self._gpu, start, resize)
 
     def __repr__(self) -> str:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
 
     def _predict_list(
-        self, images: Sequence[Any], starts: NDArray[np.float32], rule: StopRule, resize: bool, invert: bool
+        self, images: Sequence[Any], starts: NDArray[np.float32], rule: StopRule, resize: bool | None, invert: bool
     ) -> list[Prediction]:
         def predict(i: int) -> Prediction:
             try:
@@ -166,34 +153,72 @@ class Predictor:
         return list(ordered_map(predict, range(len(images)), threads))
 
     def _predict(
-        self, image: Any, start: NDArray[np.float32], rule: StopRule, resize: bool, invert: bool, depth: int = 2
+        self, image: Any, start: NDArray[np.float32], rule: StopRule, resize: bool | None, invert: bool, depth: int = 2
     ) -> Prediction:
         """`depth` counts the calls between the user's and a warning."""
         config, placement = self.config, None
-        frame: Frame
-        if resize or invert:
-            frame, placement = adapt(config, open_frame(image, None, None), resize, invert)
-            image, start = frame, placement.inward(start)
+        frame = original = open_frame(image, config, self._gpu, resize)
+        if resize or invert or config.is_for_photos:
+            frame, placement = adapt_frame(original, config, resize, invert)
+        if placement:
+            usual = self._validator.check_placement(placement, depth)
+            beliefs, fixations, reason, familiar = self._play(frame, placement.inward(start), rule, depth + 1)
+            fixations, familiar = placement.outward(fixations), familiar and usual
         else:
-            frame = open_frame(image, config, self._gpu)
-            if not isinstance(image, (np.ndarray, bytes)):  # Kept for plot(), so a file's pixels are not.
-                image = Path(image).absolute() if isinstance(image, str | os.PathLike) else frame
+            beliefs, fixations, reason, familiar = self._play(frame, start, rule, depth + 1)
+        check_beliefs(beliefs, config.multilabel)
+        if type(image) is not np.ndarray:
+            image = kept_for_plots(image, original, placement)
+        return Prediction(beliefs, fixations, STOP_REASONS[reason], familiar, config, image, placement)
+
+    def _play(self, frame: Frame, start: NDArray[np.float32], rule: StopRule, depth: int) -> Episode:
+        config = self.config
         in_parts = type(frame) is not np.ndarray and is_source(frame)
         if in_parts and self._backend.cannot_step():
             frame, in_parts = view_image(frame), False
         if in_parts:
             self._validator.check_cost(*frame.size)
             pooled = pool_frame(frame, config)
-            usual = self._validator.admit_source(frame, pooled, depth)
+            usual = self._validator.check_source(frame, pooled, depth)
             beliefs, fixations, reason, familiar = play(self._backend, frame, pooled, start[0], rule)
+        elif config.camera_tests:
+            return self._run(frame[None], start, rule, depth + 1).first()
         else:
-            usual = self._validator.admit(frame, depth)
+            usual = self._validator.check(frame, depth)
             beliefs, fixations, reason, familiar = self._backend.run_one(frame, start, rule)
             if is_float(frame):
                 check_seen(config, frame[None], fixations[None])
-        check_beliefs(beliefs, config.multilabel)
-        fixations = placement.outward(fixations) if placement else fixations
-        return Prediction(beliefs, fixations, STOP_REASONS[reason], usual and familiar, config, image, placement)
+        return beliefs, fixations, reason, usual and familiar
+
+    def _run(self, pixels: Any, starts: NDArray[np.float32], rule: StopRule, depth: int) -> Episodes:
+        """The episodes of (N, H, W, C) pixels, which are familiar only if they pass every check."""
+        count, height, width, _ = pixels.shape
+        usual: Sequence[bool] | NDArray[np.bool_]
+        if self.config.camera_tests:
+            self._validator.check_cost(width, height, in_memory=True)
+            episodes, statistics = self._backend.run_measured(pixels, starts, rule)
+            usual = self._validator.check_statistics(width, height, statistics, depth)
+        else:
+            usual = self._validator.check_batch(pixels, depth)
+            episodes = self._backend.run(pixels, starts, rule)
+        if count and is_float(pixels):
+            check_seen(self.config, pixels, episodes.fixations)
+        return Episodes(*episodes[:5], np.logical_and(episodes.familiar, usual))
+
+    def _run_adapted(
+        self, pixels: Pixels, placement: Placement, starts: NDArray[np.float32], rule: StopRule
+    ) -> Episodes:
+        starts, usual = placement.inward(starts), self._validator.check_placement(placement, depth=2)
+        frames = [adapt(self.config, image, placement) for image in pixels]
+        if isinstance(frames[0], np.ndarray):
+            episodes = self._run(np.stack(frames), starts, rule, depth=3)
+        else:
+
+            def play_one(i: int) -> Episode:
+                return self._play(frames[i], starts[i : i + 1], rule, depth=5)
+
+            episodes = gather(list(ordered_map(play_one, range(len(frames)), self.threads)), rule)
+        return episodes._replace(fixations=placement.outward(episodes.fixations), familiar=episodes.familiar & usual)
 
     def _rule(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> StopRule:
         key = max_fixations, bool(early_stop)

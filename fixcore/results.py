@@ -1,8 +1,10 @@
 """What a predictor returns."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore._utils.schema import whole_number
-from fixcore.adapt import Placement
+from fixcore.adapt import Placement, adapt
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.io.sources import open_source
+from fixcore.io.sources import ImageSource, open_source
 
 PRESENT = 0.5  # With several labels, the probability from which a class is present.
 
@@ -33,6 +35,20 @@ def best_index(config: Config, probs: NDArray[np.float32]) -> NDArray[np.int64]:
     return np.where(others.max(axis=-1) >= PRESENT, others.argmax(axis=-1), background)
 
 
+def kept_for_plots(image: Any, opened: Any, placement: Placement | None) -> Any:
+    """What a result holds of its image: the caller's own, if that can be read again, or else what was `opened`."""
+    if isinstance(image, str | os.PathLike):
+        return Path(image).absolute()
+    if isinstance(image, np.ndarray | bytes) or (placement and _is_loaded_still(image)):
+        return image
+    return opened
+
+
+def _is_loaded_still(image: object) -> bool:
+    """Whether it is a PIL image that needs no file, and that has no other frame to move to."""
+    return isinstance(image, Image.Image) and not (getattr(image, "tile", None) or getattr(image, "is_animated", False))
+
+
 @dataclass(eq=False, repr=False)
 class Prediction:
     """One image's answer, and the n fixations that led to it."""
@@ -43,7 +59,7 @@ class Prediction:
     familiar: bool  # False for an image that is unlike all that the model was trained on.
     _config: Config
     _image: Any  # For plot(). A path or bytes where possible, so that results do not hold decoded photos.
-    _placement: Placement | None = None  # Of the original in `_image`, if it was resized.
+    _placement: Placement | None = None  # How `_image` was adapted for the model, if it was.
 
     @property
     def probs(self) -> NDArray[np.float32]:
@@ -99,11 +115,16 @@ class Prediction:
             raise UsageError(f"style must be 'beliefs' or 'retina', not {style!r}")
         if truth is not None and truth not in self._config.classes:
             raise UsageError(f"truth must be the name of one of the model's classes, not {truth!r}")
-        source = open_source(self._image)
+        source = self._source()
         fixations = self._placement.inward(self.fixations) if self._placement else self.fixations
         if style == "retina":
             return draw_retina(source, fixations, self._config, None if truth is None else truth == self.label)
         return draw_episode(source, fixations, self.beliefs, self._config)
+
+    def _source(self) -> ImageSource:
+        """The image as the model got it."""
+        source = open_source(self._image)
+        return open_source(adapt(self._config, source, self._placement)) if self._placement else source
 
     def __repr__(self) -> str:
         return (

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fixcore.adapt import Placement
 from fixcore.backends import Backend, Step
 from fixcore.config import STOP_REASONS
 from fixcore.errors import FixcoreError
 from fixcore.input_checks import InputValidator
-from fixcore.inputs import check_seen, is_float, open_frame, points
+from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
 from fixcore.io.decode import is_source
 from fixcore.results import Prediction, check_beliefs
 from fixcore.stepping import begin, cut_glimpse, frame_size, pool_frame
@@ -22,11 +23,14 @@ class Stream:
     On a still image, it gives the probabilities of an ordinary call.
     """
 
-    def __init__(self, backend: Backend, validator: InputValidator, gpu: str | None, start: ArrayLike | None) -> None:
+    def __init__(
+        self, backend: Backend, validator: InputValidator, gpu: str | None, start: ArrayLike | None, resize: bool | None
+    ) -> None:
         if reason := backend.cannot_step():
             raise FixcoreError(reason)
         self._backend, self._validator, self._gpu, self._start = backend, validator, gpu, points("start", start, 1)[0]
         self._config = config = backend.metadata.config
+        self._resize, self._may_scale = resize, bool(resize) or (resize is None and config.is_for_photos)
         self._rule = StopRule.of(config, None)
         self._capacity = config.cache_length if config.core == "transformer" else None
         self._size, self._size_array = (0, 0), np.zeros(2, np.float32)
@@ -35,7 +39,10 @@ class Stream:
     def reset(self) -> None:
         """Forget every frame, and look at the start again."""
         self._advance: Step | None = None
-        self._gaze, self._steps = self._start, 0
+        self._steps = 0
+        self._placement: Placement | None = None  # Of the last frame, if it was scaled.
+        self._next = np.full(2, np.nan, np.float32)  # The model's choice, in the pixels that it gets.
+        self._wanted: NDArray[np.float32] | None = self._start  # The caller's, in theirs. NaN leaves it to the model.
 
     @property
     def steps(self) -> int:
@@ -45,12 +52,13 @@ class Stream:
     @property
     def gaze(self) -> NDArray[np.float32]:
         """The (x, y) of the next fixation, which may be set. Before the first frame, NaN is the model's own start."""
-        return self._gaze.copy()
+        own = self._placement.outward(self._next) if self._placement else self._next
+        return own.copy() if self._wanted is None else _filled(self._wanted, own)
 
     @gaze.setter
     def gaze(self, center: ArrayLike) -> None:
         wanted = points("gaze", center, 1)[0]
-        self._gaze = np.where(np.isnan(wanted), self._gaze, wanted)
+        self._wanted = wanted if self._wanted is None else _filled(wanted, self._wanted)
 
     def step(self, frame: Any) -> Prediction:
         """Fixate a frame, of any kind that a predictor takes. The result holds this frame's fixation alone.
@@ -60,14 +68,19 @@ class Stream:
         """
         if self._steps == self._capacity:
             raise FixcoreError(f"this stream's cache is full after {self._steps} frames: call reset() to begin again")
-        config, center, advance = self._config, self._gaze, self._advance
-        frame = open_frame(frame, config, self._gpu)
+        config, center, advance, placement = self._config, self._next, self._advance, None
+        frame = original = open_frame(frame, config, self._gpu, self._resize)
+        if self._may_scale:
+            frame, placement = adapt_frame(original, config, self._resize, invert=False)
+        if self._wanted is not None:
+            center = _filled(placement.inward(self._wanted) if placement else self._wanted, center)
+        usual = not placement or self._validator.check_placement(placement, depth=1)
         if type(frame) is not np.ndarray and is_source(frame):
             self._validator.check_cost(*frame.size)
             pooled = None if advance else pool_frame(frame, config)
-            usual = self._validator.admit_source(frame, pooled, depth=1)
+            usual &= self._validator.check_source(frame, pooled, depth=1)
         else:
-            usual = self._validator.admit(frame, depth=1)
+            usual &= self._validator.check(frame, depth=1)
             pooled = None if advance else pool_frame(frame, config)
         if not advance:
             center, advance = begin(self._backend, frame, pooled, center, self._rule)
@@ -75,10 +88,15 @@ class Stream:
             check_seen(config, frame[None], center[None, None])
         if (size := frame_size(frame)) != self._size:  # Making the array for each frame would show in a native step.
             self._size, self._size_array = size, np.array(size, np.float32)
-        belief, self._gaze, reason, familiar = advance(cut_glimpse(frame, center, config), center, self._size_array)
-        self._advance, self._steps = advance, self._steps + 1
+        belief, self._next, reason, familiar = advance(cut_glimpse(frame, center, config), center, self._size_array)
+        self._advance, self._steps, self._placement, self._wanted = advance, self._steps + 1, placement, None
         check_beliefs(belief, config.multilabel)
-        return Prediction(belief[None], center[None], STOP_REASONS[reason], usual and familiar, config, frame)
+        fixations, familiar = (placement.outward(center) if placement else center)[None], usual and familiar
+        return Prediction(belief[None], fixations, STOP_REASONS[reason], familiar, config, original, placement)
 
     def __reduce__(self) -> Any:
         raise FixcoreError("a stream cannot be pickled or copied: pickle its predictor, and begin another")
+
+
+def _filled(point: NDArray[np.float32], default: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.where(np.isnan(point), default, point)

@@ -36,6 +36,9 @@ def grid_stats(pixels: NDArray[Any], flat: float, /) -> tuple[float, bool]:
 def grid_stats_batch(pixels: NDArray[Any], flat: float, /) -> tuple[_Floats, NDArray[np.bool_]]:
     """The same for (N, H, W, C) pixels."""
 
+def camera_statistics(pixels: NDArray[Any], block: int, settings: tuple[float, bool], /) -> _Floats:
+    """(N, H, W, C) pixels to the (N, 131) statistics of their blocks' means, under `fixcore.camera.settings`."""
+
 def instruction_sets() -> list[str]:
     """What this processor can run, fastest first. The last is always "portable", and "" names the first."""
 
@@ -52,6 +55,10 @@ class Engine:
         self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, /
     ) -> tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]]:
         """The fields of `fixcore.backends.Episodes`."""
+    def run_measured(
+        self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, settings: tuple[float, bool], /
+    ) -> tuple[tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]], _Floats]:
+        """What `run` gives, and the `camera_statistics` of the thumbnails that the overview took."""
     def run_one(self, pixels: NDArray[Any], start: _Floats, rule: StopRule, /) -> tuple[_Floats, _Floats, int, bool]:
         """(H, W, C) pixels to a `fixcore.backends.Episode`."""
 

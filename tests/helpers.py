@@ -14,6 +14,7 @@ from PIL import Image
 from fixcore import modelfile
 from fixcore.cli import main
 from fixcore.config import Config, Conv
+from fixcore.io.sources import ArraySource
 from fixcore.nn import Model
 
 ROOT = Path(__file__).parent.parent
@@ -90,6 +91,22 @@ PHOTO = Config(
     overview_convs=(Conv(4, 3, 2), Conv(5, 3)),
     thresholds=(2.0, 0.53, 0.53, 0.53, 0.53),
 )
+
+
+class Recording:
+    """A source of the user's own, which notes what is asked of it."""
+
+    def __init__(self, pixels):
+        self._source, self.regions, self.thumbnails = ArraySource(pixels), [], []
+        self.size, self.channels = self._source.size, self._source.channels
+
+    def thumbnail(self, factor):
+        self.thumbnails.append(factor)
+        return self._source.thumbnail(factor)
+
+    def region(self, x0, y0, x1, y1, factor):
+        self.regions.append((x1 - x0) * (y1 - y0))
+        return self._source.region(x0, y0, x1, y1, factor)
 
 
 def random_model(config, seed=0):

@@ -10,28 +10,11 @@ from PIL import Image
 from fixcore import FixcoreError, ImageSource, Predictor
 from fixcore._utils.parallel import ordered_map
 from fixcore.backends import BACKENDS
-from fixcore.io.sources import ArraySource
 
-from helpers import KINDS, ODD, PHOTO, SAMPLES, noise, random_model, save_model
+from helpers import KINDS, ODD, PHOTO, SAMPLES, Recording, noise, random_model, save_model
 
 CONFIGS = {"odd": ODD, "photo": PHOTO, **KINDS}
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
-
-
-class Recording:
-    """A source of the user's own, which notes what is asked of it."""
-
-    def __init__(self, pixels):
-        self._source, self.regions, self.thumbnails = ArraySource(pixels), [], []
-        self.size, self.channels = self._source.size, self._source.channels
-
-    def thumbnail(self, factor):
-        self.thumbnails.append(factor)
-        return self._source.thumbnail(factor)
-
-    def region(self, x0, y0, x1, y1, factor):
-        self.regions.append((x1 - x0) * (y1 - y0))
-        return self._source.region(x0, y0, x1, y1, factor)
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fixcore import modelfile
-from fixcore.config import SEEN
+from fixcore.config import RECORDED
 from fixcore.errors import FixcoreError, describe, require
 from fixcore.nn import Model
 
@@ -26,7 +26,7 @@ def start_from(model: Model, init: str) -> None:
     """Take the weights of a model that is the same but for its episodes. A new stop head starts fresh."""
     metadata, weights = modelfile.load(modelfile.resolve(init))
     ours, theirs = asdict(model.config), asdict(metadata.config)
-    free = ("fixations", "cache_length", "thresholds", "start", "stop_head", "background", "familiarity", *SEEN)
+    free = ("fixations", "cache_length", "thresholds", "start", "stop_head", "background", "familiarity", *RECORDED)
     if changes := [f"{key} = {theirs[key]}" for key in ours if key not in free and ours[key] != theirs[key]]:
         raise FixcoreError(f"cannot start from {init}: unlike the recipe's model, it has {'; '.join(changes)}")
     model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()}, strict=False)

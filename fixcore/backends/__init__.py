@@ -1,6 +1,6 @@
 """The engines behind `Predictor`. Each takes pixels and returns episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fixcore import camera
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError, require
 from fixcore.modelfile import Metadata, is_onnx, read_metadata
@@ -39,6 +40,10 @@ class Episodes(NamedTuple):
     stop_reason: NDArray[np.int64]  # (N,) indices into STOP_REASONS
     familiar: NDArray[np.bool_]  # (N,): true unless the model has a familiarity layer, and that says no
 
+    def first(self) -> "Episode":
+        steps = self.steps.item(0)
+        return self.beliefs[0, :steps], self.fixations[0, :steps], self.stop_reason.item(0), self.familiar.item(0)
+
 
 # Of one image: the (n, classes) beliefs, the (n, 2) fixations, the stop reason, and whether it is familiar.
 Episode = tuple[Floats, Floats, int, bool]
@@ -64,8 +69,11 @@ class Backend(Protocol):
 
     def run_one(self, pixels: Any, start: Floats, rule: StopRule) -> Episode:
         """The same for (H, W, C) pixels and a (1, 2) start."""
-        _, steps, centers, beliefs, reasons, familiar = self.run(pixels[None], start, rule)
-        return beliefs[0, : steps[0]], centers[0, : steps[0]], reasons[0], bool(familiar[0])
+        return self.run(pixels[None], start, rule).first()
+
+    def run_measured(self, pixels: Any, starts: Floats, rule: StopRule) -> tuple[Episodes, Floats]:
+        """What `run` gives, and the statistics by which `fixcore.camera` judges each image."""
+        return self.run(pixels, starts, rule), camera.measure(pixels, self.metadata.config)
 
     def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         """An episode whose glimpses the caller cuts: the model's own first centre, and the function that steps it.
@@ -78,6 +86,19 @@ class Backend(Protocol):
     def cannot_step(self) -> str:
         """What keeps `begin` from working, such as a `model.onnx` that was copied without its `step.onnx`, or ""."""
         return ""
+
+
+def gather(each: Sequence[Episode], rule: StopRule) -> Episodes:
+    """Episodes that were played one at a time, as `run` gives them. There must be one at least."""
+    paths, centers, reasons, familiar = zip(*each, strict=True)
+    shape = len(each), rule.budget or 0
+    fixations = np.full((*shape, 2), np.nan, np.float32)
+    beliefs = np.full((*shape, paths[0].shape[1]), np.nan, np.float32)
+    steps = np.array([len(path) for path in paths], np.int64)
+    for i, count in enumerate(steps):
+        beliefs[i, :count], fixations[i, :count] = paths[i], centers[i]
+    probs = beliefs[np.arange(len(each)), steps - 1]
+    return Episodes(probs, steps, fixations, beliefs, np.array(reasons, np.int64), np.array(familiar))
 
 
 def require_backend(name: str, device: str = "cpu") -> None:

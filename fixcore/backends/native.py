@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fixcore import modelfile
+from fixcore import camera, modelfile
 from fixcore.backends import NATIVE, Backend, Episode, Episodes, Floats, Step, beyond_native
 from fixcore.config import VISIT_COST, Config
 from fixcore.errors import FixcoreError
@@ -40,6 +40,14 @@ class NativeBackend(Backend):
     def run_one(self, pixels: Pixels, start: Floats, rule: StopRule) -> Episode:
         """Making and trimming the arrays of a batch would cost as much as half a fixation."""
         return self._engine.run_one(pixels, start, rule)
+
+    def run_measured(self, pixels: Pixels, starts: Floats, rule: StopRule) -> tuple[Episodes, Floats]:
+        """An overview measures the thumbnail as it makes it, which saves reading the image twice."""
+        config = self.metadata.config
+        if not config.has_overview:
+            return super().run_measured(pixels, starts, rule)
+        episodes, statistics = self._engine.run_measured(pixels, starts, rule, self._threads, camera.settings(config))
+        return Episodes(*episodes), statistics
 
     def begin(self, image_size: Floats, pooled: Pixels | None, rule: StopRule) -> tuple[Floats, Step]:
         """The pooled image may be of any type of pixel, so that a large thumbnail is never held as floats."""

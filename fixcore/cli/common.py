@@ -48,7 +48,8 @@ def stopping(command: F) -> F:
 def fixes(command: F) -> F:
     """The options for images that are unlike those of the model's training."""
     command = click.option("--invert", is_flag=True, help="Swap light and dark.")(command)
-    return click.option("--resize", is_flag=True, help="Scale each image to a size that the model has seen.")(command)
+    scaling = "Scale every image to a size that the model has seen, or none. By default, photos of its shape are."
+    return click.option("--resize/--no-resize", default=None, help=scaling)(command)
 
 
 def complain(error: object) -> None:

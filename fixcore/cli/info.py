@@ -88,7 +88,7 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
         ("fixations", f"{config.fixations} by default, {config.cache_length} at most"),
         ("stop thresholds", _thresholds(config)),
         ("learned stop", "yes" if config.stop_head else "no"),
-        ("familiarity", "by its features, size and brightness" if config.familiarity else "by size and brightness"),
+        ("familiarity", _familiarity(config)),
         *metric_rows(metadata),
     ]
     with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # Most models have none.
@@ -106,6 +106,15 @@ def _retina(config: Config) -> str:
 def _thresholds(config: Config) -> str:
     each = ["never" if value is None else f"{value:.4g}" for value in StopRule.of(config, None).thresholds]
     return "never" if set(each) == {"never"} else " ".join(each)
+
+
+def _familiarity(config: Config) -> str:
+    signs = ["size", "brightness"]
+    if config.familiarity:
+        signs.append("features")
+    if config.camera_tests:
+        signs.append(f"{len(config.camera_tests)} tests for a failing camera")
+    return f"by {', '.join(signs[:-1])} and {signs[-1]}"
 
 
 def _training_images(config: Config) -> str:

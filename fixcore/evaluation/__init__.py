@@ -12,14 +12,14 @@ from PIL import Image
 from fixcore import stepping
 from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import progress
-from fixcore.adapt import adapt
+from fixcore.adapt import check_fixes
 from fixcore.catch import Catch
 from fixcore.datasets import Row
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
+from fixcore.inputs import adapt_frame, open_frame
 from fixcore.io.pixels import Pixels
-from fixcore.io.sources import ArraySource, open_source
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
@@ -41,6 +41,7 @@ class Evaluation:
 
     def __init__(self, predictor: Predictor, total: int, background: str | None = None, **options: Any) -> None:
         """`total` is about how many images will come, `background` replaces the model's, and `options` go to it."""
+        check_fixes(predictor.config, options.get("resize"), options.get("invert", False))
         self.predictor, self.options = predictor, options
         config = predictor.config if background is None else replace(predictor.config, background=background)
         self.scores, self.mistakes = Scores(config), Mistakes(predictor, options)
@@ -86,8 +87,7 @@ class Evaluation:
     def _run(self, numbered: tuple[int, Case]) -> Outcome | FixcoreError:
         number, case = numbered
         try:
-            source = open_source(case.image, self.predictor.config)
-            frame = source.pixels if isinstance(source, ArraySource) else source
+            frame = open_frame(case.image, self.predictor.config, None, self.options.get("resize"))
             whole = stopped = self.predictor(frame, **self.options)
             if len(stopped.fixations) < self._budget:
                 whole = self.predictor(frame, **self.options | {"early_stop": False})
@@ -102,8 +102,7 @@ class Evaluation:
         if not self._every or number % self._every:
             return None
         config = self.predictor.config
-        if any(fixes := [self.options.get(key, False) for key in ("resize", "invert")]):
-            frame = adapt(config, frame, *fixes)[0]
+        frame, _ = adapt_frame(frame, config, self.options.get("resize"), self.options.get("invert", False))
         size = np.array(stepping.frame_size(frame), np.float32)
         _, step = self.predictor._backend.begin(size, stepping.pool_frame(frame, config), StopRule(self._budget))
         centers = np.random.default_rng(number).random((self._budget, 2), np.float32) * size

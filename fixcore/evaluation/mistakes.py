@@ -77,7 +77,7 @@ class Mistakes:
         fixations, corners = prediction.fixations, np.array([box[:4] for box in case.boxes], np.float32).reshape(-1, 2)
         if placement := prediction._placement:
             fixations, corners = placement.inward(fixations), placement.inward(corners)
-        return draw_retina(open_source(prediction._image), fixations, self._predictor.config, False, corners)
+        return draw_retina(prediction._source(), fixations, self._predictor.config, False, corners)
 
 
 def answer_of(summary: dict[str, Any]) -> str:

@@ -94,9 +94,14 @@ def read_glimpse(source: ImageSource, center: NDArray[np.float32], config: Confi
         return np.zeros((config.scales, source.channels, config.size, config.size), np.float32)
     side = config.window << (config.scales - 1)
     (x0, x1), (y0, y1) = _span(x, side, width), _span(y, side, height)
-    window = _checked(source.region(x0, y0, x1, y1, 1), (y1 - y0, x1 - x0, source.channels), "region")
+    window = read_region(source, x0, y0, x1, y1, 1)
     inside, edge = np.array([x - x0, y - y0], np.float32), config.padding_mode == "edge"
     return _native.glimpse(window, inside, config.size, config.scales, config.glimpse_pool, edge)
+
+
+def read_region(source: ImageSource, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
+    shape = math.ceil((y1 - y0) / factor), math.ceil((x1 - x0) / factor), source.channels
+    return _checked(source.region(x0, y0, x1, y1, factor), shape, "region")
 
 
 def read_thumbnail(source: ImageSource, factor: int) -> Pixels:

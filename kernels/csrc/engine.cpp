@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <future>
+#include <optional>
 
 namespace fixcore {
 namespace {
@@ -27,7 +28,11 @@ void play(const Network& network, const Ops& ops, const Request& request, const 
 
   const Point extent{static_cast<float>(images.width), static_cast<float>(images.height)};
   for (Index image = first; image < first + count; ++image) {
-    group.add({extent, &images, image, network.config.overview_pool}, request.starts[image]);
+    const Index block = network.config.overview_pool;
+    std::optional<CameraMeter> meter;
+    if (out.camera) meter.emplace(images, block, request.camera);
+    group.add({extent, &images, image, block, meter ? &*meter : nullptr}, request.starts[image]);
+    if (meter) out.camera[image] = meter->finish();
   }
   while (group.size() > 0) {
     for (Index row = 0; row < group.size(); ++row) {

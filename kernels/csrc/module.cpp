@@ -134,6 +134,36 @@ py::tuple grid_stats_batch(const py::array& pixels, float flat) {
   return py::make_tuple(means, blank);
 }
 
+const Images& with_colours(const Images& images) {
+  expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
+  return images;
+}
+
+using Settings = std::pair<float, bool>;  // CameraSettings
+
+Floats statistics_for(Index count) { return Floats(Shape{count, sizeof(CameraStatistics) / sizeof(float)}); }
+
+Floats camera_statistics(const py::array& pixels, Index block, Settings settings) {
+  const Images images = with_colours(view(pixels));
+  expect(block >= 1 && block <= kWidestBlock, "block must be 1 to 256");
+  Floats statistics = statistics_for(images.count);
+  auto* out = reinterpret_cast<CameraStatistics*>(statistics.mutable_data());
+  {
+    py::gil_scoped_release release;
+    const Index columns = blocks_in(images.width, block);
+    Buffer means(images.channels * columns);
+    for (Index image = 0; image < images.count; ++image) {
+      CameraMeter meter(images, block, {settings.first, settings.second});
+      for (Index row = 0; row < images.height / block; ++row) {
+        pool_row(available_ops().front(), images, image, block, false, row, {means.data(), 0, 1, columns});
+        meter.add_row(means.data(), columns);
+      }
+      out[image] = meter.finish();
+    }
+  }
+  return statistics;
+}
+
 using Numbers = std::map<std::string, Index>;
 using Layers = std::vector<std::tuple<std::string, std::string, Shape, Index, Index>>;  // fixcore.layers.Layer
 using Arrays = std::map<std::string, Floats>;
@@ -165,11 +195,6 @@ StopRule read_rule(py::handle rule) {
   return read;
 }
 
-const Images& with_colours(const Images& images) {
-  expect(images.channels == 1 || images.channels == 3, "pixels must have 1 or 3 channels");
-  return images;
-}
-
 class Engine {
  public:
   const Ops& ops;
@@ -179,19 +204,17 @@ class Engine {
       : ops(ops_named(instruction_set)), network(read_network(numbers, layers, tensors)) {}
 
   py::tuple run(const py::array& pixels, const Floats& starts, py::handle rule, Index threads) const {
-    const Request request = checked(view(pixels), starts, rule);
-    const Index count = request.images.count, budget = request.rule.budget, classes = network.config.classes;
-    Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
-    py::array_t<Index> steps(count), reasons(count);
-    py::array_t<bool> familiar(count);
-    const Episodes out{probs.mutable_data(), steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()),
-                       beliefs.mutable_data(), reinterpret_cast<StopReason*>(reasons.mutable_data()),
-                       familiar.mutable_data()};
-    {
-      py::gil_scoped_release release;
-      fixcore::run(network, ops, request, out, threads);
-    }
-    return py::make_tuple(probs, steps, path, beliefs, reasons, familiar);
+    return run_batch(checked(view(pixels), starts, rule), nullptr, threads);
+  }
+
+  py::tuple run_measured(const py::array& pixels, const Floats& starts, py::handle rule, Index threads,
+                         Settings settings) const {
+    expect(network.config.action == Config::Action::overview, "only an overview can measure an image");
+    Request request = checked(view(pixels), starts, rule);
+    request.camera = {settings.first, settings.second};
+    Floats statistics = statistics_for(request.images.count);
+    auto* out = reinterpret_cast<CameraStatistics*>(statistics.mutable_data());
+    return py::make_tuple(run_batch(request, out, threads), statistics);
   }
 
   py::tuple run_one(const py::array& pixels, const Floats& start, py::handle rule) const {
@@ -212,6 +235,21 @@ class Engine {
   }
 
  private:
+  py::tuple run_batch(const Request& request, CameraStatistics* statistics, Index threads) const {
+    const Index count = request.images.count, budget = request.rule.budget, classes = network.config.classes;
+    Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
+    py::array_t<Index> steps(count), reasons(count);
+    py::array_t<bool> familiar(count);
+    const Episodes out{probs.mutable_data(), steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()),
+                       beliefs.mutable_data(), reinterpret_cast<StopReason*>(reasons.mutable_data()),
+                       familiar.mutable_data(), statistics};
+    {
+      py::gil_scoped_release release;
+      fixcore::run(network, ops, request, out, threads);
+    }
+    return py::make_tuple(probs, steps, path, beliefs, reasons, familiar);
+  }
+
   Request checked(const Images& images, const Floats& starts, py::handle rule) const {
     Request request{with_colours(images), reinterpret_cast<const Point*>(starts.data()), read_rule(rule)};
     expect(starts.ndim() == 2 && starts.shape(0) == images.count && starts.shape(1) == 2, "starts must be (N, 2)");
@@ -284,6 +322,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("brightness", [](const py::array& pixels) { return brightness(view(pixels, false), 0); });
   module.def("grid_stats", &grid_stats);
   module.def("grid_stats_batch", &grid_stats_batch);
+  module.def("camera_statistics", &camera_statistics);
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Ops& ops : available_ops()) names.emplace_back(ops.name);
@@ -292,6 +331,7 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init<const Numbers&, const Layers&, const Arrays&, const std::string&>())
       .def("run", &Engine::run)
+      .def("run_measured", &Engine::run_measured)
       .def("run_one", &Engine::run_one);
   py::class_<Stepper>(module, "Stepper")
       .def(py::init<const Engine&, const Floats&, const std::optional<py::array>&, py::handle>(),

@@ -100,6 +100,7 @@ Overview::Overview(const Network& net, const Ops& ops, const Scene& scene)
   Buffer pooled(images.channels * columns);
   for (Index row = 0; row < rows; ++row) {
     pool_row(ops, images, scene.image, scene.block, net.config.retina.edge, row, {pooled.data(), 0, 1, columns});
+    if (scene.meter) scene.meter->add_row(pooled.data(), columns);
     const Canvas slot{pipeline.slot(), 0, net.config.channels, 1};
     ops.standardise(net.colours, pooled.data(), images.channels, 1, columns, slot);
     pipeline.push();

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "camera.h"
 #include "network.h"
 
 namespace fixcore {
@@ -13,6 +14,7 @@ struct Scene {
   // For an overview: the pixels whose blocks it averages. They are the image itself, or come pooled, with a block of 1.
   const Images* images;
   Index image, block;
+  CameraMeter* meter = nullptr;  // It is shown each row of the means, which saves a second pass over the image.
 };
 
 // The location policy of one episode.

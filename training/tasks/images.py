@@ -1,19 +1,22 @@
 """Classifying a user's own images."""
 
 import math
+import time
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Generator
 
+from fixcore.config import CameraTest, Config
 from fixcore.evaluation.unseen import training_record
 from fixcore.nn import Model
-from fixcore.training import calibration, evaluate
+from fixcore.training import calibration, camera, evaluate
 from fixcore.training.data.batch import Batch
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
-from fixcore.training.data.sample import WHOLE_UP_TO
+from fixcore.training.data.sample import WHOLE_UP_TO, Sample
 from fixcore.training.data.sampling import ImageSampler, fixed_images
 from fixcore.training.data.splits import thin_out
 from fixcore.training.recipe import Recipe
@@ -22,6 +25,7 @@ from fixcore.training.tasks.base import Metrics, check_batch, refuse_digit_keys
 from fixcore.training.tasks.classification import FAMILIARITY_EXAMPLES, Classification
 
 NOISE_SIDE = 1024
+NEARLY_ALL = 0.9
 
 
 class ImageTask(Classification):
@@ -53,12 +57,21 @@ class ImageTask(Classification):
         widths, heights = map(list, zip(*(sample.size for sample in self.data.samples), strict=True))
         return widths, heights, [sample.brightness for sample in self.data.samples]
 
+    def seconds_to_finish(self, model: Model) -> float:
+        trial, began = self.data.samples[: camera.FEWEST_EXAMPLES - 1], time.monotonic()
+        width, height = trial[0].size
+        camera_tests(trial, replace(model.config, seen_widths=(width, width), seen_heights=(height, height)))
+        each = (time.monotonic() - began) / len(trial)
+        return super().seconds_to_finish(model) + 1.5 * each * min(len(self.data.samples), camera.EXAMPLES)
+
     @torch.no_grad()
     def calibrate(self, model: Model, held_out: evaluate.Episodes) -> evaluate.Episodes:
         if model.config.multilabel:
             shifts = calibration.label_shifts(held_out.logits[:, model.config.fixations - 1], held_out.labels)
             model.class_head.out.bias.add_(shifts.to(model.device))
             held_out = replace(held_out, logits=held_out.logits + shifts)
+        model.config = replace(model.config, usual_size=_usual_size(self.data.samples))
+        model.config = replace(model.config, camera_tests=camera_tests(self.data.samples, model.config))
         if model.config.familiarity:
             samples = thin_out(self.data.train, self.data.classes, FAMILIARITY_EXAMPLES)
             features = evaluate.play(model, fixed_images(self.data, samples), fixations=1).features
@@ -75,3 +88,17 @@ class ImageTask(Classification):
             trained = [(sample.fingerprint, sample.labels) for sample in self.data.train]
             metrics["data"] = training_record(trained, [sample.fingerprint for sample in self.data.held_out])
         return model, metrics
+
+
+def camera_tests(samples: list[Sample], config: Config) -> tuple[CameraTest, ...]:
+    """Fitted on enough of the samples, which stay in the order of their files."""
+    classes = sorted({name for sample in samples for name in sample.labels})
+    chosen = set(thin_out(samples, classes, camera.EXAMPLES))
+    sources = ((sample.source_if_readable(), sample.labels) for sample in samples if sample in chosen)
+    return camera.fit_camera_tests(((source, labels) for source, labels in sources if source is not None), config)
+
+
+def _usual_size(samples: list[Sample]) -> tuple[int, ...]:
+    """The size of nearly all the samples, if there is one, and some others."""
+    [(size, count)] = Counter(sample.size for sample in samples).most_common(1)
+    return tuple(size) if NEARLY_ALL * len(samples) <= count < len(samples) else ()
