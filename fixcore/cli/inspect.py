@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -24,7 +25,11 @@ def command(folder: Path, open_images: bool, out: Path | None, as_json: bool, th
     """Show what training would read from a folder, and each file that it would leave out."""
     if out and os.path.lexists(out):
         raise FixcoreError(f"{out} is there already: choose another name for the table")
-    manifest = read_manifest(folder, data_flags.pop_options(flags))
+    gc.disable()  # It would spend a third of the time searching the rows, which hold no cycles.
+    try:
+        manifest = read_manifest(folder, data_flags.pop_options(flags))
+    finally:
+        gc.enable()
     if open_images:
         opened = open_rows(manifest.rows, threads)
         manifest = after_opening(manifest, {row.path: one for row, one in zip(manifest.rows, opened, strict=True)})

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -61,21 +61,26 @@ class ImageIndex:
             if found := self._find(record, name):
                 by_start[found[1]][found[0]].append(i)
         start = self._choose_start(list(by_start), records[0].where)
-        chosen = {}
-        for image, claims in by_start[start].items():
-            spellings = {names[i] for i in claims}
-            if len({_parts(name) for name in spellings}) > 1 or len(spellings & self._splits.keys()) == 1:
-                # Beside the row that has an image's whole path, a shorter or an odder one is of an absent image.
-                claims = [i for i in claims if _same_path(names[i], image)] or claims
-            if len({records[i].names[0] for i in claims if _UPLOAD.search(records[i].names[0])}) > 1:
-                first, last = records[claims[0]], records[claims[-1]]
-                raise FixcoreError(f"{first.where} and {last.where} could both be {image}: export the images too")
-            chosen[image] = claims
+        chosen = by_start[start]
+        for image, claims in chosen.items():
+            if len(claims) > 1:
+                chosen[image] = self._rightful(image, {i: names[i] for i in claims}, records)
         taken = {i for claims in chosen.values() for i in claims}
         absent = [record for i, record in enumerate(records) if i not in taken]
         return Matches(
             {image: [records[i] for i in claims] for image, claims in chosen.items()}, absent, "/".join(start)
         )
+
+    @staticmethod
+    def _rightful(image: str, claims: dict[int, str], records: Sequence[Record]) -> list[int]:
+        """Beside a record that has an image's whole path, one with a shorter or an odder name is of an absent image."""
+        spelled, chosen = set(claims.values()), list(claims)
+        if len(set(map(_parts, spelled))) > 1 or image in spelled:
+            chosen = [i for i in chosen if _same_path(claims[i], image)] or chosen
+        if len({records[i].names[0] for i in chosen if _UPLOAD.search(records[i].names[0])}) > 1:
+            first, last = records[chosen[0]].where, records[chosen[-1]].where
+            raise FixcoreError(f"{first} and {last} could both be {image}: export the images too")
+        return chosen
 
     def _find(self, record: Record, name: str) -> tuple[str, Parts] | None:
         """The image, and the start of the name that is not in its path."""
@@ -150,9 +155,13 @@ def spellings(name: str) -> list[str]:
 
 def _parts(path: str) -> Parts:
     """A path's folders and name, without what differs from one system or tool to the next."""
-    *folders, name = unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")
-    plain = [_IMAGES.sub("", folder) for folder in folders if folder not in (".", "..")]
-    return (*filter(None, plain), name.strip())
+    folder, _, name = unicodedata.normalize("NFC", path).casefold().replace("\\", "/").rpartition("/")
+    return (*_folder_parts(folder), name.strip())
+
+
+@lru_cache(maxsize=4096)
+def _folder_parts(folder: str) -> Parts:
+    return tuple(filter(None, (_IMAGES.sub("", name) for name in folder.split("/") if name not in (".", ".."))))
 
 
 def _same_path(name: str, image: str) -> bool:

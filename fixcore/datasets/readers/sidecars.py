@@ -37,6 +37,12 @@ def sidecar_records(root: Path, files: Sequence[Path], ending: re.Pattern[str] |
         yield Record(str(file), names, subset=subset)
 
 
+def read_small(file: Path) -> bytes:
+    """Without a buffer, which takes longer to set up than such a file takes to read."""
+    with file.open("rb", buffering=0) as opened:
+        return opened.readall()
+
+
 class NearestLegend(Generic[T]):
     """The file that names the classes of an annotation: beside it, or above it as far as two folders above the root."""
 

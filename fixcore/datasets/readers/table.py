@@ -94,7 +94,7 @@ def decimal_mark(cells: Sequence[str], delimiter: str) -> str:
 
 
 def spreadsheet_number(name: str, cell: str, decimal: str) -> float:
-    if cell.isdecimal():
+    if cell.isdecimal() or (decimal == "." and cell.replace(".", "", 1).isdecimal()):
         return number(name, cell)
     if not decimal and _THOUSANDS_OR_DECIMAL.fullmatch(cell):
         whole, fraction = re.sub("[.,]", "", cell), cell.replace(",", ".")

@@ -8,7 +8,7 @@ from fixcore.datasets.boxes import around, turned
 from fixcore.datasets.manifest import Box
 from fixcore.datasets.names import spellings
 from fixcore.datasets.readers.folders import split_named
-from fixcore.datasets.readers.sidecars import sidecar_records
+from fixcore.datasets.readers.sidecars import read_small, sidecar_records
 from fixcore.datasets.records import Record, Source, number, reading, stated_size
 
 
@@ -16,7 +16,7 @@ def read_xml(root: Path, files: Sequence[Path]) -> Source:
     source = Source("Pascal VOC", [], [])
     for file, record in zip(files, sidecar_records(root, files), strict=True):
         with reading(file):
-            tree = ElementTree.fromstring(file.read_bytes().lstrip())
+            tree = ElementTree.fromstring(read_small(file).lstrip())
             if tree.tag == "annotation":
                 source.records.append(_voc(tree, record))
                 source.files.append(file)
@@ -29,7 +29,8 @@ def read_xml(root: Path, files: Sequence[Path]) -> Source:
 
 def _voc(tree: ElementTree.Element, record: Record) -> Record:
     """Tools disagree on whether pixels count from 0 or from 1, so corners are taken as they stand."""
-    size, boxes = stated_size(tree.findtext("size/width"), tree.findtext("size/height")), []
+    stated = {side.tag: side.text for size in tree.findall("size") for side in size}
+    size, boxes = stated_size(stated.get("width"), stated.get("height")), []
     for item in tree.findall("object"):
         sides = {side.tag: side.text for box in item.findall("bndbox") for side in box}
         x0, y0, x1, y1 = (number(key, sides.get(key)) for key in ("xmin", "ymin", "xmax", "ymax"))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fixcore._utils.text import read_text
 from fixcore.datasets.boxes import around
 from fixcore.datasets.manifest import SHARES, Box
-from fixcore.datasets.readers.sidecars import NearestLegend, sidecar_records
+from fixcore.datasets.readers.sidecars import NearestLegend, read_small, sidecar_records
 from fixcore.datasets.records import Source, number, reading
 from fixcore.errors import FixcoreError, describe
 
@@ -27,7 +27,7 @@ def read_yolo(root: Path, files: Sequence[Path], config: Path | None = None) -> 
     for file, record in zip(files, sidecar_records(root, files), strict=True):
         legend, boxes = legends.of(file) or Legend({}), []
         with reading(file):
-            lines = file.read_bytes().decode("utf-8-sig").splitlines()
+            lines = read_small(file).decode("utf-8-sig").splitlines()
         for line, text in enumerate(lines, start=1):
             if fields := text.replace(",", ".").split():
                 with reading(where := f"{record.where}, line {line}"):
