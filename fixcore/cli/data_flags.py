@@ -31,7 +31,7 @@ _FLAGS = (
     click.option("--split-column", metavar="NAME", help="Its column of splits, or none."),
     click.option("--split-values", metavar="PAIRS", callback=_pairs, help="What its splits are, as in 0=train,1=val."),
     click.option(
-        "--label-separator", metavar="MARK", help="What stands between labels: comma, space, another, or none."
+        "--label-separator", metavar="MARK", help="Between labels: comma, semicolon, space, another, or none."
     ),
     click.option(
         "--folders",

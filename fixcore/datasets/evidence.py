@@ -1,5 +1,6 @@
 """All that a data set's files say about each of its photos, before any of it is decided."""
 
+import unicodedata
 from pathlib import Path
 
 from fixcore._utils.text import counted
@@ -29,7 +30,7 @@ class Evidence:
         self.boxes: dict[str, list[Box]] = {}
         skipped = []
         for photo, some in (self.annotations or self.table).items():
-            boxes = [box for record in some for box in record.boxes]
+            boxes = [_composed(box) for record in some for box in record.boxes]
             self.boxes[photo] = list(filter(has_area, boxes))
             if len(self.boxes[photo]) < len(boxes):
                 skipped += [box for box in boxes if not has_area(box)]
@@ -44,7 +45,8 @@ class Evidence:
             raise FixcoreError(f"{source.files[0]} lists no images")
         if not found:
             cause = f"there is no image {absent[0].names[0]!r} in {self.folder}, nor any other that is named"
-            raise FixcoreError(f"{absent[0].where}: {cause}")
+            hint = ": if that is the wrong column, pass --path-column" if source.kind.startswith("a table") else ""
+            raise FixcoreError(f"{absent[0].where}: {cause}{hint}")
         for record in absent:
             if (name := record.names[0]) in self.places:  # Another split's photo has this name.
                 name = f"{record.subset}/{name}"
@@ -53,6 +55,10 @@ class Evidence:
         if moved_from:
             self.notes.append(f"Its paths start with {moved_from}/, which is taken for {self.folder}.")
         return found
+
+
+def _composed(box: Box) -> Box:
+    return box if box.label.isascii() else box._replace(label=unicodedata.normalize("NFC", box.label))
 
 
 def labels_in(records: list[Record]) -> list[str]:

@@ -300,6 +300,11 @@ def test_a_tools_own_paths_find_the_users_photos(tmp_path, spelling):
     assert boxes_of(read(data, annotations=write_coco(tmp_path, drawn) / "result.json")) == BOXES
 
 
+def test_a_boxs_class_is_the_images_however_its_accents_are_spelled(tmp_path):
+    write_coco(photos(tmp_path, "1.jpg"), {"1.jpg": [(1, 1, 9, 9, "de\u0301faut"), (2, 2, 8, 8, "rust")]})
+    assert boxes_of(read(tmp_path)) == {"1.jpg": [(1, 1, 9, 9, "défaut"), (2, 2, 8, 8, "rust")]}
+
+
 def test_two_uploads_of_one_name_are_refused(tmp_path):
     write_coco(photos(tmp_path, "1.jpg"), {"0a1b2c3d-1.jpg": BOXES["1.jpg"], "ffff2c3d-1.jpg": BOXES["2.jpg"]})
     with pytest.raises(FixcoreError, match=r"could both be 1\.jpg"):

@@ -179,6 +179,7 @@ def flat(tmp_path):
         ("id_code,diagnosis\n1,mild\n2,severe", {}),
         (",id_code,diagnosis\n0,1,mild\n1,2,severe", {}),
         ("Grades\n\nid_code\tdiagnosis\n1\tmild\n2\tsevere", {}),
+        ("diagnosis,id_code\nmild,1\nsevere,2\nmild,9", {}),
         ("diagnosis,scan\nmild,1.png\nsevere,2.png", {}),
         ("1.png,mild\n2.png,severe", {}),
         ("class id,filepaths,labels,data set\n0,1.png,mild,train\n1,2.png,severe,train\n1,3.png,severe,valid", {}),
@@ -202,6 +203,7 @@ def test_columns_are_found_or_named(flat, content, flags):
     ("content", "cause"),
     [
         ("image_id,diagnosis,site\n1,mild,east", "image_id, diagnosis, site: .* --label-column"),
+        ("path,crack,rust\n1,0,1\n2,n/a,0", "'n/a' in crack is neither"),
         ("id,class,category\n1,mild,eye", "--label-column"),
         ("left,right,label\n1.png,2.png,mild", "--path-column"),
         ("path,label,split\n1,a,0\n2,b,1", "'0' in column 'split' .* --split-values 0=train"),
@@ -228,6 +230,9 @@ def test_a_table_with_two_readings_names_the_cause_and_the_flag(flat, content, c
         (["crack, wide", "crack, hairline"], None, None),
         (["bare ground", "open sea", "pine forest", "oak forest"], None, None),
         (["defect", "no defect"], None, None),
+        (["rust", "crack; hairline"], None, None),
+        (["rust", "crack; rust"], None, ["crack", "rust"]),
+        (["1", "1.0", "2.0", "2.5"], None, ["1", "2", "2.5"]),
         (["rust|crack, hairline", "rust"], None, ["crack, hairline", "rust"]),
         (["rust", "crack,rust"], None, ["crack", "rust"]),
         (
@@ -262,6 +267,11 @@ def test_label_studios_table_gives_the_shapes_of_every_tool(flat):
     rows = f"annotation_id,id,image,label,outline\n1,1,/data/1.png,{rectangle},\n2,2,/data/2.png,,{polygon}"
     manifest = read(flat, labels=table(flat, rows))
     assert boxes_of(manifest) == {"1.png": [(6, 10, 30, 30, "dent")], "2.png": [(6, 10, 30, 30, "rust")]}
+
+
+@pytest.mark.parametrize(("content", "group"), [("id,label,group\n1,mild,a", "a"), ("id,group\n1,a", "")])
+def test_a_column_of_groups_that_holds_the_labels_is_no_group(flat, content, group):
+    assert read(flat, labels=table(flat, content)).rows[0].group == group
 
 
 def test_no_label_is_no_class_where_there_is_to_be_no_background(flat):

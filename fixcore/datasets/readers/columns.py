@@ -35,7 +35,7 @@ def read_rows(table: Table, options: Options) -> tuple[list[Record], list[int]]:
 
 
 def _path_column(table: Table, heading: str | None) -> int:
-    """The one that holds the names of image files, or has a usual heading, or else the first, as in fastai."""
+    """The one that holds the names of image files, or has a usual heading, or else the first with the most values."""
     if heading:
         return table.named(heading, "--path-column")
     files = [i for i, cell in enumerate(next(iter(table.rows.values()), [])) if is_image(cell.partition("?")[0])]
@@ -46,7 +46,8 @@ def _path_column(table: Table, heading: str | None) -> int:
         )
     if len(files) == 1:
         return files[0]
-    return next((i for i, name in enumerate(table.header) if name), 0) if usual is None else usual
+    columns = [i for i, name in enumerate(table.header) if name] or [0]  # pandas writes its index with no heading.
+    return max(columns, key=lambda i: len(set(table.cells(i)))) if usual is None else usual
 
 
 def _split_column(table: Table, heading: str | None, path: int) -> int | None:

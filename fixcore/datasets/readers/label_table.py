@@ -15,8 +15,8 @@ from fixcore.datasets.readers.table import Table, plain, read_table
 from fixcore.datasets.records import Record, Source, reading, stated_size
 from fixcore.errors import FixcoreError
 
-_SEPARATORS = {"none": "", "space": " ", "comma": ","}
-_ALWAYS_SEPARATES = re.compile(r"[|;\n]")
+_SEPARATORS = {"semicolon": r"[;\n]", "comma": ",", "space": r"\s+"}
+_WHOLE_NUMBER = re.compile(r"(\d+)\.0+")  # As pandas writes a column of numbers that has gaps.
 
 
 def read_label_table(file: Path, options: Options) -> Source:
@@ -24,6 +24,8 @@ def read_label_table(file: Path, options: Options) -> Source:
     records, rest = read_rows(table, options)
     source = Source("a table of labels", [], [file])
     column, flags = _label_columns(table, rest, options.label_column)
+    if column == table.find("group"):
+        records = [record._replace(group="") for record in records]
     separator = None if column is None else _separator(table, column, options.label_separator, source.notes)
     # Label Studio has a column for each tool that draws.
     results = [i for i in rest if i != column] if "annotation_id" in table.header and not options.label_column else []
@@ -74,31 +76,34 @@ def _label_columns(table: Table, rest: list[int], given: str | None) -> tuple[in
         return (None, flags) if flags and table.header[flags[0]] else (rest[0], [])
     if not any(table.header):
         raise FixcoreError(f"{table.file} has no header: add one that names the columns path and labels")
+    odd = [
+        f"{cell!r:.40} in {table.header[i]}" for i in rest for cell in table.cells(i) if cell.lower() not in YES | NO
+    ]
     raise FixcoreError(
-        f"{table.file} has the columns {table.headings()}: pass that of the labels as --label-column,"
-        " or several of 0 and 1 with commas between them"
+        f"{table.file} has the columns {table.headings()}: pass that of the labels as --label-column, or several"
+        " of 0 and 1 with commas between them" + (f" ({odd[0]} is neither)" if odd else "")
     )
 
 
 def _separator(table: Table, column: int, given: str | None, notes: list[str]) -> re.Pattern[str] | None:
-    """What stands between labels. A comma or a space may instead be part of a name, so the whole column decides."""
+    """What stands between labels. Anything but a bar may instead be part of a name, so the whole column decides."""
     if given:
-        return re.compile(re.escape(mark)) if (mark := _SEPARATORS.get(given, given)) else None
-    cells = {cell for cell in table.cells(column) if not cell.startswith(("[", "{"))} - {""}
-    if any(map(_ALWAYS_SEPARATES.search, cells)):
-        return _ALWAYS_SEPARATES
-    for name, pattern in (("comma", re.compile(",")), ("space", re.compile(r"\s+"))):
-        joined = {cell: [part.strip() for part in pattern.split(cell)] for cell in cells if pattern.search(cell)}
-        if not joined:
+        return None if given == "none" else re.compile(_SEPARATORS.get(given) or re.escape(given))
+    cells = {cell for cell in table.cells(column) if cell and cell[0] not in "[{" and not _WHOLE_NUMBER.fullmatch(cell)}
+    if any("|" in cell for cell in cells):
+        return re.compile(r"[|;\n]")
+    for name, mark in _SEPARATORS.items():
+        if not (joined := {cell: re.split(rf"\s*{mark}\s*", cell) for cell in cells if re.search(mark, cell)}):
             continue
-        parts = {part for some in joined.values() for part in some}
+        parts = {part for some in joined.values() for part in some} - {""}
         alone = parts & cells
         combined = len(cells) > len(parts | cells - joined.keys())  # Names need more words than there are names.
-        listed = name == "comma" and plain(table.header[column]) in ("labels", "tags", "classes", "categories")
-        varied = alone or len({len(some) for some in joined.values()}) > 1
-        if alone == parts or (combined and varied) or (listed and alone):
+        plural = plain(table.header[column]) in ("labels", "tags", "classes", "categories")
+        listed = name == "semicolon" or (name == "comma" and plural)
+        varied = len({len(some) for some in joined.values()}) > 1
+        if alone == parts or (combined and (alone or varied or listed)) or (alone and listed):
             notes.append(f"{name.title()}s separate the labels. If they are part of the names: --label-separator none.")
-            return pattern
+            return re.compile(mark)
         if combined or (alone and name == "comma"):
             raise FixcoreError(
                 f"{table.file}: {min(joined)!r} could be one label or several: pass --label-separator {name}, or none"
@@ -110,6 +115,8 @@ def _separator(table: Table, column: int, given: str | None, notes: list[str]) -
 
 def _with_labels(record: Record, cell: str, separator: re.Pattern[str] | None) -> Record:
     """The cell is plain text, a list as JSON or pandas writes one, or Label Studio's results."""
+    if whole := _WHOLE_NUMBER.fullmatch(cell):
+        return record._replace(labels=[whole[1]])
     value = None
     if cell.startswith(("[", "{")):
         with suppress(ValueError, SyntaxError, MemoryError):
