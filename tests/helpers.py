@@ -186,7 +186,7 @@ def tiny_teacher(folder):
     return path
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, code=0):
     """Two processes, which meet on the loopback address."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -195,5 +195,5 @@ def torchrun(*arguments):
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     command = [sys.executable, *launch, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == code, done.stderr
     return done

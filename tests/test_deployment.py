@@ -38,11 +38,11 @@ real, sys.stdin, sys.stdout, sys.stderr = sys.stdout, None, None, None
 try:
     import fixcore, huggingface_hub.utils
     from fixcore.cli import main
-    from fixcore.training.pretrained import find_weights
+    from fixcore.training.resnet_weights import find_weights
 
     folder, mnist, photos, image = sys.argv[1:]
     small = {"steps": 2, "batch_size": 4}
-    huggingface_hub.hf_hub_download = lambda *_: list(huggingface_hub.utils.tqdm([image]))[0]  # It draws a bar.
+    huggingface_hub.hf_hub_download = lambda *_, **__: list(huggingface_hub.utils.tqdm([image]))[0]  # It draws a bar.
     find_weights("some/teacher")
     fixcore.training.train(photos, out=f"{folder}/photos", overrides=small, teacher="none")
     small |= {"stop.scenes": 9, "model.width": 16}

@@ -1,35 +1,28 @@
 """Choosing a recipe for a user's images: a variant of recipes/pictures.toml, with a retina to fit them."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fixcore.config import Config
-from fixcore.errors import FixcoreError
-from fixcore.training import recipes
+from fixcore.training import distributed, pixel_probe, recipes
+from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import ImageDataset
+from fixcore.training.data.sample import used_range
 from fixcore.training.data.sampling import images_at_once
-from fixcore.training.pretrained import IMAGENET, find_weights
-from fixcore.training.recipe import Recipe
+from fixcore.training.distortions import NO_DISTORTIONS, without_distortions
+from fixcore.training.pretrained import IMAGENET
+from fixcore.training.recipe import Recipe, TaskConfig
+from fixcore.training.resnet_weights import find_weights
 from fixcore.training.teacher import DEFAULT_TEACHER
 
 SMALL_SIDE = 160  # Up to here a retina can take in the whole image, and no overview is needed.
-# Keys that only mean something without a teacher. Whoever sets one gets none, unless they name one too.
-UNTAUGHT = (
-    "init",
-    "pretrained",
-    "pretraining",
-    "warmup",
-    "policy",
-    "rewards",
-    "task.paste",
-    "model.action",
-    "model.encoder",
-)
+PROBE_SHARE = 0.3  # Of a time limit. No distortion is tried once it has passed.
+REWARD_TABLES = ("pretraining", "warmup", "policy", "rewards")  # They describe the stages that a teacher replaces.
 
 
 def choose_variant(dataset: ImageDataset, keys: Mapping[str, Any], default: bool, report: Callable[[str], None]) -> str:
@@ -41,17 +34,25 @@ def choose_variant(dataset: ImageDataset, keys: Mapping[str, Any], default: bool
         return "teacher"
     if "teacher.weights" in keys or not default or _side(dataset) <= SMALL_SIDE:
         return ""
-    untaught = [key for key in keys for other in UNTAUGHT if f"{key}.".startswith(f"{other}.")]
-    untaught += [key for key in ("model.convs", "model.overview_convs") if not keys.get(key, True)]
-    if untaught:
-        report(f"Training without a teacher, since {untaught[0]} is set. That is far less accurate on photos.")
-        return ""
-    try:
-        find_weights(DEFAULT_TEACHER, report)
-    except FixcoreError as error:
-        warnings.warn(f"training without a teacher, which is far less accurate on photos: {error}", stacklevel=1)
-        return ""
+    for key, value in keys.items():
+        if _rules_out_teacher(key, value):
+            report(f"Training without a teacher, since {key} is set. That is far less accurate on photos.")
+            return ""
+    find_weights(DEFAULT_TEACHER, report)
     return "teacher"
+
+
+def _rules_out_teacher(key: str, value: Any) -> bool:
+    """Whether the setting asks for something that only training without a teacher can give."""
+    if key in ("init", "task.paste"):
+        return bool(value)
+    if key in ("model.convs", "model.overview_convs"):
+        return not value
+    if key == "model.action":
+        return value != "overview"
+    if key == "model.encoder":
+        return value != Config.encoder
+    return key.partition(".")[0] in REWARD_TABLES and key != "warmup.scatter"
 
 
 def plan(dataset: ImageDataset, variant: str = "", keys: Collection[str] = ()) -> recipes.Table:
@@ -64,8 +65,9 @@ def plan(dataset: ImageDataset, variant: str = "", keys: Collection[str] = ()) -
     model |= {"background": dataset.background, "multilabel": dataset.multilabel, "familiarity": True}
 
     if variant == "teacher":
-        settled = {*keys, *["model.background"] * (bool(dataset.background) or dataset.multilabel)}
-        settled |= {"model.overview_convs"} if "model.overview_pool" in keys else set()
+        settled = set(keys)
+        if "model.overview_pool" in keys:
+            settled.add("model.overview_convs")
         tables["teacher"]["choose"] = [key for key in tables["teacher"]["choose"] if key not in settled]
     elif small:
         model["scales"] = int(np.clip(math.ceil(math.log2(side / 16)) + 1, 1, 4))
@@ -85,6 +87,19 @@ def plan(dataset: ImageDataset, variant: str = "", keys: Collection[str] = ()) -
     return tables | {"model": model, "steps": int(np.clip(steps, 1500 if variant == "teacher" else 200, 30_000))}
 
 
+def settle_distortions(recipe: Recipe, dataset: ImageDataset, keys: Collection[str], clock: Clock) -> Recipe:
+    """Keep only the harmless ones, of those that are neither among the user's `keys` nor left to a teacher."""
+    unset = {f"task.{name}" for name in NO_DISTORTIONS} - set(keys)
+    if recipe.teacher.weights:
+        return replace(recipe, task=without_distortions(recipe.task, unset - set(recipe.teacher.choose)))
+
+    def has_time() -> bool:
+        return clock.elapsed() < PROBE_SHARE * clock.limit
+
+    task = distributed.on_main(lambda: pixel_probe.choose_distortions(recipe, dataset.train, unset, has_time))
+    return replace(recipe, task=task)
+
+
 def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
     config, counts = recipe.model, Counter(name for sample in dataset.samples for name in sample.labels)
     sizes = sorted({sample.size for sample in dataset.samples}, key=math.prod)
@@ -92,12 +107,6 @@ def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
     classes = ", ".join(f"{name} {counts[name]}" for name in dataset.classes[:12]) + ", ..." * (len(counts) > 12)
     boxed = [sample.labels for sample in dataset.samples if sample.boxes]
     guide = f"the boxes of {len(boxed)} images" if recipe.warmup.guide == "position" else "local contrast"
-    if (
-        boxed
-        and config.has_overview
-        and (bare := [name for name in dataset.classes if all(name not in own for own in boxed)])
-    ):
-        guide += f"; there is nothing to find in {', '.join(bare)}"
     length = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
     several = ", with several labels an image" * dataset.multilabel
     lines = [
@@ -108,22 +117,28 @@ def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
     if recipe.teacher.weights:
         helped = f" and the boxes of {len(boxed)} images" * bool(boxed)
         return [*lines, f"{training}, from the teacher {recipe.teacher.weights}{helped}."]
-    return [*lines, _describe_retina(config), f"{training}, with a warm-up on {guide}."]
+    return [
+        *lines,
+        _describe_retina(config),
+        _describe_distortions(recipe.task),
+        f"{training}, with a warm-up on {guide}.",
+    ]
 
 
 def describe_choices(recipe: Recipe) -> list[str]:
     """What the teacher's cross-validation settled."""
-    config, task = recipe.model, recipe.task
-    changes: dict[str, float] = {"mirrored": task.mirror, "turned any way": task.rotate == 180}
-    changes |= {
-        f"up to {1 + task.zoom:.2g} times larger or smaller": task.zoom,
+    return [_describe_retina(recipe.model), _describe_distortions(recipe.task)]
+
+
+def _describe_distortions(task: TaskConfig) -> str:
+    changes: dict[str, float] = {
+        "mirrored": task.mirror,
+        "turned any way" if task.rotate == 180 else f"turned by up to {task.rotate:g}°": task.rotate,
+        "sheared": task.shear,
+        f"up to {1 + task.zoom:.3g} times larger or smaller": task.zoom,
         f"up to {task.tint:.0%} off in light": task.tint,
     }
-    return [
-        f"Background: {config.background}." if config.background else "No class is a background.",
-        _describe_retina(config),
-        f"Distortions: {', '.join(name for name, used in changes.items() if used) or 'none'}.",
-    ]
+    return f"Distortions: {', '.join(name for name, used in changes.items() if used) or 'none'}."
 
 
 def _describe_retina(config: Config) -> str:
@@ -142,9 +157,13 @@ def _side(dataset: ImageDataset) -> float:
 def _levels(dataset: ImageDataset) -> dict[str, Any]:
     """The colours to train in, and their mean and deviation."""
     dots = [sample.dots for sample in dataset.samples[:: len(dataset.samples) // 5000 + 1]]
-    pixels = np.concatenate([np.broadcast_to(each, (len(each), 3)) for each in dots])
+    pixels = np.concatenate([np.broadcast_to(each, (len(each), 3)) for each in dots], dtype=np.float64)
     channels = 3 if any(sample.coloured for sample in dataset.samples) else 1
     # Sparse images have a tiny deviation, so it has a floor. That is lower for those that use little of their range.
-    floor = 0.2 * np.clip(2 * pixels.max(), 0.01, 1)
-    mean, std = pixels.mean(axis=0)[:channels], pixels.std(axis=0)[:channels].clip(floor)
-    return {"channels": channels, "mean": mean.round(3).tolist(), "std": std.round(3).tolist()}
+    black, span = used_range(dataset.samples)
+    mean, std = pixels.mean(axis=0)[:channels], pixels.std(axis=0)[:channels].clip(0.2 * span)
+    decimals = 3 - math.ceil(math.log10(span))
+    levels = {"channels": channels, "mean": mean.round(decimals).tolist(), "std": std.round(decimals).tolist()}
+    if black > 0:  # Beside a narrow band of greys, a black border would drown all else.
+        levels["padding_mode"] = "edge"
+    return levels

@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from fixcore._utils.files import write_files, writing
 from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError, describe
+from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.recipe import Recipe
 from fixcore.training.recipes import flatten
 from fixcore.training.tasks.base import Task
@@ -46,7 +47,7 @@ class RunFolder:
         self.log_file = path / "metrics.jsonl"
         self.progress = Progress()
         self.recipe: Recipe | None = None  # That of the run to resume, if there is one.
-        self.data: dict[str, Any] = {}  # Of a user's images: the ids that are "held_out", and whether any are "boxed".
+        self.data: dict[str, Any] = {}  # What `check_data` notes of a user's images.
         if resume and self.checkpoint_file.exists():
             with self._resuming():
                 self._saved = _load(self.checkpoint_file)
@@ -64,8 +65,13 @@ class RunFolder:
             with self._resuming():
                 raise FixcoreError(f"the recipe has changed: it had {'; '.join(changes)}")
 
-    def check_data(self, data: dict[str, Any]) -> None:
+    def check_data(self, dataset: ImageDataset) -> None:
         """Some images may have come or gone, but they must be the same set."""
+        data: dict[str, Any] = {
+            "used": [sample.id for sample in dataset.samples + dataset.val],
+            "held_out": [sample.id for sample in dataset.held_out],
+            "boxed": any(sample.boxes for sample in dataset.train),
+        }
         before, self.data = self.data or data, data
         with self._resuming():
             if before["boxed"] != data["boxed"]:

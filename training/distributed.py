@@ -1,13 +1,15 @@
 """The processes that train one model under torchrun. Without torchrun, there is just this one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
+
+from fixcore.errors import FixcoreError
 
 T = TypeVar("T")
 
@@ -31,6 +33,21 @@ def broadcast(value: T) -> T:
     if world_size() > 1:
         dist.broadcast_object_list(box)
     return box[0]
+
+
+def on_main(work: Callable[[], T]) -> T:
+    """Do the work in the main process. Every process gets its result, or raises its error."""
+    if not is_main():
+        outcome: T | FixcoreError | None = broadcast(None)
+        if isinstance(outcome, FixcoreError):
+            raise outcome
+        return cast(T, outcome)
+    try:
+        result = work()
+    except FixcoreError as error:
+        broadcast(error)
+        raise
+    return broadcast(result)
 
 
 def minimum(value: int) -> int:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from fixcore._utils.files import StrPath
 from fixcore.datasets import Options
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.training import distributed, recipes
-from fixcore.training.autoconfig import choose_variant, describe_plan, plan
+from fixcore.training.autoconfig import choose_variant, describe_plan, plan, settle_distortions
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
@@ -35,18 +36,18 @@ def prepare(
     elif recipe is not None:
         data = recipe
 
-    held_out = set(run.data.get("held_out", ()))
-    dataset = open_dataset(
-        Path(data) if _is_path(data) else data, clock.report, reading, held_out=held_out, clock=clock
-    )
-    run.check_data({"held_out": [one.id for one in dataset.held_out], "boxed": any(one.boxes for one in dataset.train)})
+    held_out, used = set(run.data.get("held_out", ())), set(run.data.get("used", ()))
+    # A checkpoint that does not list the images that it used may have used any, so all are read.
+    limit = Clock(report=clock.report) if run.recipe and not used else clock
+    data = Path(data) if _is_path(data) else data
+    dataset = open_dataset(data, clock.report, reading, held_out=held_out, used=used, clock=limit)
+    run.check_data(dataset)
     variant = ""
     if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
         own, variant = {}, os.fspath(recipe).partition("/")[2]
     keys = dict(recipes.flatten(own)) | dict(recipes.flatten(overrides))
     if not run.recipe:  # The main process chooses, since only it may have reached the network.
-        wanted = choose_variant(dataset, keys, not (own or variant), clock.report) if distributed.is_main() else ""
-        variant = distributed.broadcast(wanted) or variant
+        variant = distributed.on_main(partial(choose_variant, dataset, keys, not variant, clock.report)) or variant
     # What was chosen for a run stays, even if an image has since come or gone.
     tables = recipes.merge(asdict(run.recipe) if run.recipe else plan(dataset, variant, keys), own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
@@ -68,6 +69,8 @@ def prepare(
         raise UsageError(f"task.kind {chosen.task.kind!r} is not for your own images")
     if chosen.init and not chosen.init_is_file:
         raise UsageError("for your own images, init must be a .safetensors file")
+    if not run.recipe:
+        chosen = settle_distortions(chosen, dataset, keys, clock)
     for line in describe_plan(dataset, chosen):
         clock.report(line)
     return [chosen], dataset

@@ -1,22 +1,16 @@
 """First weights that are not random: those of an earlier model, or of a pretrained ResNet."""
 
-import errno
-import io
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
 from dataclasses import asdict
-from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fixcore import modelfile
 from fixcore.config import RECORDED
-from fixcore.errors import FixcoreError, describe, require
+from fixcore.errors import FixcoreError
 from fixcore.nn import Model
+from fixcore.training.resnet_weights import block_count, read_weights
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 NORM = ("running_mean", "running_var", "weight", "bias")
@@ -41,6 +35,10 @@ def start_from_resnet(model: Model, source: str) -> None:
         layers[f"blocks.{i}.second"] = f"{block}.conv2", f"{block}.bn2"
         layers[f"blocks.{i}.shortcut"] = f"{block}.downsample.0", f"{block}.downsample.1"
     theirs, ours = read_weights(source), resnet.state_dict()
+    found = [block_count(theirs, stage + 1) for stage in range(len(blocks))]
+    if all(found) and found != list(blocks):
+        depths = ",".join(map(str, found))
+        raise FixcoreError(f"{source} has another depth than the encoder: pass --set model.resnet_blocks=[{depths}]")
     for name, (conv, norm) in layers.items():
         if f"{name}.weight" not in ours:
             continue
@@ -59,49 +57,3 @@ def fold_norm(weights: dict[str, Tensor], conv: str, norm: str) -> tuple[Tensor,
     mean, variance, gain, bias = (weights[f"{norm}.{key}"].float() for key in NORM)
     weight, bias = fuse_conv_bn_weights(weights[f"{conv}.weight"].float(), None, mean, variance, 1e-5, gain, bias)
     return weight.detach(), bias.detach()
-
-
-def find_weights(source: str, report: Callable[[str], None] = lambda text: None) -> Path:
-    """A file, a folder with a model.safetensors, or a repository on Hugging Face, which is downloaded once."""
-    path = Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
-    if path.exists() or source.count("/") != 1 or path.suffix in (".safetensors", ".pth", ".pt", ".bin"):
-        return path
-    require("downloading pretrained weights", huggingface_hub="train")
-    from huggingface_hub import try_to_load_from_cache
-
-    with _loading(source):
-        if isinstance(found := try_to_load_from_cache(source, "model.safetensors"), str):
-            return Path(found)
-        report(f"Downloading {source} from Hugging Face, once.")
-        return _download(source)
-
-
-def read_weights(source: str) -> dict[str, Tensor]:
-    path = find_weights(source)
-    with _loading(source):
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-
-
-def _download(repository: str) -> Path:
-    from huggingface_hub import constants, hf_hub_download
-
-    homeless = FixcoreError(f"cannot write {constants.HF_HUB_CACHE}: set HF_HOME to a folder that you can write")
-    if constants.HF_HUB_CACHE.startswith("~"):  # With no home, the client would make a folder of that name.
-        raise homeless
-    try:
-        with redirect_stderr(sys.stderr or io.StringIO()):  # Its bar fails where there is no console.
-            return Path(hf_hub_download(repository, "model.safetensors"))
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EROFS):
-            raise homeless from error
-        raise
-
-
-@contextmanager
-def _loading(source: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub's client and the unpickler can raise almost anything.
-        raise FixcoreError(f"cannot load the pretrained weights {source}: {describe(error)[:300]}") from error

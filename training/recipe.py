@@ -142,6 +142,10 @@ class Teacher:
     weights: str = ""  # A name on Hugging Face, or a file. Without them there is no teacher.
     choose: tuple[str, ...] = ()  # The keys of the recipe that are left to its cross-validation.
 
+    def __post_init__(self) -> None:
+        # The first release also chose the background, so its recipes list that key.
+        object.__setattr__(self, "choose", tuple(key for key in self.choose if key != "model.background"))
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -24,6 +24,7 @@ def _peaks(model: Model, images: Images, count: int) -> Tensor:
         block = max(map(preview_factor, lazy))  # Finer blocks would have each file decoded whole.
     cells, inside = shrink(model, images, block)
     own = torch.ones_like(cells[:1, :1]) if inside is None else inside.float()
+    cells = (cells - model.encoder.mean) * own  # So that bfloat16 does not round faint contrast away.
     surroundings = _blur(cells, 3 * BLUR) / _blur(own, 3 * BLUR).clamp(min=1e-6)
     energy = _blur((cells - surroundings).square().sum(dim=1, keepdim=True) * own, BLUR) * own
     if count > 1:

@@ -41,8 +41,7 @@ def fit(task: Task, folder: RunFolder, clock: Clock, init: str = "") -> None:
     distributed.barrier()  # Every process has read the folder before the main one writes to it.
     if distributed.is_main():
         folder.rewind_log()
-        task.prepare(folder.path, clock)
-    distributed.barrier()
+    distributed.on_main(partial(task.prepare, folder.path, clock))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(task.recipe.seed)
         task.setup(folder.path)

@@ -22,6 +22,7 @@ SEEDS = ("0", "1", "2")
 TRIALS, TRIAL_STEPS = ("specks", "grey-leaves"), 700
 RUNS = (*(f"{name}/{run}" for name in SETS for run in (*SEEDS, "boxes")), "coffee-leaves/labels", *TRIALS)
 RIVALS = tuple(f"{name}/fine-tuned" for name in SETS)
+BACKGROUNDS = {"coffee-leaves": "healthy", "road-signs": "no_crosswalk", "potholes": "none", "specks": "clean"}
 TIMED = 24  # Images of each set.
 
 
@@ -36,7 +37,8 @@ def trained(study: Study, run: str) -> Path:
     }
     options[""] = {"overrides": {"steps": TRIAL_STEPS}}
     began = time.process_time()
-    file = study.trained(run, folder, threads=1, **options.get(kind) or {"seed": int(kind)})
+    background = None if kind == "labels" else BACKGROUNDS.get(name)  # In the table, it is the lack of a label.
+    file = study.trained(run, folder, threads=1, background=background, **options.get(kind) or {"seed": int(kind)})
     if not (record := file.with_name("time.json")).exists():
         pages.save(record, {"minutes": round((time.process_time() - began) / 60, 2)})
     return file

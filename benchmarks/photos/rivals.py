@@ -16,7 +16,8 @@ from fixcore.datasets import Row
 from fixcore.io.pixels import Pixels
 from fixcore.metrics import balance, balanced_accuracy
 from fixcore.training.data.image_folder import open_dataset
-from fixcore.training.pretrained import IMAGENET, read_weights
+from fixcore.training.pretrained import IMAGENET
+from fixcore.training.resnet_weights import read_weights
 from fixcore.training.teacher import DEFAULT_TEACHER
 from fixcore.training.teacher.backbone import Backbone
 
@@ -57,7 +58,7 @@ class ResNet18(nn.Sequential):
         for stage, width in enumerate((64, 128, 256, 512), start=1):
             blocks = nn.Sequential(BasicBlock(max(64, width // 2), width), BasicBlock(width, width))
             self.add_module(f"layer{stage}", blocks)
-        self.load_state_dict({key: x for key, x in read_weights(DEFAULT_TEACHER).items() if not key.startswith("fc.")})
+        self.load_state_dict(read_weights(DEFAULT_TEACHER))
         self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
 
     def forward(self, image: Tensor) -> Tensor:

@@ -62,25 +62,27 @@ def open_dataset(
     options: Options | None = None,
     *,
     held_out: Collection[str] = (),
+    used: Collection[str] = (),
     clock: Clock | None = None,
 ) -> ImageDataset:
     """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset.
 
     A resumed run gives the ids that it has `held_out`, so that it never comes to validate on what it learned from.
+    It also gives all that it has `used`, which are read again however little time is left.
     """
     options, clock = options or Options(), clock or Clock()
     if folder := data if isinstance(data, Path) else None:
         manifest = read_manifest(folder, options)
         for line in summary.describe(manifest):
             report(line)
-        manifest, samples, val = _read_files(manifest, clock, report)
+        manifest, samples, val = _read_files(manifest, used, clock, report)
         if any(row.boxes for row in manifest.rows) and not any(sample.boxes for sample in samples):
             raise FixcoreError(f"{options.annotations or folder} has no box for any training image")
         background, same = manifest.background, manifest.copies
     elif options != Options(background=options.background):
         raise UsageError("labels, annotations and the other data flags but background need a folder of images")
     else:
-        samples, val = _read_items(data, clock, report), []
+        samples, val = _read_items(data, len(used), clock, report), []
         background, fingerprints = options.background or "", {one.id: one.fingerprint for one in samples}
         same = copies.same_pixels(fingerprints) + same_look(fingerprints, {one.id: one.labels for one in samples})
 
@@ -108,7 +110,9 @@ def _classes(samples: list[Sample], val: list[Sample], place: str, order: list[s
     return tuple(classes)
 
 
-def _read_files(manifest: Manifest, clock: Clock, report: Report) -> tuple[Manifest, list[Sample], list[Sample]]:
+def _read_files(
+    manifest: Manifest, used: Collection[str], clock: Clock, report: Report
+) -> tuple[Manifest, list[Sample], list[Sample]]:
     """The manifest of the images that were read, and their samples: those of train, and those of val."""
     rows, caches = manifest.split("train") + manifest.split("val"), (Cache(SOURCE_BYTES), Cache(THUMBNAIL_BYTES))
 
@@ -119,9 +123,9 @@ def _read_files(manifest: Manifest, clock: Clock, report: Report) -> tuple[Manif
             return error
 
     # Whenever the reading ends, it has the first and the last image of every kind, and a fair sample of the rest.
-    ends = _first_and_last_of_each_kind(rows)
-    order = sorted(np.random.default_rng(0).permutation(len(rows)).tolist(), key=lambda i: i not in ends)
-    found = _read_in_time(read, order, len(ends), torch.get_num_threads(), clock, report)
+    needed = _first_and_last_of_each_kind(rows) | {i for i, row in enumerate(rows) if manifest.name(row) in used}
+    order = sorted(np.random.default_rng(0).permutation(len(rows)).tolist(), key=lambda i: i not in needed)
+    found = _read_in_time(read, order, len(needed), torch.get_num_threads(), clock, report)
     samples = {rows[i].path: one for i, one in found.items() if isinstance(one, Sample)}
     errors = {rows[i].path: one for i, one in found.items() if isinstance(one, FixcoreError)}
     opened = after_opening(
@@ -149,7 +153,7 @@ def _first_and_last_of_each_kind(rows: Sequence[Row]) -> set[int]:
     return {*first.values(), *last.values()}
 
 
-def _read_items(data: Any, clock: Clock, report: Report) -> list[Sample]:
+def _read_items(data: Any, least: int, clock: Clock, report: Report) -> list[Sample]:
     caches = Cache(0), Cache(0)  # A dataset may augment on each read.
     if isinstance(data, tuple) and len(data) == 2 and all(hasattr(part, "__len__") for part in data):
         if len(data[0]) != len(data[1]):
@@ -170,7 +174,7 @@ def _read_items(data: Any, clock: Clock, report: Report) -> list[Sample]:
             raise FixcoreError(f"item {i} of the data: {describe(error)}") from error
 
     order = np.random.default_rng(0).permutation(len(data)).tolist() if clock.minutes else list(range(len(data)))
-    return list(_read_in_time(read, order, 0, 1, clock, report).values())  # Its code may not be safe in threads.
+    return list(_read_in_time(read, order, least, 1, clock, report).values())  # Its code may not be safe in threads.
 
 
 def _read_in_time(

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from fixcore.datasets import Box
 from fixcore.datasets.copies import fingerprint, preview
 from fixcore.errors import FixcoreError
 from fixcore.io.jpeg import JpegSource
-from fixcore.io.pixels import Pixels, check_floats, to_uint8, white_level
+from fixcore.io.pixels import Pixels, check_floats, usual_type, white_level
 from fixcore.io.sources import ArraySource, ImageSource, open_source, read_thumbnail
 from fixcore.kernels._native import brightness
 
@@ -19,6 +20,8 @@ T = TypeVar("T")
 
 WHOLE_UP_TO = 2**20  # Pixels. Larger images are read as thumbnails and regions.
 SOURCE_BYTES, THUMBNAIL_BYTES = 3 * 2**29, 2**29
+NARROW = 0.25  # A band that is less than this share of the brightest value does not count from black.
+LEAST_SPAN = 1e-3  # Of the range from 0 to 1: some 65 levels of 16 bits.
 
 
 class Cache:
@@ -55,12 +58,22 @@ class Sample:
         pixels = preview(source)
         (height, width, channels), white = pixels.shape, white_level(pixels)
         self.brightness = brightness(pixels)
-        self.coloured = channels == 3 and bool(abs(np.diff(pixels[::2, ::2].astype(np.float32))).max() > white / 64)
+        if self.whole:
+            self.deep = pixels.itemsize > 1
+        some = pixels[::2, ::2].astype(np.float32)
+        spread = white if pixels.dtype == np.uint8 else np.ptp(some)
+        self.coloured = channels == 3 and bool(abs(np.diff(some)).max() > spread / 64)
         self.dots = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels) / white
         self.fingerprint = fingerprint(pixels, self.size)
 
+    @cached_property
+    def deep(self) -> bool:
+        """Whether it has more than 8 bits, which a thumbnail does not tell."""
+        source = self.source_if_readable()
+        return source is None or source.region(0, 0, 1, 1, 1).itemsize > 1
+
     def source(self) -> ImageSource:
-        """An `ArraySource` of uint8 or uint16 if the image is small, and is not one that comes in tiles."""
+        """An `ArraySource` of uint8, uint16 or float32 if the image is small, and does not come in tiles."""
         source = self._sources.get(self, lambda: _open(self.read()), _nbytes)
         if isinstance(source, ArraySource) and math.prod(source.size) <= WHOLE_UP_TO:
             return source
@@ -90,6 +103,18 @@ class _WithThumbnails:
         return self._cache.get((self._key, factor), lambda: read_thumbnail(self._source, factor), lambda x: x.nbytes)
 
 
+def used_range(samples: Sequence[Sample]) -> tuple[float, float]:
+    """The start and the length of the part of the range from 0 to 1 that the images use, with room to spare.
+
+    Dim images use little of it, and deep ones may use a narrow band anywhere in it, as a thermal camera's do.
+    """
+    low, high = min(float(one.dots.min()) for one in samples), max(float(one.dots.max()) for one in samples)
+    if all(sample.deep for sample in samples) and 0 < high - low < NARROW * high:
+        span = max(2 * (high - low), LEAST_SPAN)
+        return (low + high - span) / 2, span
+    return 0.0, min(max(2 * high, LEAST_SPAN), 1.0)
+
+
 def _open(image: Any) -> ImageSource:
     source = open_source(image)
     if not isinstance(source, ArraySource | JpegSource) or math.prod(source.size) > WHOLE_UP_TO:
@@ -97,8 +122,8 @@ def _open(image: Any) -> ImageSource:
     pixels = source.region(0, 0, *source.size, 1)
     if pixels.dtype.kind == "f":
         check_floats(pixels)
-        pixels = to_uint8(pixels)
-    return ArraySource(np.require(pixels, requirements=["C", "W"]))  # As torch needs them.
+        pixels = pixels.astype(np.float32, copy=False)
+    return ArraySource(np.require(usual_type(pixels), requirements=["C", "W"]))  # As torch needs them.
 
 
 def _nbytes(source: ImageSource) -> float:

@@ -40,10 +40,7 @@ def fixed_images(dataset: ImageDataset, samples: Sequence[Sample]) -> LazySet:
 
 
 class ImageSampler:
-    """Every class is drawn equally often. Given boxes, there is nothing to find in the background.
-
-    Unless the data names its background, that is every class with no box at all.
-    """
+    """Every class is drawn equally often. Given boxes, there is nothing to find in the background."""
 
     def __init__(self, dataset: ImageDataset, task: TaskConfig) -> None:
         self.dataset, self.task = dataset, task
@@ -52,9 +49,8 @@ class ImageSampler:
             for name in sample.labels:
                 self.by_class[name].append(sample)
         boxed = {name for sample in dataset.samples if sample.boxes for name in sample.labels}
-        bare = [dataset.background] if dataset.background or dataset.multilabel else dataset.classes
-        self.background = [name for name in bare if boxed and name and name not in boxed]
-        self.grounds = [one for name in self.background for one in self.by_class[name]]
+        self.background = dataset.background if boxed and dataset.background not in boxed else ""
+        self.grounds = self.by_class.get(self.background, [])
         self.boxes = [box[:4] for samples in self.by_class.values() for one in samples for box in one.boxes]
         self.all_whole = all(sample.whole for sample in dataset.train)
 
@@ -80,13 +76,14 @@ class ImageSampler:
         labels, boxes = sample.labels, rng.permutation(np.reshape([box[:4] for box in sample.boxes], (-1, 2, 2)))
         own = [box[:4] for box in sample.boxes if len(labels) == 1 or box.label == name]
         points = boxes.mean(axis=1)
-        if self.grounds and self.boxes and (own or name in self.background) and rng.random() < self.task.paste:
+        if self.grounds and self.boxes and (own or name == self.background) and rng.random() < self.task.paste:
             x0, y0, x1, y1 = self._cut(sample, boxes if len(labels) == 1 else np.reshape(own, (-1, 2, 2)), rng)
             if (x1 - x0) * (y1 - y0) <= LARGEST_PATCH:
-                source, points = paste(source.region(x0, y0, x1, y1, 1), _any_readable(self.grounds, rng)[1], rng)
+                patch, ground = source.region(x0, y0, x1, y1, 1), _any_readable(self.grounds, rng)[1]
+                source, points = paste(self.task, patch, ground, rng)
                 labels = (name,)
         source, points = augment(self.task, source, points, rng)
-        return _as_image(source), labels, np.full((1, 2), np.inf) if name in self.background else points
+        return _as_image(source), labels, np.full((1, 2), np.inf) if name == self.background else points
 
     def _cut(self, sample: Sample, boxes: Points, rng: np.random.Generator) -> list[int]:
         """The largest of (K, 2, 2) boxes with a margin or, without any, a place as large as some image's box."""

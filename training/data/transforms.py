@@ -15,6 +15,7 @@ from fixcore.io.sources import ArraySource, ImageSource, block_means
 from fixcore.training.recipe import TaskConfig
 
 SMALLEST_PATCH = 14  # Pasting shrinks nothing below this side.
+FULL_ZOOM, FULL_TINT = 0.5, 0.3  # The bounds from which a pasted patch changes all that it can in size and in light.
 BILINEAR, AFFINE = Image.Resampling.BILINEAR, Image.Transform.AFFINE
 
 Points = NDArray[np.float64]
@@ -37,31 +38,41 @@ def augment(
 
     pixels = source.pixels[low[1] : low[1] + size[1], low[0] : low[0] + size[0]]
     pixels = pixels[:, ::-1].copy() if mirror else pixels
-    if pixels.dtype != np.uint8 or not (task.rotate or task.zoom or task.shear or task.tint):
+    if not (task.rotate or task.zoom or task.shear or task.tint):
         return ArraySource(pixels), points
     matrix, origin, warped = _draw_warp(task, size, rng)
     if task.rotate or task.shear:
         inverse = np.linalg.pinv(matrix).astype(np.float64)
         pixels = _warp(pixels, warped, inverse, inverse @ origin)
     else:  # Several times faster.
-        pixels = _with_pillow(pixels, lambda image: image.resize(warped, BILINEAR))
+        pixels = _with_pillow(_resamplable(pixels), lambda image: image.resize(warped, BILINEAR))
     return ArraySource(_draw_tint(task, source.channels, rng)(pixels)), points @ matrix.T - origin
 
 
-def paste(patch: Pixels, ground: ImageSource, rng: np.random.Generator) -> tuple[ImageSource, Points]:
-    """`ground` with `patch` somewhere on it, at another size and in other light, and the patch's middle."""
+def paste(task: TaskConfig, patch: Pixels, ground: ImageSource, rng: np.random.Generator) -> tuple[ImageSource, Points]:
+    """`ground` with `patch` somewhere on it, and the patch's middle.
+
+    Its size changes only as far as the task zooms, and its light only as far as the task tints.
+    """
+    resizing, relighting = min(1, task.zoom / FULL_ZOOM), min(1, task.tint / FULL_TINT)
     shape = np.array(patch.shape[1::-1])
-    zoom = max(math.exp(rng.uniform(-1.2, 0.2)), min(1, SMALLEST_PATCH / shape.max()))
-    size = np.rint(shape * zoom * rng.uniform(0.8, 1.1, 2)).clip(1, ground.size).astype(int)
+    zoom = max(math.exp(resizing * rng.uniform(-1.2, 0.2)), min(1, SMALLEST_PATCH / shape.max()))
+    size = np.rint(shape * zoom * rng.uniform(0.8, 1.1, 2) ** resizing).clip(1, ground.size).astype(int)
     x, y = rng.integers(ground.size - size + 1).tolist()
     under = ground.region(x, y, x + int(size[0]), y + int(size[1]), 1)
     patch = (patch * (white_level(under) / white_level(patch))).astype(np.float32)
     patch = _with_pillow(patch, lambda image: image.resize(size.tolist(), BILINEAR))
     patch = patch if ground.channels == 3 else patch.mean(axis=2, keepdims=True)
     haze, gain = rng.uniform((0, 0.55), (0.45, 1.2))
+    haze, gain = haze * relighting, gain**relighting
     patch = ((1 - haze) * gain * patch + haze * under.mean(axis=(0, 1))).clip(0, white_level(under))
     pasted, middle = Pasted(ground, patch.astype(under.dtype), x, y), np.array([[x, y]]) + size / 2
     return ArraySource(pasted.region(0, 0, *ground.size, 1)) if isinstance(ground, ArraySource) else pasted, middle
+
+
+def to_floats(pixels: Pixels) -> NDArray[np.float32]:
+    """From 0 to 1."""
+    return np.divide(pixels, white_level(pixels), dtype=np.float32)
 
 
 class Warped:
@@ -140,16 +151,19 @@ def _draw_tint(task: TaskConfig, channels: int, rng: np.random.Generator) -> Cal
     def tint(pixels: Pixels) -> Pixels:
         if pixels.dtype == np.uint8:
             return np.stack([row.take(pixels[..., i]) for i, row in enumerate(table)], axis=2)
-        return (gains.astype(np.float32) * pixels ** np.float32(gamma)).clip(0, 1)
+        return (gains.astype(np.float32) * pixels.clip(0) ** np.float32(gamma)).clip(0, 1)
 
     return tint
 
 
 def _warp(pixels: Pixels, size: tuple[int, int], inverse: Points, offset: Points) -> Pixels:
-    """uint8 stays so, and anything else becomes floats from 0 to 1."""
     back = np.column_stack([inverse, offset]).ravel().tolist()
-    pixels = pixels if pixels.dtype == np.uint8 else np.divide(pixels, white_level(pixels), dtype=np.float32)
-    return _with_pillow(pixels, lambda image: image.transform(size, AFFINE, back, BILINEAR))
+    return _with_pillow(_resamplable(pixels), lambda image: image.transform(size, AFFINE, back, BILINEAR))
+
+
+def _resamplable(pixels: Pixels) -> Pixels:
+    """uint8 stays so, and anything deeper becomes floats."""
+    return pixels if pixels.dtype == np.uint8 else to_floats(pixels)
 
 
 def _with_pillow(pixels: Pixels, change: Callable[[Image.Image], Image.Image]) -> Pixels:

@@ -19,9 +19,9 @@ SOFTENING = 2.0  # The temperature of a glimpse's evidence.
 WEIGHTS = {"classification": 1.0, "evidence": 4.0, "features": 2.0, "map": 0.3, "guidance": 1.0, "map_features": 1.0}
 
 
-def distill(model: Model, heads: AuxiliaryHeads, batch: Views, context: StepContext) -> StepOutput:
+def distill(model: Model, heads: AuxiliaryHeads, readout: Readout, batch: Views, context: StepContext) -> StepOutput:
     """Points are in the pixels of the views, which are those of the finest glimpse."""
-    config, device, fixations, readout = model.config, model.device, context.fixations, Readout.of(model.config)
+    config, device, fixations = model.config, model.device, context.fixations
     present, foreground = batch.present.to(device), readout.foreground(len(config.classes)).to(device)
     size = torch.tensor(batch.thumbnails.shape[:1:-1], device=device) * float(config.overview_pool)
 

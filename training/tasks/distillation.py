@@ -1,5 +1,6 @@
 """Classifying a user's photos, with a teacher to show where to look and what is there."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from fixcore.training.objectives.distill import distill
 from fixcore.training.recipe import Recipe
 from fixcore.training.tasks.base import Metrics
 from fixcore.training.tasks.images import ImageTask
-from fixcore.training.teacher.preparation import clear, load_findings, prepare_teacher
-from fixcore.training.teacher.selection import LEARNED
+from fixcore.training.teacher.head import LEARNED
+from fixcore.training.teacher.preparation import clear, load_findings, prepare_teacher, readout_of
 from fixcore.training.teacher.student import AuxiliaryHeads, add_batch_norms, fold_batch_norms
 from fixcore.training.teacher.targets import Views, ViewSampler, target_file
 
@@ -37,20 +38,26 @@ class DistillationTask(ImageTask):
         findings = load_findings(folder / "teacher")
         for line in describe_choices(parse(Recipe, findings["recipe"])):
             clock.report(line)
+        for name in (self.data.classes[i] for i in readout_of(findings).featureless):
+            if name != self.recipe.model.background:
+                clock.report(
+                    f"The teacher knows {name} only by the lack of the other classes."
+                    f" If it means that there is nothing to find, train with --background {shlex.quote(name)}."
+                )
         if (taught := sum(target_file(folder / "teacher", one).exists() for one in self.data.train)) < self.examples:
             clock.report(f"The teacher saw only {taught:,} of {self.examples:,} images, and the rest are left out.")
 
     def setup(self, folder: Path) -> None:
         self.folder = folder / "teacher"
         self.findings = load_findings(self.folder)
-        self.recipe = parse(Recipe, self.findings["recipe"])
+        self.recipe, self.readout = parse(Recipe, self.findings["recipe"]), readout_of(self.findings)
         self.model = add_batch_norms(Model(self.recipe.model))
         self.heads = AuxiliaryHeads(self.model, components=len(self.findings["components"][1]))
         taught = [sample for sample in self.data.train if target_file(self.folder, sample).exists()]
         self.batches = RandomBatches(ViewSampler(self.folder, taught, self.recipe).draw, self.recipe.batch_size)
 
     def training_step(self, batch: Views, context: StepContext) -> StepOutput:  # type: ignore[override]
-        return distill(self.model, self.heads, batch, context)
+        return distill(self.model, self.heads, self.readout, batch, context)
 
     def plain_model(self) -> Model:
         return fold_batch_norms(self.model)

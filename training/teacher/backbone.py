@@ -1,7 +1,6 @@
 """The teacher's frozen features."""
 
 import hashlib
-import itertools
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from torch import Tensor, nn
 
 from fixcore._utils.files import cache_dir, write_files
 from fixcore.errors import FixcoreError
-from fixcore.training.pretrained import IMAGENET, fold_norm, read_weights
+from fixcore.training.pretrained import IMAGENET, fold_norm
+from fixcore.training.resnet_weights import block_count, not_a_resnet, read_weights
 
 CELL = 16  # Pixels from one cell of the map to the next. Cell i is centred on pixel 16 i.
 TILE, MARGIN = 2048, 128  # Larger images are taken in overlapping tiles, which bounds the memory.
@@ -24,14 +24,16 @@ class Backbone(nn.Module):
 
     def __init__(self, source: str, device: torch.device) -> None:
         super().__init__()
-        weights, self.device = read_weights(source), device
+        weights, self.source, self.device = read_weights(source), source, device
         try:
             self.stem = _conv(weights, "conv1", "bn1", stride=2)
             self.stages = nn.ModuleList(_stage(weights, stage) for stage in (1, 2, 3))
             self.to(device, memory_format=torch.channels_last).requires_grad_(False)  # type: ignore[call-overload]
             self.width = self(torch.zeros(3, CELL, CELL)).shape[2]
-        except (KeyError, RuntimeError, ValueError) as error:
-            raise FixcoreError(f"the teacher {source} is not a ResNet in timm's or torchvision's layout") from error
+        except KeyError as error:
+            raise not_a_resnet(source, f"it has no {error.args[0]}") from error
+        except (RuntimeError, ValueError) as error:
+            raise not_a_resnet(source, "the shapes of its tensors do not fit together") from error
         self._digest = hashlib.sha256()
         for parameter in self.parameters():
             self._digest.update(parameter.cpu().numpy().tobytes())
@@ -47,7 +49,10 @@ class Backbone(nn.Module):
                 cells = self.features(tile.contiguous(memory_format=torch.channels_last))[0].permute(1, 2, 0)
                 tiles.append(cells[top // CELL :, left // CELL :][: TILE // CELL, : TILE // CELL])
             rows.append(torch.cat(tiles, dim=1))
-        return torch.cat(rows).half().cpu()
+        features = torch.cat(rows).half().cpu()
+        if not features.isfinite().all():
+            raise FixcoreError(f"the teacher {self.source} is damaged, for its features overflow: fetch it again")
+        return features
 
     def cached(self, image: Tensor) -> Tensor:
         """The same, through the user's cache. The key is the content, so another run on these images finds it too."""
@@ -96,7 +101,7 @@ class Block(nn.Module):
 
 
 def _stage(weights: dict[str, Tensor], stage: int) -> nn.Sequential:
-    later = itertools.takewhile(lambda i: f"layer{stage}.{i}.conv1.weight" in weights, itertools.count(1))
+    later = range(1, block_count(weights, stage))
     first = Block(weights, f"layer{stage}.0", stride=min(stage, 2))
     return nn.Sequential(first, *(Block(weights, f"layer{stage}.{i}", stride=1) for i in later))
 

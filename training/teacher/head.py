@@ -14,13 +14,15 @@ from torch import Tensor
 
 from fixcore.config import Config
 from fixcore.training.clock import Clock
+from fixcore.training.data.folds import FOLDS
 
 NEVER = -20.0  # The evidence for the background: it is what remains when there is none for another class.
-FOLDS = 4
 STEPS, BATCH_SIZE, RATE = 250, 24, 6e-3
 BIAS_RATE = 0.12  # The bias has far to go: it must offset the largest of hundreds of cells.
 LEAST_STEPS, FIT_SHARE = 25, 0.2  # Under a limit, a fit may take this share of the time that is left.
 PRIOR = 12.0  # The weight of the L2 penalty, in examples.
+LEARNED = 0.05  # A skill below this is a guess, and a difference below it is noise.
+FAILED = 0.5  # A detector has failed if it has less than this share of the skill that the others' silence has.
 COMPONENTS = 64
 RIDGE = 0.5  # Added to each variance before whitening.
 
@@ -45,18 +47,18 @@ class Head(NamedTuple):
 class Readout(NamedTuple):
     """How evidence becomes an answer."""
 
-    background: int | None
+    featureless: tuple[int, ...]  # The classes that have no evidence of their own, as the background has none.
     multilabel: bool
 
     @classmethod
     def of(cls, config: Config) -> "Readout":
-        return cls(config.classes.index(config.background) if config.background else None, config.multilabel)
+        return cls((config.classes.index(config.background),) if config.background else (), config.multilabel)
 
     def foreground(self, classes: int) -> Tensor:
-        return torch.arange(classes) != (-1 if self.background is None else self.background)
+        return torch.tensor([i not in self.featureless for i in range(classes)])
 
     def logits(self, evidence: Tensor) -> Tensor:
-        """From pooled (..., classes) evidence. The background wins where there is none."""
+        """From pooled (..., classes) evidence. A featureless class wins where there is none."""
         foreground = self.foreground(evidence.shape[-1]).to(evidence.device)
         absence = -evidence.where(foreground, NEVER).amax(dim=-1, keepdim=True) if self.multilabel else 0.0
         return evidence.where(foreground, absence)
@@ -110,14 +112,59 @@ def principal_components(bags: Sequence[Bag]) -> Head:
     return Head(weight, -mean @ weight)
 
 
-def fit_heads(
-    bags: Sequence[Bag], present: Tensor, folds: Tensor, readouts: Sequence[Readout], clock: Clock
-) -> list[Fit]:
-    """A cross-validated fit for each readout. All the heads learn at once, as the columns of one matrix."""
+def fit_head(bags: Sequence[Bag], present: Tensor, folds: Tensor, readout: Readout, clock: Clock) -> Fit:
+    """A cross-validated fit.
+
+    With no background to measure evidence against, a softmax would give every class evidence, even one that is only
+    the lack of the others: the scenery of its images. So each class then gets a detector of its own, against all the
+    rest, and one that finds next to nothing is dropped.
+    """
+    if readout.featureless or readout.multilabel:
+        heads = _learn(bags, present, folds, readout, clock)
+    else:
+        heads = _learn(bags, present, folds, Readout((), multilabel=True), clock)
+        odds = math.log(present.shape[1] - 1)  # A detector met so many other images for each one of its own.
+        heads = [head._replace(bias=head.bias + odds) for head in heads]
+        readout = Readout(_failed_detectors(_blind_evidence(heads, bags, folds), present), multilabel=False)
+    keep = readout.foreground(present.shape[1])
+    heads = [Head(head.weight * keep, head.bias.where(keep, NEVER)) for head in heads]
+    blind = [heads[fold] for fold in folds.tolist()]
+    return Fit(readout, heads[FOLDS], blind, readout.logits(_blind_evidence(heads, bags, folds)))
+
+
+def _blind_evidence(heads: list[Head], bags: Sequence[Bag], folds: Tensor) -> Tensor:
+    """(N, classes), each from the head that left the image out."""
+    maps = (heads[fold](bag.features) for bag, fold in zip(bags, folds.tolist(), strict=True))
+    return torch.stack([each.logsumexp(dim=(0, 1)) for each in maps])
+
+
+def _failed_detectors(evidence: Tensor, present: Tensor) -> tuple[int, ...]:
+    """The classes that their own evidence tells far less well than the silence of the other detectors does."""
+    failed, classes = list[int](), present.shape[1]
+    for i in range(classes):
+        others = [j for j in range(classes) if j != i and j not in failed]
+        if others:
+            own = _detector_skill(evidence[:, i], present[:, i] == 1)
+            silence = _detector_skill(-evidence[:, others].amax(dim=1), present[:, i] == 1)
+            if silence > LEARNED and own < FAILED * silence:
+                failed.append(i)
+    return tuple(failed)
+
+
+def _detector_skill(scores: Tensor, own: Tensor) -> float:
+    """Of (N,) scores that should be higher for the images of one class than for the rest."""
+    if own.all() or not own.any():
+        return 0.0
+    centred = scores - (scores[own].mean() + scores[~own].mean()) / 2
+    return Readout((), False).skill(F.pad(centred[:, None], (1, 0)), F.one_hot(own.long()).float())
+
+
+def _learn(bags: Sequence[Bag], present: Tensor, folds: Tensor, readout: Readout, clock: Clock) -> list[Head]:
+    """A head without each fold, and last one from all the images. They learn at once, as the columns of one matrix."""
     (count, classes), generator = present.shape, torch.Generator().manual_seed(0)
     mean, std, axes, variances = statistics(bags)
     whiten = axes * ((1 + RIDGE) / (variances + RIDGE)).sqrt() @ axes.T / std[:, None]
-    shape = (len(readouts), FOLDS + 1, classes)  # The last of the folds leaves nothing out.
+    shape = (FOLDS + 1, classes)
     weight, bias = torch.zeros(len(mean), math.prod(shape), requires_grad=True), torch.zeros(shape, requires_grad=True)
 
     def unwhitened() -> Head:
@@ -129,24 +176,15 @@ def fit_heads(
     for _ in clock.track(range(STEPS), "Fitting the teacher", FIT_SHARE, least=LEAST_STEPS, unit="steps"):
         heads, rows = unwhitened(), balanced_weights(present).multinomial(BATCH_SIZE, True, generator=generator)
         found, stray = map(torch.stack, zip(*(_pooled(heads, bags[i], shape) for i in rows.tolist()), strict=True))
-        errors = [each.loss(each.logits(found[:, i]), present[rows, None]) for i, each in enumerate(readouts)]
-        loss = (sum(errors) + stray.sum(dim=(1, 3))) * (folds[rows, None] != torch.arange(FOLDS + 1))
+        errors = readout.loss(readout.logits(found), present[rows, None])
+        loss = (errors + stray.sum(dim=2)) * (folds[rows, None] != torch.arange(FOLDS + 1))
         optimizer.zero_grad()
         (loss.sum() / BATCH_SIZE + PRIOR / max(count, 200) * weight.square().sum()).backward()
         optimizer.step()
         schedule.step()
 
     weights, biases = (tensor.detach().unflatten(-1, shape) for tensor in unwhitened())
-    fits = []
-    for i, readout in enumerate(readouts):
-        keep = readout.foreground(classes)
-        *each, head = (Head(weights[:, i, j] * keep, biases[i, j].where(keep, NEVER)) for j in range(FOLDS + 1))
-        blind = [each[fold] for fold in folds.tolist()]
-        logits = readout.logits(torch.stack([blind[n](bags[n].features).logsumexp(dim=(0, 1)) for n in range(count)]))
-        if readout == (None, False):  # A softmax ignores the level, and evidence should count from 0.
-            head = head._replace(bias=head.bias - logits.topk(2).values.mean())
-        fits.append(Fit(readout, head, blind, logits))
-    return fits
+    return [Head(weights[:, fold], biases[fold]) for fold in range(FOLDS + 1)]
 
 
 def _pooled(heads: Head, bag: Bag, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -155,5 +193,5 @@ def _pooled(heads: Head, bag: Bag, shape: tuple[int, ...]) -> tuple[Tensor, Tens
     if bag.inside is None or bag.outside is None:
         return evidence.logsumexp(dim=0), torch.zeros(shape)
     masks = bag.inside, bag.outside
-    found, stray = (evidence.masked_fill(~mask[:, None, None], -1e4).logsumexp(dim=0) for mask in masks)
+    found, stray = (evidence.masked_fill(~mask[:, None], -1e4).logsumexp(dim=0) for mask in masks)
     return found, F.softplus(stray)

@@ -5,70 +5,82 @@ The teacher is shown what decided some images, changed in each way, to see wheth
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from fixcore.kernels import crop
 from fixcore.training.data.sample import Sample
 from fixcore.training.data.views import Distortion
+from fixcore.training.distortions import harmless_distortions, milder_bounds, without_distortions
 from fixcore.training.recipe import Recipe, TaskConfig
 from fixcore.training.teacher.backbone import CELL
 from fixcore.training.teacher.head import Head, Readout
 from fixcore.training.teacher.reading import Reader
 
-WINDOW = 8 * CELL + 1  # With an odd side, a turned window's cells fall where the plain one's do.
-KEPT = 0.7  # The share of its margin that the teacher must keep on a mirrored or turned subject.
-MISLED = 0.1  # The belief that a change of size or light may move to a wrong class.
+# With an odd side, a turned window's cells fall where the plain one's do.
+SUBJECT_WINDOW, CONTEXT_WINDOW = 6 * CELL + 1, 8 * CELL + 1
+SURROUNDINGS = 3 * SUBJECT_WINDOW  # What a subject's window may take in, once it is turned and shrunk.
 CONTEXT = 0.4  # The share of its margin that a window twice as wide must add, to earn a second scale.
-
-# An image, the (x, y) of its strongest evidence, and a head that was learned without it.
-Example = tuple[Sample, Tensor, Head]
+BATCH_SIZE = 16
 
 
-def invariances(
-    reader: Reader, recipe: Recipe, factor: int, readout: Readout, examples: list[Example], present: Tensor
-) -> dict[str, Any]:
-    """Keys of the recipe. `present` starts with the (N, classes) labels of the examples."""
-    task, config, generator = recipe.task, recipe.model, Generator().manual_seed(0)
-    mean, middle = torch.tensor(config.mean).expand(config.channels), torch.full((1, 2), WINDOW / 2)
+class Example(NamedTuple):
+    sample: Sample
+    peak: Tensor  # The (x, y) of its strongest evidence.
+    head: Head  # One that was learned without it.
+    fold: int
 
-    def distort(image: Tensor, center: Tensor = middle, **bounds: Any) -> Tensor:
-        return Distortion.draw(TaskConfig(**bounds), mean, generator).windows(image, center, WINDOW)[0, 0]
 
-    changes: dict[str, Callable[[Tensor], Tensor]] = {
-        "plain": lambda window: window,
-        "mirror": lambda window: window.flip(2),
-        "turn": lambda window: window.rot90(int(torch.randint(1, 4, (), generator=generator)), (1, 2)),
-        "zoom": lambda window: distort(window, zoom=task.zoom),
-        "tint": lambda window: distort(window, tint=task.tint),
-        "narrow": lambda window: _cut(window, config.size),
-        "wide": lambda window: _cut(window, 2 * config.size),
-    }
+def choose_distortions(
+    reader: Reader, recipe: Recipe, factor: int, examples: list[Example], has_time: Callable[[], bool]
+) -> TaskConfig:
+    """The recipe's task, with the distortions that are left to the teacher settled on windows around the subjects."""
+    config, free = recipe.model, recipe.teacher.choose
+    mean, middle = torch.tensor(config.mean).expand(config.channels), torch.full((1, 2), SURROUNDINGS / 2)
+    places = [_window(reader.pixels(one.sample, factor), one.peak, SURROUNDINGS) for one in examples]
+
+    def features(task: TaskConfig, seed: int) -> Tensor:
+        generator = Generator().manual_seed(seed)
+        windows = [Distortion.draw(task, mean, generator).windows(one, middle, SUBJECT_WINDOW)[0] for one in places]
+        pooled = []
+        for batch in torch.cat(windows).split(BATCH_SIZE):
+            cells = reader.batch_features(batch)
+            pooled.append(torch.cat([cells[..., 2:-2, 2:-2].mean(dim=(2, 3)), cells.amax(dim=(2, 3))], dim=1))
+        return torch.cat(pooled)
+
+    candidates: dict[str, list[Any]] = milder_bounds(recipe.task, free)
+    if "task.mirror" in free:
+        candidates = {"mirror": [True]} | candidates
+    if "task.rotate" in free:
+        candidates["rotate"] = [180.0, *candidates.get("rotate", [])]
+    labels = torch.tensor([config.classes.index(one.sample.labels[0]) for one in examples])
+    folds = torch.tensor([one.fold for one in examples])
+    return harmless_distortions(without_distortions(recipe.task, free), candidates, features, labels, folds, has_time)
+
+
+def needs_context(
+    reader: Reader, size: int, factor: int, readout: Readout, examples: list[Example], present: Tensor
+) -> bool:
+    """Whether the teacher needs more than a glimpse of this size. `present` has the examples' (N, classes) labels."""
     rows = []
-    for sample, peak, head in examples:
+    for sample, peak, head, _ in examples:
         pixels = reader.pixels(sample, factor)
-        window, rest = distort(pixels, peak[None]), math.log(WINDOW**2 / pixels[0].numel())
-        maps = [head(reader.features(change(window), cached=True)) for change in changes.values()]
+        window, rest = _window(pixels, peak, CONTEXT_WINDOW), math.log(CONTEXT_WINDOW**2 / pixels[0].numel())
+        maps = [head(reader.features(_cut(window, side), cached=True)) for side in (CONTEXT_WINDOW, size, 2 * size)]
         rows.append(torch.stack(maps).logsumexp(dim=(1, 2)) + rest)  # The window counts as it would in its image.
-    beliefs, present = readout.beliefs(readout.logits(torch.stack(rows, dim=1))), present[: len(rows)]
+    beliefs = readout.beliefs(readout.logits(torch.stack(rows, dim=1)))
+    whole, narrow, wide = beliefs[:, present == 1].mean(dim=1) - beliefs[:, present == 0].mean(dim=1)
+    return bool(wide - narrow > CONTEXT * whole.clamp(min=0.05))
 
-    margins = beliefs[:, present == 1].mean(dim=1) - beliefs[:, present == 0].mean(dim=1)
-    errors = (beliefs * (1 - present) * readout.foreground(len(config.classes))).sum(dim=2).mean(dim=1)
-    kept = dict(zip(changes, (margins / margins[0].clamp(min=0.05)).tolist(), strict=True))
-    misled = dict(zip(changes, (errors - errors[0]).tolist(), strict=True))
-    return {
-        "task.mirror": kept["mirror"] > KEPT,
-        "task.rotate": 180.0 if min(kept["turn"], kept["mirror"]) > KEPT else task.rotate,
-        # The teacher may well miss a subject of another size or colour. It must not take it for another class.
-        "task.zoom": task.zoom if misled["zoom"] < MISLED else task.zoom / 6,
-        "task.tint": task.tint if misled["tint"] < MISLED else task.tint / 4,
-        "model.scales": 2 if kept["wide"] - kept["narrow"] > CONTEXT else 1,
-    }
+
+def _window(pixels: Tensor, center: Tensor, side: int) -> Tensor:
+    return crop(pixels[None], center[None], side, padding_mode="edge")[0, 0]
 
 
 def _cut(window: Tensor, side: int) -> Tensor:
     """Its middle, with that part's edge spread over the rest."""
-    rim = max(0, WINDOW - side) // 2
-    return F.pad(window[:, rim : WINDOW - rim, rim : WINDOW - rim], (rim,) * 4, "replicate")
+    rim = max(0, CONTEXT_WINDOW - side) // 2
+    return F.pad(window[:, rim : CONTEXT_WINDOW - rim, rim : CONTEXT_WINDOW - rim], (rim,) * 4, "replicate")

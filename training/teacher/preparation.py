@@ -15,14 +15,15 @@ from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError
 from fixcore.training import evaluate, recipes
 from fixcore.training.clock import Clock, duration
+from fixcore.training.data.folds import with_folds
 from fixcore.training.data.image_folder import ImageDataset
-from fixcore.training.data.sample import Sample
+from fixcore.training.data.sample import Sample, used_range
 from fixcore.training.data.splits import interleave
 from fixcore.training.recipe import Recipe
 from fixcore.training.teacher.backbone import Backbone
 from fixcore.training.teacher.head import Head, Readout
 from fixcore.training.teacher.reading import Reader
-from fixcore.training.teacher.selection import SCALE, Selection, median_area, starting_factor, with_folds
+from fixcore.training.teacher.selection import SCALE, Selection, median_area, starting_factor
 from fixcore.training.teacher.targets import reading_back, remove_targets, target_file, write_targets
 
 TARGETS_SHARE, REPORT_SHARE = 0.25, 0.08  # Of the time that is left, under a limit.
@@ -30,8 +31,8 @@ LOST_SHARE = 0.1  # Of the training images.
 REPORTED = {"accuracy", "balanced_accuracy", "mean_average_precision"}
 STEP_PIXELS = 10_000  # The teacher takes about as long for these as a training step takes for one image.
 
-# "recipe", with what validation chose; the chosen "head" and "components"; the "skills" by factor; and once all is
-# done, the teacher's "figures" on each split.
+# "recipe", with what validation chose; the chosen "head", its "featureless" classes and the "components"; the "skills"
+# by factor; and once all is done, the teacher's "figures" on each split.
 Findings = dict[str, Any]
 
 
@@ -40,6 +41,12 @@ def load_findings(folder: Path) -> Findings:
         return {}
     with reading_back(file):
         return torch.load(file, weights_only=True)
+
+
+def readout_of(findings: Findings) -> Readout:
+    """Findings that do not list the featureless classes have the background for their only one."""
+    readout = Readout.of(parse(Recipe, findings["recipe"]).model)
+    return readout._replace(featureless=findings.get("featureless", readout.featureless))
 
 
 def clear(folder: Path) -> None:
@@ -58,8 +65,7 @@ def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: to
         findings = {}  # They are those of another command, which ended before its first checkpoint.
     if "figures" in findings:
         return
-    brightest = max(float(sample.dots.max()) for sample in data.train)
-    reader = Reader(Backbone(recipe.teacher.weights, device), recipe.model, 1 / min(max(2 * brightest, 1e-3), 1))
+    reader = Reader(Backbone(recipe.teacher.weights, device), recipe.model, *used_range(data.train))
     if not findings:
         clear(folder)
         clock.report(_estimate(reader, recipe, data, clock))
@@ -73,7 +79,10 @@ def prepare_teacher(folder: Path, recipe: Recipe, data: ImageDataset, device: to
         if not (file := target_file(folder, sample)).exists() and sample.source_if_readable():
             write_targets(file, reader, head, components, sample, cached=i < findings["cached"])
     splits = {"held_out": data.held_out, "test": interleave(data.val, data.classes)}
-    findings["figures"] = {name: _score(reader, head, data, each, clock) for name, each in splits.items() if each}
+    readout = readout_of(findings)
+    findings["figures"] = {
+        name: _score(reader, head, readout, data, each, clock) for name, each in splits.items() if each
+    }
     _save(folder, findings, data)
 
 
@@ -84,13 +93,16 @@ def _select(reader: Reader, recipe: Recipe, data: ImageDataset, clock: Clock) ->
     return {
         "recipe": tables,
         "head": tuple(trial.fit.head),
+        "featureless": trial.fit.readout.featureless,
         "components": tuple(trial.components),
         "skills": {factor: round(each.skill, 4) for factor, each in selection.trials.items()},
         "cached": len(trial.peaks),
     }
 
 
-def _score(reader: Reader, head: Head, data: ImageDataset, samples: list[Sample], clock: Clock) -> dict[str, float]:
+def _score(
+    reader: Reader, head: Head, readout: Readout, data: ImageDataset, samples: list[Sample], clock: Clock
+) -> dict[str, float]:
     config, scored, evidence = reader.config, list[Sample](), []
     for sample in clock.track(samples, "Scoring the teacher", REPORT_SHARE):
         if sample.source_if_readable():
@@ -99,7 +111,7 @@ def _score(reader: Reader, head: Head, data: ImageDataset, samples: list[Sample]
             evidence.append(head(features).logsumexp(dim=(0, 1)))
     if not scored:
         return {}
-    logits = Readout.of(config).logits(torch.stack(evidence))[:, None].expand(-1, config.fixations, -1)
+    logits = readout.logits(torch.stack(evidence))[:, None].expand(-1, config.fixations, -1)
     episodes = evaluate.Episodes(data.encode(scored), logits, torch.zeros_like(logits[..., 0]), torch.empty(0))
     figures = episodes.summary(config)
     return {"images": len(scored)} | {key: figures[key] for key in figures.keys() & REPORTED}

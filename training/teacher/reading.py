@@ -13,12 +13,15 @@ from fixcore.training.data.views import pixel_centers
 from fixcore.training.teacher.backbone import CELL, Backbone
 from fixcore.training.teacher.head import Bag
 
+OVERSHOOT = 4.0  # How far a small mark may lie outside the range that the rest of the pixels use.
+
 
 @dataclass(frozen=True)
 class Reader:
     backbone: Backbone
     config: Config
-    gain: float  # Over 1 for images that use little of their range, as those of 12 bits in 16 do.
+    black: float = 0.0  # The part of the range from 0 to 1 that the images use,
+    span: float = 1.0  # which is stretched to fill it.
 
     def pixels(self, sample: Sample, factor: int) -> Tensor:
         """(C, h, w) from 0 to 1, in the model's colours. An image that has vanished is black, and keeps its place."""
@@ -31,7 +34,15 @@ class Reader:
         return torch.from_numpy(np.ascontiguousarray(np.moveaxis(pixels.astype(np.float32) @ mix, 2, 0)))
 
     def features(self, pixels: Tensor, cached: bool = False) -> Tensor:
-        return (self.backbone.cached if cached else self.backbone)((pixels * self.gain).clamp_(max=1))
+        return (self.backbone.cached if cached else self.backbone)(self._stretch(pixels))
+
+    def batch_features(self, images: Tensor) -> Tensor:
+        """Of small (N, C, H, W) images, as (N, width, rows, columns)."""
+        images = self._stretch(images).to(self.backbone.device, memory_format=torch.channels_last)
+        return self.backbone.features(images).cpu()
+
+    def _stretch(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.black) / self.span).clamp_(-OVERSHOOT, 1 + OVERSHOOT)
 
     def bag(self, sample: Sample, features: Tensor, factor: int) -> Bag:
         """A class that has boxes in this image is inside them, and not a cell or more beyond them."""

@@ -1,7 +1,6 @@
-"""Choosing by cross-validation on the training images: the scale, the background, the retina and the distortions."""
+"""Choosing by cross-validation on the training images: the scale, the retina and the distortions."""
 
 import math
-from collections import defaultdict
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -10,24 +9,25 @@ import torch
 from torch import Tensor
 
 from fixcore.training.clock import Clock
+from fixcore.training.data.folds import with_folds
 from fixcore.training.data.sample import Sample
+from fixcore.training.distortions import NO_DISTORTIONS, example_rows, without_distortions
 from fixcore.training.recipe import Recipe
 from fixcore.training.teacher.backbone import CELL
-from fixcore.training.teacher.head import FOLDS, Bag, Fit, Head, Readout, fit_heads, principal_components
-from fixcore.training.teacher.invariances import invariances
+from fixcore.training.teacher.head import LEARNED, Bag, Fit, Head, Readout, fit_head, principal_components
+from fixcore.training.teacher.invariances import Example, choose_distortions, needs_context
 from fixcore.training.teacher.reading import Reader
 
 FIRST_AREA = 2**18  # The first scale that is tried has at most these pixels,
 LEAST_AREA, MOST_AREA = 2**13, 2**22  # and no other has fewer or more than these.
 MOST_FACTOR = 64
 MOST_FEATURES, MOST_IMAGES = 2**29, 1000  # What one scale is tried on: 1 GB in float16.
-WINDOWS = 64  # The images on which distortions are tried.
+WINDOWS = 64  # The images on which the need for a second scale is judged.
 TIME_SHARE = 0.25  # Of a time limit, for one scale. No other is begun once that share has passed.
-LEARNED, PERFECT = 0.05, 0.9  # A skill below the first is a guess, and a difference below it is noise.
+PERFECT = 0.9  # A skill that leaves nothing to gain.
 
 # What validation may choose. `Recipe.teacher.choose` lists those that the user has left to it.
-SCALE, BACKGROUND = "model.glimpse_pool", "model.background"
-OVERVIEW, OVERVIEW_CONVS = "model.overview_pool", "model.overview_convs"
+SCALE, OVERVIEW, OVERVIEW_CONVS = "model.glimpse_pool", "model.overview_pool", "model.overview_convs"
 
 
 class Trial(NamedTuple):
@@ -38,21 +38,6 @@ class Trial(NamedTuple):
     skill: float
     peaks: list[Tensor]  # In each image, the (x, y) of the strongest evidence.
     components: Head  # The main components of the features.
-
-
-def with_folds(samples: list[Sample]) -> tuple[list[Sample], Tensor]:
-    """The samples in an order whose every start mixes the classes, and the fold of each.
-
-    Neighbouring files are often near-duplicates, so a fold is made of runs of them.
-    """
-    by_class, rng, ranked = defaultdict(list), np.random.default_rng(0), []
-    for sample in samples:
-        by_class[sample.labels].append(sample)
-    for members in by_class.values():
-        runs = min(3 * FOLDS, len(members))
-        ranked += [(rank, members[i], i * runs // len(members)) for rank, i in enumerate(rng.permutation(len(members)))]
-    ranked.sort(key=lambda entry: entry[0])
-    return [sample for _, sample, _ in ranked], torch.tensor([run % FOLDS for _, _, run in ranked])
 
 
 def first_factor(samples: list[Sample]) -> int:
@@ -77,11 +62,18 @@ class Selection:
     def run(self) -> tuple[Trial, dict[str, Any]]:
         """The best trial, and the recipe's keys that go with it."""
         best = self._best_scale()
-        config, background = self.recipe.model, best.fit.readout.background
-        chosen = {SCALE: best.factor, BACKGROUND: "" if background is None else config.classes[background]}
+        config = self.recipe.model
+        chosen: dict[str, Any] = {SCALE: best.factor}
+        examples = list(map(Example, self.samples, best.peaks, best.fit.blind, self.folds.tolist()))
+        task = without_distortions(self.recipe.task, self.free)
         if best.skill > LEARNED and self._has_time():
-            examples = list(zip(self.samples[:WINDOWS], best.peaks, best.fit.blind, strict=False))
-            chosen |= invariances(self.reader, self.recipe, best.factor, best.fit.readout, examples, self.present)
+            some, present = examples[:WINDOWS], self.present[: min(WINDOWS, len(examples))]
+            wider = needs_context(self.reader, config.size, best.factor, best.fit.readout, some, present)
+            chosen["model.scales"] = 2 if wider else 1
+            if rows := example_rows(self.samples[: len(examples)], config.classes):
+                judged = [examples[row] for row in rows]
+                task = choose_distortions(self.reader, self.recipe, best.factor, judged, self._has_time)
+        chosen |= {f"task.{name}": getattr(task, name) for name in NO_DISTORTIONS}
         faint = chosen.get("model.scales", 1) == 1 and OVERVIEW in self.free and self._is_faint(best)
         chosen[OVERVIEW] = min(best.factor * (2 if faint else 4), 4 * MOST_FACTOR)
         if faint:  # One more layer brings its cells back to the size of the teacher's.
@@ -123,35 +115,16 @@ class Selection:
             if (room := room - features.numel()) < 0 and len(bags) >= least:
                 break
         present, folds = self.present[: len(bags)], self.folds[: len(bags)]
-        fits = fit_heads(bags, present, folds, self._readouts(bags, present, folds), self.clock)
-        # A background is the simpler account of the labels, so it wins a near tie.
-        fit = max(
-            fits, key=lambda fit: fit.readout.skill(fit.logits, present) - 0.04 * (fit.readout.background is None)
-        )
+        fit = fit_head(bags, present, folds, Readout.of(self.recipe.model), self.clock)
         peaks = []
-        for head, bag, labels in zip(fit.blind, bags, present, strict=True):
-            own = labels.bool() & fit.readout.foreground(len(labels))
-            evidence = head(bag.features)[..., own if own.any() else ~own].amax(dim=2)
+        for head, bag in zip(fit.blind, bags, strict=True):
+            evidence = head(bag.features).amax(dim=2)  # Of any class: a place chosen by its label would give that away.
             row, column = divmod(int(evidence.argmax()), evidence.shape[1])
             peaks.append(torch.tensor([column, row]) * CELL + 0.5)
         self.trials[factor] = Trial(
             factor, fit, fit.readout.skill(fit.logits, present), peaks, principal_components(bags)
         )
         return self.trials[factor]
-
-    def _readouts(self, bags: list[Bag], present: Tensor, folds: Tensor) -> list[Readout]:
-        config = self.recipe.model
-        if BACKGROUND not in self.free:
-            return [Readout.of(config)]
-        if learned := [trial for trial in self.trials.values() if trial.skill > 3 * LEARNED]:
-            return [learned[0].fit.readout]
-        candidates = list(range(len(config.classes)))
-        if len(candidates) > 6:  # Only those whose own evidence stands out the least from the rest of their images.
-            (plain,) = fit_heads(bags, present, folds, [Readout(None, False)], self.clock)
-            maps = (plain.head(bag.features) for bag in bags)
-            peaks = torch.stack([each.amax(dim=(0, 1)) - each.mean(dim=(0, 1)) for each in maps])
-            candidates = ((peaks * present).sum(dim=0) / present.sum(dim=0)).argsort()[:3].tolist()
-        return [Readout(background, False) for background in (None, *candidates)]
 
     def _is_faint(self, best: Trial) -> bool:
         """A subject that the teacher needs a fine scale for would be lost in an overview at a quarter of that."""

@@ -59,13 +59,14 @@ def write_targets(file: Path, reader: Reader, head: Head, components: Head, samp
         evidence = (evidence + lift * inside).where(~outside, evidence.clamp(max=UNBOXED))
     evidence = evidence.permute(2, 0, 1)
     images = {"pixels": pixels, "thumbnail": reader.floats(read_thumbnail(sample.source(), config.overview_pool))}
-    depth = torch.uint8 if reader.gain == 1 else torch.uint16
     maps = {
         "evidence": evidence,
         "nearby": F.avg_pool2d(evidence.exp(), 3, stride=1, padding=1, divisor_override=1).log(),  # All of a glimpse's.
         "features": (bag.features.float() @ components.weight + components.bias).permute(2, 0, 1),
     }
-    tensors = {name: (image * white_level(depth)).round().to(depth) for name, image in images.items()}
+    tensors = images
+    if not sample.deep and reader.span == 1:  # Rounding saves room, and loses nothing that the model could use.
+        tensors = {name: (image * 255).round().to(torch.uint8) for name, image in images.items()}
     tensors |= {name: planes.half().contiguous() for name, planes in maps.items()}
     write_files({file: safetensors.torch.save(tensors)})
 
@@ -144,7 +145,7 @@ class ViewSampler:
             view = View(safetensors.torch.load_file(self.files[row]), distortion, torch.zeros(2))
         evidence = view.targets["evidence"].float()
         own = evidence[self.present[row].bool()].amax(dim=0)
-        if own.max() <= NEVER + 1:  # Of the background, half show what is most like a subject, and half any place.
+        if own.max() <= NEVER + 1:  # With no subject, half show what is most like one, and half any place.
             own = evidence.amax(dim=0) * torch.randint(2, (), generator=generator)
         cell = int((own.flatten() / TEMPERATURE).softmax(dim=0).multinomial(1, generator=generator))
         subject = torch.tensor(divmod(cell, own.shape[1])[::-1]) * CELL + 0.5

@@ -118,7 +118,7 @@ def test_arrays_and_datasets_are_read_too():
     items.classes = ["yes", "no"]
     dataset = open_dataset(items)
     assert [sample.labels[0] for sample in dataset.samples[:2]] == list(dataset.classes) == ["yes", "no"]
-    np.testing.assert_array_equal(dataset.samples[4].pixels()[..., 0], images[4])
+    np.testing.assert_array_equal(dataset.samples[4].pixels()[..., 0], images[4] / np.float32(255))
     for data, cause in [
         ((images, labels[:5]), "6 images and 5 labels"),
         ((images / 2, labels), "item 0 .* from 0 to 1"),
@@ -143,12 +143,15 @@ def test_the_retina_fits_the_images(shape, expected):
 
 def test_targets_are_marked_unknown_or_background(folder):
     (boxes := folder / "boxes.csv").write_text("path,x0,y0,x1,y1\ntrain/bée/frame1.png,1,2,13.5,14", encoding="utf-8")
-    dataset = open_dataset(folder, options=Options(annotations=boxes))
+    dataset = open_dataset(folder, options=Options(annotations=boxes, background="ant"))
     assert {one.id.removeprefix("train/"): one.boxes for one in dataset.samples if one.boxes} == {
         "bée/frame1.png": (Box(1, 2, 13.5, 14, "bée"),)
     }
     targets = ImageSampler(dataset, TaskConfig(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
     assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan", "inf"}
+    dataset.background = ""  # Two classes have no boxes, and that makes neither a background.
+    targets = ImageSampler(dataset, TaskConfig(kind="pictures")).draw(60, torch.manual_seed(0)).targets[:, 0]
+    assert {str(x) for x in targets[:, 0].tolist()} == {"7.25", "nan"}
 
 
 def test_a_grey_picture_may_be_among_colour_ones(folder):
@@ -162,14 +165,14 @@ def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
     assert plan(open_dataset((images, "aabb")))["model"]["channels"] == 3
     dataset = open_dataset((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
     assert plan(dataset)["model"]["std"][0] < 0.03
-    drawn = ImageSampler(dataset, TaskConfig(kind="pictures", zoom=0.5)).draw(1, torch.manual_seed(0)).images[0]
+    drawn = ImageSampler(dataset, TaskConfig(kind="pictures")).draw(1, torch.manual_seed(0)).images[0]
     assert any(np.array_equal(drawn[0], image) for image in deep)
 
 
 def test_subjects_are_pasted_onto_background_where_their_targets_say(tmp_path):
     boxes = write_folder(tmp_path, {"cat": 4})
     write_folder(tmp_path, {"ant": 4}, size=(90, 70))
-    dataset = open_dataset(tmp_path)
+    dataset = open_dataset(tmp_path, options=Options(background="ant"))
     for sample, box in zip(dataset.samples[4:], boxes.values(), strict=True):
         sample.boxes = (Box(*box, "cat"),)
     scenes = ImageSampler(dataset, TaskConfig(kind="pictures", paste=1)).draw(40, torch.manual_seed(0))

@@ -61,10 +61,32 @@ def test_an_image_in_parts_is_augmented_as_it_would_be_whole(seed, scale):
 def test_a_patch_is_pasted_on_an_image_in_parts_as_on_a_whole_one():
     patch, ground = np.full((40, 50, 3), 255, np.uint8), noise(160, 240, 3) // 8
     (eager, middle), (lazy, same) = (
-        paste(patch, kind(ground), np.random.default_rng(0)) for kind in (ArraySource, InParts)
+        paste(TaskConfig(zoom=0.5, tint=0.3), patch, kind(ground), np.random.default_rng(0))
+        for kind in (ArraySource, InParts)
     )
     (x, y), expected = middle[0].astype(int), eager.pixels
     assert (middle == same).all() and expected[y, x, 0] > 70
     for x0, y0, x1, y1 in [(0, 0, 240, 160), (x, y, 240, 160), (0, 0, x, y), (0, 0, 1, 1), (239, 159, 240, 160)]:
         np.testing.assert_array_equal(lazy.region(x0, y0, x1, y1, 1), expected[y0:y1, x0:x1])
     np.testing.assert_allclose(lazy.thumbnail(4)[y // 4, x // 4], block_means(expected, 4)[y // 4, x // 4], atol=0.01)
+
+
+def test_a_pasted_patch_keeps_its_size_and_colour_unless_the_task_changes_them():
+    patch, ground = np.full((20, 30, 3), 200, np.uint8), ArraySource(np.zeros((160, 240, 3), np.uint8))
+    for seed in range(5):
+        pasted = paste(TaskConfig(), patch, ground, np.random.default_rng(seed))[0].pixels
+        assert (pasted == 200).sum() == (pasted > 0).sum() == patch.size
+
+
+@pytest.mark.parametrize("kind", [ArraySource, InParts])
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+@pytest.mark.parametrize("task", TASKS)
+def test_deep_images_are_augmented_as_others_are_and_keep_their_depth(task, dtype, kind):
+    ramp = np.broadcast_to(np.linspace(0.5, 0.501, 90)[:, None], (60, 90, 1))  # It is all one level of 8 bits.
+    deep = (ramp * white_level(np.zeros(1, dtype))).astype(dtype)
+    got, shallow = (
+        whole(augment(task, kind(pixels), np.zeros((0, 2)), np.random.default_rng(0))[0])
+        for pixels in (deep, np.full(ramp.shape, 128, np.uint8))
+    )
+    assert got.shape == shallow.shape and abs(got - shallow).mean() < 0.005
+    assert len(np.unique(got[len(got) // 2])) > 30

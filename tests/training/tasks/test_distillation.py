@@ -1,6 +1,7 @@
 """From a folder of photos to a model, through a tiny teacher."""
 
 import json
+import re
 import shutil
 
 import huggingface_hub
@@ -51,7 +52,8 @@ def quick(monkeypatch):
 @pytest.fixture(scope="module")
 def trained(photos, teacher, tmp_path_factory):
     settings = [f"--set={key}={value}" for key, value in (SMALL | {"steps": 200}).items()]
-    result = run_cli("train", photos, "--teacher", teacher, "--out", out := tmp_path_factory.mktemp("run"), *settings)
+    out = tmp_path_factory.mktemp("run")
+    result = run_cli("train", photos, "--background", "none", "--teacher", teacher, "--out", out, *settings)
     return out / "model.safetensors", result
 
 
@@ -65,7 +67,7 @@ def test_it_finds_the_subjects_from_labels_alone_and_stops_early(trained, photos
 
 def test_it_says_what_it_chose_and_how_it_compares(trained):
     file, result = trained
-    assert "The whole run will take about" in result.stderr and "Background: none." in result.stderr
+    assert "The whole run will take about" in result.stderr and "Distortions: mirrored" in result.stderr
     assert "model 100.0%, teacher 100.0%, random fixations" in result.stdout.splitlines()[-1]
     config = modelfile.read_metadata(file).config
     assert (config.background, config.size, config.padding_mode) == ("none", 24, "edge")
@@ -168,23 +170,58 @@ def test_dim_grey_images_of_16_bits_with_several_labels_are_learned(teacher, tmp
     assert [answer.labels for answer in predictor(list(images[-4:]))] == [[], *labels[1:4]]
 
 
-def test_the_default_teacher_is_downloaded_with_a_word_or_done_without(
-    photos, teacher, tmp_path, monkeypatch, capsys, quick
-):
-    def weights(name, **options):
-        file = training.train(photos, out=tmp_path / name, overrides=TINY | options.pop("overrides", {}), **options)
+def test_a_teacher_that_cannot_be_had_stops_the_run(photos, tmp_path):
+    result = run_cli("train", photos, "--out", tmp_path / "run", code=1)
+    assert re.search(r"resnet18.*cannot be reached.*--teacher FILE.*--teacher none", result.stderr.splitlines()[-1])
+    assert not (tmp_path / "run").exists()
+
+
+def test_only_a_setting_that_needs_it_does_without_the_default_teacher(photos, teacher, tmp_path, monkeypatch, quick):
+    def weights(name, *arguments, **options):
+        file = training.train(*arguments, out=tmp_path / name, overrides=TINY | options.pop("own", {}), **options)
         return modelfile.read_metadata(file).recipe["teacher"]["weights"]
 
-    with pytest.warns(UserWarning, match="training without a teacher"):
-        assert weights("offline") == ""
-    with pytest.raises(FixcoreError, match="cannot load the pretrained weights timm/resnet34"):
-        weights("named", teacher="timm/resnet34.a1_in1k")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: str(teacher))
-    capsys.readouterr()
-    assert weights("none", teacher="none") == weights("rewarded", overrides={"rewards.step": 0.1}) == ""
-    said = capsys.readouterr().err
-    assert "Downloading" not in said and said.count("without a teacher") == said.count("since rewards.step is set") == 1
-    assert weights("online") == DEFAULT_TEACHER and f"Downloading {DEFAULT_TEACHER}" in capsys.readouterr().err
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: str(teacher))
+    assert weights("none", photos, teacher="none") == weights("rewarded", photos, own={"rewards.step": 0.1}) == ""
+    own = {"warmup.scatter": 1.0, "task.paste": 0.0, "model.action": "overview", "model.encoder": "conv"}
+    assert weights("compatible", photos, own=own) == DEFAULT_TEACHER
+    (recipe := tmp_path / "own.toml").write_text('task.kind = "pictures"\noptimizer.rate = 1e-3')
+    assert weights("own", recipe, data=photos) == DEFAULT_TEACHER
+
+
+def test_a_class_that_is_the_lack_of_the_others_is_learned_but_not_made_the_background(teacher, tmp_path, capsys):
+    rng, labels = np.random.default_rng(0), ["clean", "spot"] * 30
+    images = rng.integers(0, 40, (60, 96, 176, 3), np.uint8) + rng.integers(0, 60, (60, 1, 1, 3), np.uint8)
+    for image, (x, y) in zip(images[1::2], rng.integers((164, 84), size=(30, 2)), strict=True):
+        image[y : y + 12, x : x + 12] = 255, 0, 0
+    file = training.train((images[:50], labels[:50]), out=tmp_path, teacher=teacher, overrides=SMALL | {"steps": 100})
+    assert "knows clean only by the lack of the other classes" in capsys.readouterr().err
+    predictor = Predictor(file)
+    assert (
+        predictor.config.background == "" and [answer.label for answer in predictor(list(images[50:]))] == labels[50:]
+    )
+
+
+def test_a_run_whose_background_the_teacher_chose_resumes_with_it(photos, teacher, tmp_path, monkeypatch, quick):
+    """Its recipe has the background that no flag named, and its findings have no featureless classes."""
+    options = {"teacher": teacher, "overrides": TINY | {"teacher.choose": ["model.background", "model.scales"]}}
+    whole = training.train(photos, out=tmp_path / "whole", background="none", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer.Trainer, "step", interrupt)
+        training.train(photos, out=tmp_path, background="none", **options)
+    findings = torch.load(file := tmp_path / "teacher" / "findings.pt")
+    del findings["featureless"]
+    torch.save(findings, file)
+    metadata, weights = modelfile.load(training.train(photos, out=tmp_path, resume=True, **options))
+    assert metadata.config.background == "none"
+    np.testing.assert_equal(weights, modelfile.load(whole)[1])
+
+
+def test_a_recipe_that_left_the_background_to_the_teacher_opens_and_gets_none(photos, teacher, tmp_path, quick):
+    text = f"task.kind = 'pictures'\n[teacher]\nweights = '{teacher}'\nchoose = ['model.background', 'task.zoom']"
+    (recipe := tmp_path / "own.toml").write_text(text)
+    metadata = modelfile.read_metadata(training.train(recipe, data=photos, out=tmp_path / "run", overrides=TINY))
+    assert metadata.config.background == "" and metadata.recipe["task"]["tint"] == 0  # Nothing showed it to be safe.
 
 
 def test_it_says_when_the_teacher_itself_cannot_learn(teacher, tmp_path):
@@ -232,8 +269,17 @@ def test_the_teacher_keeps_nothing_from_images_that_have_all_vanished(photos, te
 def test_two_processes_share_one_teacher(photos, teacher, tmp_path):
     settings = [f"--set={key}={value}" for key, value in TINY.items()]
     done = torchrun("-m", "fixcore", "train", photos, "--teacher", teacher, "--out", tmp_path, *settings)
-    assert done.stderr.count("Background:") == done.stdout.count("model.safetensors") == 1
-    assert modelfile.read_metadata(tmp_path / "model.safetensors").config.background == "none"
+    assert done.stderr.count("Retina:") == done.stdout.count("model.safetensors") == 1
+    assert Predictor(tmp_path / "model.safetensors").classes == ("ant", "bee", "none")
+
+
+@pytest.mark.parametrize("fault", ["offline", "damaged"])
+def test_two_processes_both_stop_when_there_is_no_teacher(fault, photos, tmp_path):
+    (damaged := tmp_path / "teacher.safetensors").write_bytes(b"junk")
+    flags = ["--teacher", damaged] if fault == "damaged" else []
+    done = torchrun("-m", "fixcore", "train", photos, "--out", tmp_path / "run", *flags, code=1)
+    assert ("are damaged" if flags else "cannot be reached") in done.stderr
+    assert "[rank" not in done.stderr and not (tmp_path / "run" / "model.safetensors").exists()  # No process crashed.
 
 
 def test_a_users_own_folder_named_teacher_is_left_as_it_was(photos, teacher, tmp_path, quick):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.cli import main
+from fixcore.datasets import Options
 from fixcore.training import checkpoint, rewards, trainer
 from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder
@@ -23,7 +24,7 @@ from fixcore.training.tasks.images import ImageTask
 
 from helpers import KINDS, noise, random_model, resnet_weights, torchrun, write_folder
 
-TINY = {"steps": 4, "batch_size": 4, "model.width": 16, "precision": "float32"}
+TINY = {"teacher.weights": "", "steps": 4, "batch_size": 4, "model.width": 16, "precision": "float32"}
 
 
 def run(*arguments):
@@ -153,6 +154,22 @@ def test_a_run_resumes_after_an_image_is_removed_but_not_with_other_settings(pho
     assert metadata.config.mean == before.model.mean and len(metadata.metrics["data"]["held_out"]) == 8
 
 
+@pytest.mark.filterwarnings("ignore:only . of 4 steps")
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_run_that_resumes_with_no_time_left_forgets_no_image(listed, photos, tmp_path, monkeypatch):
+    whole = modelfile.read_metadata(training.train(photos, out=tmp_path / "whole", overrides=TINY))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        interrupt_at(2, patch, sys.exit)
+        training.train(photos, out=tmp_path, overrides=TINY)
+    if not listed:
+        state = torch.load(tmp_path / "checkpoint.pt")
+        del state["data"]["used"]
+        torch.save(state, tmp_path / "checkpoint.pt")
+    monkeypatch.setattr(image_folder, "ALWAYS_READ", 0)
+    resumed = modelfile.read_metadata(training.train(photos, out=tmp_path, overrides=TINY, resume=True, minutes=1e-6))
+    assert resumed.metrics["data"] == whole.metrics["data"]
+
+
 def test_a_run_goes_on_when_files_vanish(photos, tmp_path, monkeypatch):
     data = shutil.copytree(photos, tmp_path / "data")
     monkeypatch.setattr(image_folder, "SOURCE_BYTES", 0)
@@ -162,7 +179,7 @@ def test_a_run_goes_on_when_files_vanish(photos, tmp_path, monkeypatch):
 
 
 def test_workers_draw_the_same_batches(photos):
-    dataset = image_folder.open_dataset(photos, annotations=photos / "boxes.csv")
+    dataset = image_folder.open_dataset(photos, options=Options(annotations=photos / "boxes.csv"))
     batches = ImageTask(parse_recipe(plan(dataset), {"batch_size": 4}, ""), dataset, torch.device("cpu")).batches
     assert batches.workers(threads=1) == 0 and batches.workers(threads=4) == 2 * (sys.platform == "linux")
     for (alone, state), (helped, same) in zip(batches.load(range(3)), batches.load(range(3), 2), strict=True):
@@ -259,6 +276,12 @@ def test_a_pretrained_encoder_goes_frozen_into_the_model_file(photos, tmp_path):
     np.testing.assert_allclose(stem, theirs["conv1.weight"] * gain.view(-1, 1, 1, 1), rtol=1e-6)
     report = json.loads(run("evaluate", file, "--data", photos, "--backend", "torch", "--json").stdout)
     assert report["accuracy"] == pytest.approx(modelfile.read_metadata(file).metrics["test"]["accuracy"])
+
+
+def test_a_deeper_pretrained_encoder_is_not_cut_down_in_silence(photos, tmp_path):
+    safetensors.torch.save_file(resnet_weights((2,)), source := tmp_path / "resnet.safetensors")
+    with pytest.raises(FixcoreError, match=r"--set model.resnet_blocks=\[2\]"):
+        training.train(photos, out=tmp_path, pretrained=source, overrides=TINY | {"model.resnet_blocks": [1]})
 
 
 def test_training_says_when_the_policy_is_of_no_use(tmp_path, scenes):

@@ -1,31 +1,24 @@
 """The teacher's features, its head and what it chooses."""
 
-import errno
-import sys
-
-import huggingface_hub
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Generator
 
-from fixcore import FixcoreError
 from fixcore.config import Config
 from fixcore.datasets import Box
 from fixcore.training.autoconfig import plan
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.data.views import Distortion
-from fixcore.training.pretrained import find_weights
 from fixcore.training.recipe import TaskConfig, parse_recipe
 from fixcore.training.teacher import backbone, head, selection
 from fixcore.training.teacher.backbone import Backbone
-from fixcore.training.teacher.head import Bag, Readout, fit_heads
+from fixcore.training.teacher.head import Bag, Readout, fit_head
 from fixcore.training.teacher.reading import Reader
 
-from helpers import noise, resnet_weights, tiny_teacher
+from helpers import noise, tiny_teacher
 
 CPU = torch.device("cpu")
 
@@ -67,30 +60,6 @@ def test_a_bottleneck_block_strides_in_its_middle_convolution():
     torch.testing.assert_close(backbone.Block(weights, "b", stride=2)(x), expected, rtol=1e-3, atol=1e-3)
 
 
-def test_weights_that_are_no_resnet_are_refused(tmp_path):
-    safetensors.torch.save_file(resnet_weights((1,), width=4), file := tmp_path / "short.safetensors")
-    with pytest.raises(FixcoreError, match=r"short\.safetensors is not a ResNet"):
-        Backbone(str(file), CPU)
-
-
-def test_the_download_needs_no_console(monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: "".join(huggingface_hub.utils.tqdm("file")))
-    monkeypatch.setattr(sys, "stderr", None)
-    assert find_weights("owner/name").name == "file"
-
-
-@pytest.mark.parametrize("cache", ["~/.cache/huggingface/hub", "/read-only/hub"])
-def test_the_download_names_the_remedy_for_a_missing_home(cache, monkeypatch):
-    def refuse(*arguments):
-        assert not cache.startswith("~")
-        raise OSError(errno.EROFS, "Read-only file system")
-
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", cache)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(FixcoreError, match="set HF_HOME to a folder"):
-        find_weights("owner/name")
-
-
 def planted(labels):
     """Noise on 5×6 cells, but for one cell for each class above 0."""
     torch.manual_seed(0)
@@ -99,35 +68,43 @@ def planted(labels):
     return [Bag(each.view(5, 6, 8), None, None) for each in features], cells
 
 
-def test_the_head_finds_the_deciding_cell_and_the_background_from_labels_alone():
+@pytest.mark.parametrize("background", [(), (0,)], ids=["unnamed", "named"])
+def test_the_head_finds_the_deciding_cell_and_no_evidence_for_the_lack_of_one(background):
     labels = torch.arange(90) % 3
     (bags, cells), present = planted(labels), F.one_hot(labels).float()
-    fits = fit_heads(
-        bags, present, torch.arange(90) % 4, [Readout(background, False) for background in range(3)], Clock()
-    )
-    skills = [fit.readout.skill(fit.logits, present) for fit in fits]
-    assert skills[0] > 0.8 > 0.7 > max(skills[1:])
-    found = torch.stack([fits[0].head(bag.features)[..., k].argmax() for bag, k in zip(bags, labels, strict=True)])
-    assert (found == cells)[labels > 0].all()
+    fit = fit_head(bags, present, torch.arange(90) % 4, Readout(background, False), Clock())
+    assert fit.readout.featureless == (0,) and fit.readout.skill(fit.logits, present) > 0.8
+    found = torch.stack([fit.head(bag.features)[..., k].argmax() for bag, k in zip(bags, labels, strict=True)])
+    assert (found == cells)[labels > 0].all() and fit.head(bags[0].features)[..., 0].max() < head.NEVER
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_where_every_class_is_something_to_find_the_head_finds_each(classes):
+    labels = torch.arange(96) % classes
+    (bags, cells), present = planted(labels + 1), F.one_hot(labels).float()
+    fit = fit_head(bags, present, torch.arange(96) // 24, Readout((), False), Clock())
+    assert fit.readout.featureless == () and fit.readout.skill(fit.logits, present) > 0.8
+    found = torch.stack([fit.head(bag.features)[..., k].argmax() for bag, k in zip(bags, labels, strict=True)])
+    assert (found == cells).all()
 
 
 def test_labels_that_mean_nothing_show_no_skill():
     bags, present = planted(torch.zeros(80, dtype=torch.int64))[0], F.one_hot(torch.arange(80) % 2).float()
-    (fit,) = fit_heads(bags, present, torch.arange(80) // 20, [Readout(0, False)], Clock())
-    assert fit.readout.skill(fit.logits, present) < selection.LEARNED
+    fit = fit_head(bags, present, torch.arange(80) // 20, Readout((0,), False), Clock())
+    assert fit.readout.skill(fit.logits, present) < head.LEARNED
 
 
 def test_a_fit_ends_with_the_time(monkeypatch):
     labels, calls, pooled = torch.arange(8) % 2, [], head._pooled
     monkeypatch.setattr(head, "_pooled", lambda *arguments: calls.append(1) or pooled(*arguments))
-    fit_heads(planted(labels)[0], F.one_hot(labels).float(), torch.arange(8) // 2, [Readout(0, False)], Clock(1, 60))
+    fit_head(planted(labels)[0], F.one_hot(labels).float(), torch.arange(8) // 2, Readout((0,), False), Clock(1, 60))
     assert len(calls) == head.LEAST_STEPS * head.BATCH_SIZE
 
 
 def test_boxes_hold_a_class_to_their_cells(network):
     sample = open_dataset(([noise(64, 160)] * 4, ["a", "b"] * 2)).samples[1]
     sample.boxes = (Box(60, 28, 70, 36, "b"), Box(146, 2, 148, 4, ""))  # The second lies between the cells' centres.
-    bag = Reader(network, Config(classes=("a", "b")), 1).bag(sample, torch.zeros(2, 5, 28), factor=2)
+    bag = Reader(network, Config(classes=("a", "b"))).bag(sample, torch.zeros(2, 5, 28), factor=2)
     assert bag.inside[:, 0].all() and not bag.outside[:, 0].any()
     assert bag.inside[:, 1].nonzero().flatten().tolist() == [4, 7]
     assert bag.outside[:, 1].nonzero().flatten().tolist() == [0, 5]
@@ -140,15 +117,15 @@ def choices(network, draw, count=24):
         draw(image[y : y + 20, x : x + 20], label)
     data = open_dataset((images, labels))
     recipe = parse_recipe(plan(data, "teacher"), {}, "")
-    return selection.Selection(Reader(network, recipe.model, 1), recipe, data.train, Clock()).run()[1]
+    return selection.Selection(Reader(network, recipe.model), recipe, data.train, Clock()).run()[1]
 
 
-def test_marks_that_differ_in_colour_have_a_background_and_may_be_turned(network):
+def test_marks_that_differ_in_colour_may_be_turned_and_get_no_background(network):
     def draw(patch, label):
         patch[:] = {"a": (255, 0, 0), "b": patch, "c": (0, 0, 255)}[label]
 
     chosen = choices(network, draw)
-    assert (chosen["model.background"], chosen["task.mirror"], chosen["task.rotate"]) == ("b", True, 180)
+    assert "model.background" not in chosen and (chosen["task.mirror"], chosen["task.rotate"]) == (True, 180)
 
 
 def test_marks_that_differ_in_direction_are_not_turned(network):
@@ -156,8 +133,7 @@ def test_marks_that_differ_in_direction_are_not_turned(network):
         if label != "b":
             (patch if label == "a" else patch.swapaxes(0, 1))[np.arange(20) % 8 < 4] = 255
 
-    chosen = choices(network, draw)
-    assert (chosen["model.background"], chosen["task.rotate"]) == ("b", 10)
+    assert choices(network, draw)["task.rotate"] <= 10
 
 
 def test_a_window_is_the_crop_under_the_distortions_matrix_and_colours():
