@@ -10,6 +10,7 @@ from fixcore._utils.files import write_files
 from fixcore._utils.text import plain
 from fixcore.cli import common, data_flags
 from fixcore.datasets import read_manifest, summary
+from fixcore.datasets.manifest_table import to_table
 from fixcore.datasets.opening import after_opening, open_rows
 from fixcore.errors import FixcoreError
 
@@ -34,7 +35,7 @@ def command(folder: Path, open_images: bool, out: Path | None, as_json: bool, th
         opened = open_rows(manifest.rows, threads)
         manifest = after_opening(manifest, {row.path: one for row, one in zip(manifest.rows, opened, strict=True)})
     if out:
-        write_files({out: summary.to_table(manifest)})
+        write_files({out: to_table(manifest)})
     if as_json:
         click.echo(json.dumps(summary.to_dict(manifest)))
         return

@@ -30,7 +30,9 @@ def read_given(
     if not path.exists() or suffix == ".zip":
         raise FixcoreError(f"{path} is an archive: unpack it" if path.exists() else f"there is no {path}")
     if suffix in (".yaml", ".yml"):
-        path, suffix = path.parent, ""
+        path, suffix = path.parent if root.is_relative_to(path.parent) else root, ""
+    if path.name == "Annotations" and path.with_name("labelmap.txt").exists():  # CVAT keeps some shapes beside it.
+        path = path.parent
     if path.is_file() and suffix not in (".xml", ".json"):
         return read_box_tables([path], options), []
 
@@ -89,7 +91,7 @@ def _formats(
     if masks:
         yield read_masks(root, masks)
     yield read_box_tables([file for file in by_suffix[".csv"] if file.name in _BOX_TABLES], options)
-    yield read_roboflow_tables(by_suffix[".csv"], options)
+    yield read_roboflow_tables(by_suffix[".csv"])
 
 
 def _read_json(root: Path, files: Sequence[Path]) -> Source:
@@ -103,7 +105,7 @@ def _read_json(root: Path, files: Sequence[Path]) -> Source:
                 source.records += coco.read_coco(document, file)
             elif labelme.is_labelme(document):
                 source.kind = "labelme's JSON"
-                source.records.append(labelme.read_labelme(document, record))
+                source.records += labelme.read_labelme(document, record)
             elif label_studio.is_label_studio(document):
                 source.kind = "Label Studio's JSON"
                 source.records += label_studio.read_label_studio(document, file)

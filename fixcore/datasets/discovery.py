@@ -7,10 +7,13 @@ from pathlib import Path
 
 from fixcore.datasets.annotations import read_folder, read_given
 from fixcore.datasets.manifest import Options
+from fixcore.datasets.manifest_table import add_own_columns
 from fixcore.datasets.mask_files import find_masks
 from fixcore.datasets.names import absolute
+from fixcore.datasets.readers.columns import LABEL, PATH
 from fixcore.datasets.readers.folders import read_folders
 from fixcore.datasets.readers.label_table import read_label_table, read_roboflow_tables
+from fixcore.datasets.readers.table import read_table
 from fixcore.datasets.records import Source
 from fixcore.errors import FixcoreError
 from fixcore.io.folders import all_files, describe_passed_over, is_image
@@ -46,7 +49,7 @@ def discover(folder: Path, options: Options) -> Files:
     start = f"{absolute(root)}/"
     read = {absolute(file).removeprefix(start) for source in (table, annotations) if source for file in source.files}
     unread = {name: _why_unread(name) for name in names if name not in read and (name in masks or not is_image(name))}
-    texts = [root / name for name in unread if name.lower().endswith((".txt", ".yaml", ".yml"))]
+    texts = [root / name for name in unread if name.lower().endswith(".txt")]
     configs = [file for file in (annotations.files if annotations else ()) if file.suffix in (".yaml", ".yml")]
     return Files(
         [photo for photo in photos if photo not in read],
@@ -67,13 +70,13 @@ def _why_unread(name: str) -> str:
 
 def _read_table(path: Path, options: Options) -> Source:
     if not path.is_dir():
-        return read_label_table(path, options)
-    if not (source := read_roboflow_tables([path / name for name in all_files(path)], options)).files:
+        table = read_table(path, [options.path_column or "path", *PATH, *LABEL])
+        return add_own_columns(read_label_table(table, options), table)
+    if not (source := read_roboflow_tables([path / name for name in all_files(path)])).files:
         raise FixcoreError(f"{path} is a folder with no _classes.csv: give the table itself as --labels")
     return source
 
 
 def _has_class_folders(photos: Sequence[str], options: Options) -> bool:
-    """A lone folder under images/ is a batch, such as CVAT's images/default/."""
-    places = {place for place in read_folders(photos, (), options.folders).values() if place.label}
-    return len({place.label for place in places}) > 1 or any(not place.in_images for place in places)
+    """Those under images/ may be batches, as in CVAT's images/default/."""
+    return any(place.label and not place.in_images for place in read_folders(photos, (), options.folders).values())

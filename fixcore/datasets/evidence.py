@@ -30,7 +30,8 @@ class Evidence:
         self.boxes: dict[str, list[Box]] = {}
         skipped = []
         for photo, some in (self.annotations or self.table).items():
-            boxes = [_composed(box) for record in some for box in record.boxes]
+            # A box may be in two files, such as train.json and trainval.json.
+            boxes = list({box[:6]: _composed(box) for record in some for box in record.boxes}.values())
             self.boxes[photo] = list(filter(has_area, boxes))
             if len(self.boxes[photo]) < len(boxes):
                 skipped += [box for box in boxes if not has_area(box)]

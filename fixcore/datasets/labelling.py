@@ -27,7 +27,7 @@ def label_photos(evidence: Evidence, splits: Mapping[str, str]) -> Labels:
         if not found.keys() & splits.keys():
             raise FixcoreError(
                 f"{evidence.folder} has no images in folders of their class, as in cats/1.jpg or train/cats/1.jpg:"
-                " make some, or pass --labels or --annotations"
+                " make some, or pass --labels or --annotations. If a folder such as test/ is a class: --folders classes"
             )
     labels = {}
     for photo in splits:

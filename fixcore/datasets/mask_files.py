@@ -25,7 +25,7 @@ def find_masks(folder: Path, images: Sequence[str]) -> set[str]:
     alike, photos = defaultdict(list), {}
     for image in images:
         stem, _, suffix = image.rpartition(".")
-        parent, marked = image.rpartition("/")[0], bool(MARKER.search(stem[-16:]))
+        parent, marked = image.rpartition("/")[0], bool(MARKER.search(stem[-24:]))
         if marked or marked_folders[parent] or (stem in jpegs and suffix.lower() not in _JPEG):
             alike[parent, suffix, marked].append(image)
         elif image not in masks:
@@ -54,7 +54,8 @@ def _has_photo(mask: str, index: ImageIndex) -> bool:
     *folders, name = mask.rpartition(".")[0].split("/")
     if MARKER.search(name):
         return bool(index.ending_in(MARKER.sub("", name)))
-    return len(index.ending_in("/".join([*(OWN_FOLDER.sub("", folder) for folder in folders), name]))) == 1
+    parts = [*(OWN_FOLDER.sub("", folder) for folder in folders), name]
+    return any(len(index.ending_in("/".join(parts[cut:]))) == 1 for cut in range(len(parts)))
 
 
 def _is_flat(file: Path) -> bool:

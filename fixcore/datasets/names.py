@@ -62,6 +62,10 @@ class ImageIndex:
                 by_start[found[1]][found[0]].append(i)
         start = self._choose_start(list(by_start), records[0].where)
         chosen = by_start[start]
+        # Where most names are whole paths, one that only ends like an image's path is of an image that is absent.
+        whole = {i for image, claims in chosen.items() for i in claims if _is_whole(names[i], image)}
+        if 2 * len(whole) >= sum(map(len, chosen.values())):
+            chosen = {image: kept for image, claims in chosen.items() if (kept := [i for i in claims if i in whole])}
         for image, claims in chosen.items():
             if len(claims) > 1:
                 chosen[image] = self._rightful(image, {i: names[i] for i in claims}, records)
@@ -95,6 +99,8 @@ class ImageIndex:
             images = self._by_ending.get(("", *parts[cut:]), []) or (self._by_ending.get(parts, []) if cut == 0 else [])
             if record.subset:
                 images = [image for image in images if self._splits[image] in ("", record.subset)]
+            if record.split == "train" and len(parts) == 1:  # A bare name cannot bring a held-out image into training.
+                images = [image for image in images if self._splits[image] not in ("val", "test")]
             if len(images) > 1:
                 images = [one for one in images if self._splits[one] == record.split] or images
                 images = [one for one in images if _same_path(name, one)] or images
@@ -162,6 +168,10 @@ def _parts(path: str) -> Parts:
 @lru_cache(maxsize=4096)
 def _folder_parts(folder: str) -> Parts:
     return tuple(filter(None, (_IMAGES.sub("", name) for name in folder.split("/") if name not in (".", ".."))))
+
+
+def _is_whole(name: str, image: str) -> bool:
+    return name == image or _same_path(*(unicodedata.normalize("NFC", path).casefold() for path in (name, image)))
 
 
 def _same_path(name: str, image: str) -> bool:

@@ -14,10 +14,7 @@ _FEWEST_ORIGINALS = 10  # With fewer such starts, the photos were uploaded under
 
 def split_photos(evidence: Evidence) -> dict[str, str]:
     """A table's own column decides. Otherwise a photo is kept from training if any list or folder says so."""
-    listed: dict[str, str] = {}
-    for file, members in read_split_lists(evidence.files.lists, evidence.index, evidence.folder).items():
-        evidence.left_out.pop(absolute(file).removeprefix(f"{absolute(evidence.folder)}/"), None)
-        listed |= {photo: split for photo, split in members.items() if listed.get(photo, "train") == "train"}
+    listed = _listed(evidence)
     lists_all = {"train"} < set(listed.values())
     # One file of annotations is no division, whatever it is called.
     by_subset = len({record.subset for records in evidence.annotations.values() for record in records}) > 1
@@ -40,6 +37,23 @@ def split_photos(evidence: Evidence) -> dict[str, str]:
         else:
             splits[photo] = "train"
     return splits
+
+
+def _listed(evidence: Evidence) -> dict[str, str]:
+    """The split of each photo that is in a list of one."""
+    listed, for_training = dict[str, str](), None
+    for file, members in read_split_lists(evidence.files.lists, evidence.index, evidence.folder).items():
+        name = absolute(file).removeprefix(f"{absolute(evidence.folder)}/")
+        if members:
+            evidence.left_out.pop(name, None)
+        elif name in evidence.left_out:
+            evidence.left_out[name] = "named as a list of a split, but it names none of the images"
+        if "train" in members.values():
+            for_training = file
+        listed |= {photo: split for photo, split in members.items() if listed.get(photo, "train") == "train"}
+    if for_training and "train" not in listed.values():
+        raise FixcoreError(f"every image in {for_training} is in val or test too: keep one list for each split")
+    return listed
 
 
 def group_photos(evidence: Evidence) -> dict[str, str]:

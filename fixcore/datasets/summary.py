@@ -1,19 +1,13 @@
-"""A manifest for people and for programs: as a summary, as JSON, and as a table that can be read back."""
+"""A manifest for people and for programs: as a summary, and as JSON."""
 
-import csv
-import io
-import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from fixcore._utils.text import counted
-from fixcore.datasets.manifest import SPLITS, Box, Manifest
+from fixcore.datasets.manifest import SPLITS, Manifest
 
 _MOST_CLASSES = 50  # In the summary. The JSON has them all.
-_PLAIN_LABEL = re.compile(r"[^\W\d_][\w-]*|0|[1-9]\d{0,9}")  # What no spreadsheet takes for a formula or a date.
-_FORMULA = ("=", "+", "-", "@")
 
 
 def to_dict(manifest: Manifest) -> dict[str, Any]:
@@ -84,27 +78,6 @@ def describe_copies(manifest: Manifest) -> list[str]:
     return lines
 
 
-def to_table(manifest: Manifest) -> bytes:
-    """CSV with a byte-order mark, without which Excel would not take it for UTF-8. Empty columns are not written."""
-    columns: dict[str, list[str]] = {name: [] for name in ("path", "split", "labels", "group", "boxes")}
-    for row in manifest.rows:
-        name, plain = manifest.name(row), all(map(_PLAIN_LABEL.fullmatch, row.labels))
-        columns["path"].append(f"./{name}" if name.startswith((*_FORMULA, " ")) else name)
-        columns["split"].append(row.split)
-        columns["labels"].append("|".join(row.labels) if plain else _json(row.labels))
-        columns["group"].append(f"'{row.group}" if row.group.startswith(_FORMULA) else row.group)
-        columns["boxes"].append(_json(list(map(_box_entry, row.boxes))) if row.boxes else "")
-    columns = {name: cells for name, cells in columns.items() if any(cells) or name in ("path", "split", "labels")}
-    if background := manifest.background:
-        columns["background_class"] = [background if _PLAIN_LABEL.fullmatch(background) else _json([background])] * len(
-            manifest.rows
-        )
-    elif "boxes" in columns:  # Or else the one class without boxes would become the background.
-        columns["background_class"] = [""] * len(manifest.rows)
-    csv.writer(text := io.StringIO()).writerows([list(columns), *zip(*columns.values(), strict=True)])
-    return text.getvalue().encode("utf-8-sig", "backslashreplace")
-
-
 def _counts(manifest: Manifest) -> dict[str, dict[str, int]]:
     """For each split that has any, the images of each class that it has."""
     counts, classes = Counter((row.split, label) for row in manifest.rows for label in row.labels), manifest.classes
@@ -124,11 +97,3 @@ def _describe_groups(manifest: Manifest) -> list[str]:
             " share a group with training images, which flatters the score."
         )
     return lines
-
-
-def _box_entry(box: Box) -> dict[str, Any]:
-    return {"box": box[:4], "label": box.label} | ({"size": box.size} if box.size else {})
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -219,6 +219,40 @@ def test_one_split_takes_only_its_own_annotations(tmp_path):
     assert boxes_of(manifest) == {"1.jpg": [(2, 2, 8, 8, "rust")]}
 
 
+def test_cvats_polygons_are_found_from_its_folder_of_xml(tmp_path):
+    cvat_voc_with_polygons(tmp_path)
+    assert boxes_of(read(tmp_path / "JPEGImages", annotations=tmp_path / "Annotations")) == BOXES
+
+
+def test_cvats_xml_for_each_subset_divides_one_folder(tmp_path):
+    for subset, name in (("Train", "1.jpg"), ("Validation", "2.jpg")):
+        text = f'<annotations><image name="{name}"><tag label="dent"/></image></annotations>'
+        (photos(tmp_path, f"images/{name}") / f"{subset}.xml").write_text(text)
+    assert labels_of(read(tmp_path), "val") == {"images/2.jpg": "dent"}
+
+
+@pytest.mark.parametrize(
+    ("value", "label"),
+    [({"taxonomy": [["metal", "rust"]]}, "rust"), ({"x": 1, "y": 1, "width": 9, "height": 9}, "object")],
+)
+def test_label_studios_other_results_are_no_background(tmp_path, value, label):
+    task = {"data": {"image": "1.jpg"}, "annotations": [{"result": [{"value": value}]}]}
+    (photos(tmp_path, "1.jpg") / "project.json").write_text(json.dumps([task]))
+    assert labels_of(read(tmp_path)) == {"1.jpg": label}
+
+
+def test_a_photo_that_labelme_flags_to_ignore_is_left_out(tmp_path):
+    labelme_json(tmp_path)
+    (tmp_path / "3.json").write_text(json.dumps({"shapes": [], "imagePath": "3.jpg", "flags": {"__ignore__": True}}))
+    assert list(read(tmp_path).left_out) == ["3.jpg"]
+
+
+def test_a_box_in_two_files_counts_once(tmp_path):
+    for file in ("train.json", "trainval.json"):
+        write_coco(photos(tmp_path, *BOXES), BOXES, file=file)
+    assert boxes_of(read(tmp_path)) == BOXES
+
+
 def test_a_coco_file_for_each_split_divides_one_folder(tmp_path):
     photos(tmp_path, *within("images"))
     write_coco(tmp_path, {name: BOXES[name] for name in ("1.jpg", "3.jpg")}, file="train.json")
@@ -330,12 +364,13 @@ def test_a_yolo_line_and_the_name_of_its_class(tmp_path, files, line, label):
     assert boxes_of(read(tmp_path)) == {"1.jpg": [(6, 10, 30, 30, label)]}
 
 
-@pytest.mark.parametrize("given", ["", "labels", "data.yaml"])
+@pytest.mark.parametrize("given", [None, "", "labels", "data.yaml"])
 @pytest.mark.parametrize(
     "files",
     [
         {"autosplit_train.txt": "./images/a/1.jpg\n", "autosplit_val.txt": "./images/b/2.jpg\n", "data.yaml": "nc: 2"},
         {"data.yaml": "path: /elsewhere\ntrain: images/a\nval: [images/b]\nnc: 2"},
+        {"data.yaml": "train: /content/set/images/a\nval: C:\\set\\images\\b\nnc: 2"},
         {"data.yaml": "train: one.txt\nval: two.txt\nnc: 2", "one.txt": "images/a/1.jpg", "two.txt": "images/b/2.jpg"},
     ],
 )
@@ -343,7 +378,7 @@ def test_ultralytics_splits_are_followed_and_unlisted_photos_are_not_learned(tmp
     photos(tmp_path, "images/a/1.jpg", "images/b/2.jpg", "images/c/3.jpg")
     for name, text in (files | dict.fromkeys(["labels/a/1.txt", "labels/b/2.txt"], "1 .5 .5 .2 .2")).items():
         made(tmp_path / name).write_text(text)
-    manifest = read(tmp_path, annotations=tmp_path / given)
+    manifest = read(tmp_path, annotations=None if given is None else tmp_path / given)
     assert (labels_of(manifest), labels_of(manifest, "val")) == ({"images/a/1.jpg": "1"}, {"images/b/2.jpg": "1"})
     assert manifest.left_out == {"images/c/3.jpg": "in no list of a split"}
 

@@ -55,10 +55,34 @@ def test_a_class_may_be_named_like_a_split_or_a_tools_folder(tmp_path, classes, 
 
 def test_a_folder_with_two_readings_needs_a_flag(tmp_path):
     photos(tmp_path, "expired/1.png", "forged/1.png", "valid/1.png")
-    with pytest.raises(FixcoreError, match=r"valid/ is beside expired/.*--folders splits, or classes"):
+    with pytest.raises(FixcoreError, match=r"valid/ could be a split or a class: pass --folders splits, or classes"):
         read(tmp_path)
     assert read(tmp_path, folders="classes").classes == ("expired", "forged", "valid")
     assert read(tmp_path, folders="splits").left_out == {"valid/1.png": "in no folder of a class"}
+
+
+def test_a_folder_that_has_the_classes_again_is_no_class(tmp_path):
+    photos(tmp_path, "cat/1.png", "dog/1.png", "unseen/cat/1.png", "unseen/dog/1.png")
+    with pytest.raises(FixcoreError, match="unseen/ could be a split or a class: pass --folders splits"):
+        read(tmp_path)
+    assert labels_of(read(tmp_path, folders="splits"), "val") == {"unseen/cat/1.png": "cat", "unseen/dog/1.png": "dog"}
+
+
+def test_trains_are_a_class_beside_a_val_that_has_them_too(tmp_path):
+    manifest = read(photos(tmp_path, "bus/1.png", "train/1.png", "val/bus/1.png", "val/train/1.png"))
+    assert labels_of(manifest) == {"bus/1.png": "bus", "train/1.png": "train"} and len(manifest.split("val")) == 2
+
+
+@pytest.mark.parametrize("classes", [("bus", "test", "train"), ("rejection", "validation")])
+def test_any_folders_may_be_declared_classes(tmp_path, classes):
+    assert read(photos(tmp_path, *(f"{name}/1.png" for name in classes)), folders="classes").classes == classes
+
+
+def test_lists_of_several_folds_are_refused(tmp_path):
+    for name, text in {"train1": "a/1.png", "test1": "a/2.png", "train2": "a/2.png", "test2": "a/1.png"}.items():
+        (photos(tmp_path, "a/1.png", "a/2.png") / f"{name}.txt").write_text(text)
+    with pytest.raises(FixcoreError, match="keep one list for each split"):
+        read(tmp_path)
 
 
 def test_a_val_without_classes_is_no_class(tmp_path):
@@ -83,6 +107,7 @@ def test_a_folder_without_classes_is_refused(tmp_path, names, cause):
     "files",
     [
         {"ImageSets/Main/train.txt": "1\n2\n3", "ImageSets/Main/val.txt": "2\n", "ImageSets/Layout/val.txt": "1\n"},
+        {"val.txt": "a/2.png,0", "conf.yaml": "a: {{b}}\n---\n"},
         {"valid.txt": "data/a/2.png 0\r\n", "test.txt": ""},
         {"labels.csv": "file,label,split\n1.png,a,Training\n2.png,a,validation\n3.png,b,"},
     ],
@@ -124,7 +149,18 @@ def test_files_are_in_order_of_their_numbers_and_links_are_followed_once(tmp_pat
     assert list(labels_of(read(tmp_path / "data"))) == ["a/9.png", "a/10.png", "b/1.png", "b/day2/1.png"]
 
 
-@pytest.mark.parametrize(("where", "ending"), [("", ".png"), ("", "_mask.png"), ("", "_GT.bmp"), ("masks", ".jpg")])
+@pytest.mark.parametrize(
+    ("where", "ending"),
+    [
+        ("", ".png"),
+        ("", "_mask.png"),
+        ("", "_GT.bmp"),
+        ("masks", ".jpg"),
+        ("", "_mask_1.png"),
+        ("labels", "_P.png"),
+        ("annotations/trimaps", ".png"),
+    ],
+)
 def test_masks_are_never_photos(tmp_path, where, ending):
     names = ["bad/1.jpg", "bad/2.jpg", "good/1.jpg"]
     boxes = dict.fromkeys(names[:2], ((8, 8, 24, 16, ""),)) | {names[2]: []}

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 from annotating import SIZE, made, write_coco, write_masks, write_voc, write_yolo
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from fixcore.datasets import Box, Manifest, Options, Row, read_manifest
 from fixcore.datasets.boxes import in_pixels
-from fixcore.datasets.summary import to_table
+from fixcore.datasets.manifest_table import to_table
 
 AWKWARD = [
     "crack, hairline",
@@ -140,18 +140,20 @@ def test_class_folders_read_back(photos, first):
 )
 def test_tables_of_labels_read_back(photos, shape, delimiter, encoding):
     labels = {name: sorted({box[4] for box in boxes}) for name, boxes in photos.items()}
-    classes, separator = sorted({name for names in labels.values() for name in names}), None
+    classes, flags = sorted({name for names in labels.values() for name in names}), {}
     if shape == "lists":
         rows = [("path", "labels"), *((name, json.dumps(own)) for name, own in labels.items())]
     elif shape == "rows":
         rows = [("path", "label"), *((name, label) for name, own in labels.items() for label in own or [""])]
-        separator = "none"
+        flags = {"label_separator": "none"}
     else:
+        assume(not any("," in name for name in classes))
         classes = [*classes, "unused"]
+        flags = {"label_column": ",".join(classes), "split_column": "none"}
         rows = [("path", *classes), *((name, *(int(one in own) for one in classes)) for name, own in labels.items())]
     with tempfile.TemporaryDirectory() as scratch:
         table = as_csv(Path(scratch, "labels.csv"), rows, delimiter, encoding)
-        manifest = read_manifest(touch(Path(scratch, "data"), photos), Options(table, label_separator=separator))
+        manifest = read_manifest(touch(Path(scratch, "data"), photos), Options(table, **flags))
     assert contents(manifest) == {name: (split, own, []) for name, (split, own, _) in expected(photos).items()}
 
 

@@ -191,6 +191,8 @@ def flat(tmp_path):
             "file,label,fold\n1,mild,0\n2,severe,0\n3,mild,1",
             {"split_column": "fold", "split_values": {"0": "train", "1": "val"}},
         ),
+        ("file,label,valid\n1,mild,False\n2,severe,False\n3,mild,True", {"split_column": "valid"}),
+        ("file,mild,severe,group\n1,1,0,a\n2,0,1,b", {}),
         ("file,label,set\n1,mild,A\n2,severe,B", {"split_column": "none"}),
         ("file,label,split\n1,mild,train\n2,severe,\n3,mild,holdout", {}),
     ],
@@ -214,6 +216,10 @@ def test_columns_are_found_or_named(flat, content, flags):
             'path,label\n1,crack\n2,"crack, hairline"',
             "'crack, hairline' could be one label or several.*--label-separator",
         ),
+        ("image,cat,dog,test\n1,1,0,0\n2,0,1,1", "'test' may mark a split: pass --split-column test, or none"),
+        ("path,label,Usage\n1,a,Training\n2,b,PublicTest", "'PublicTest' in column 'Usage'"),
+        ("path,label,data_split\n1,a,0\n2,b,1", "'0' in column 'data_split'"),
+        ("path,labels\n1,helmet\n2,no helmet\n3,vest\n4,no vest", "--label-separator space, or none"),
         ("path\n1.png", "is not a table"),
         ("path,label", "lists no images"),
     ],
@@ -248,7 +254,7 @@ def test_a_table_with_two_readings_names_the_cause_and_the_flag(flat, content, c
 )
 def test_commas_and_spaces_separate_labels_only_where_the_column_shows_it(flat, cells, separator, classes):
     rows = "".join(f'{i}.png,"{cell}"\n' for i, cell in enumerate(cells))
-    manifest = read(flat, labels=table(flat, f"path,labels\n{rows}"), label_separator=separator)
+    manifest = read(flat, labels=table(flat, f"path,tags\n{rows}"), label_separator=separator)
     assert list(manifest.classes) == (classes or sorted(cells))
 
 
@@ -272,6 +278,42 @@ def test_label_studios_table_gives_the_shapes_of_every_tool(flat):
 @pytest.mark.parametrize(("content", "group"), [("id,label,group\n1,mild,a", "a"), ("id,group\n1,a", "")])
 def test_a_column_of_groups_that_holds_the_labels_is_no_group(flat, content, group):
     assert read(flat, labels=table(flat, content)).rows[0].group == group
+
+
+@pytest.mark.parametrize(
+    ("content", "classes"),
+    [
+        ("image,label,fold\n1,0,1\n2,1,1", ("0", "1")),
+        ("image,target,sex\n1,0,1\n2,1,1", ("0", "1")),
+        ("image,label\n1,helmet\n2,no helmet\n3,vest\n4,no vest", ("helmet", "no helmet", "no vest", "vest")),
+    ],
+)
+def test_a_column_headed_label_has_one_class_a_row(flat, content, classes):
+    assert read(flat, labels=table(flat, content)).classes == classes
+
+
+@pytest.mark.parametrize(
+    ("other", "rows"),
+    [
+        ("test/2.jpg", "1.jpg,a,train\n2.jpg,b,train"),
+        ("old/train/2.jpg", "train/1.jpg,a,\ntrain/2.jpg,b,"),
+        ("train_images/2.jpg", "train/1.jpg,a,\ntrain/2.jpg,b,"),
+    ],
+)
+def test_a_photo_elsewhere_does_not_stand_in_for_an_absent_one(tmp_path, other, rows):
+    folder = photos(tmp_path / "data", "train/1.jpg", other)
+    manifest = read(folder, labels=table(folder, f"path,label,split\n{rows}"), folders="splits")
+    assert [manifest.name(row) for row in manifest.rows] == ["train/1.jpg"]
+
+
+def test_kaggles_train_csv_is_of_the_folder_of_its_name(tmp_path):
+    (file := photos(tmp_path, "train_images/1.jpg", "test_images/1.jpg") / "train.csv").write_text("id,label\n1,a")
+    assert labels_of(read(tmp_path, labels=file)) == {"train_images/1.jpg": "a"}
+
+
+def test_split_values_need_a_column_of_splits(flat):
+    with pytest.raises(FixcoreError, match="for --split-values, pass one of path, label, fold as --split-column"):
+        read(flat, labels=table(flat, "path,label,fold\n1,a,0"), split_values={"0": "val"})
 
 
 def test_no_label_is_no_class_where_there_is_to_be_no_background(flat):

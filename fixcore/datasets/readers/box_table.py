@@ -21,7 +21,7 @@ RETINANET = ["path", "x1", "y1", "x2", "y2", "class"]  # Its table has no header
 
 def read_box_tables(files: Sequence[Path], options: Options) -> Source:
     if options.labels:  # The flags for columns are then for that table.
-        options = Options(split_values=options.split_values)
+        options = Options(split_column="none")
     records = [record for file in files for record in _read(file, options)]
     return Source("a table of boxes", records, list(files), omits_empty=all(record.boxes for record in records))
 

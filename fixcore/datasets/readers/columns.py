@@ -1,5 +1,7 @@
 """The columns that tables of labels and of boxes share: each row's image, split and group."""
 
+import re
+
 from fixcore.datasets.manifest import Options
 from fixcore.datasets.names import absolute, spellings
 from fixcore.datasets.readers.folders import split_named, subset_of
@@ -12,6 +14,7 @@ from fixcore.io.folders import is_image
 PATH = ("path", "filename", "file", "filepath", "imagepath", "image", "imagename", "imagefile", "img", "imageid", "id")
 LABEL = ("labels", "label", "class", "classes", "classname", "category", "categories", "tags", "choice", "target")
 SPLIT = ("split", "subset", "set", "partition")
+_HELD_OUT = re.compile("val|dev|test|hold|held", re.IGNORECASE)
 YES, NO = {"1", "1.0", "1,0", "true", "yes", "x"}, {"", "0", "0.0", "0,0", "false", "no"}
 
 
@@ -19,16 +22,17 @@ def read_rows(table: Table, options: Options) -> tuple[list[Record], list[int]]:
     """A record without labels or boxes for each row, and the columns that are left to give those."""
     path, group = _path_column(table, options.path_column), table.find("group")
     split = _split_column(table, options.split_column, path)
+    if options.split_values and split is None:
+        raise FixcoreError(f"{table.file}: for --split-values, pass one of {table.headings()} as --split-column")
     splits = {} if split is None else _splits(table, split, options)
     folder = absolute(table.file.parent)
-    subset = subset_of([folder.rpartition("/")[2]])
+    # Roboflow has a table in each split's folder, and Kaggle has train.csv beside train/ or train_images/.
+    has_folder = any(table.file.with_name(table.file.stem + end).is_dir() for end in ("", "_images"))
+    subset = subset_of([folder.rpartition("/")[2], table.file.stem if has_folder else ""])
     records = []
     for where, cells in table.rows.items():
-        stated = "" if split is None else splits[cells[split]]
-        own = "" if group is None else cells[group]
-        records.append(
-            Record(where, spellings(cells[path]), split=stated, subset=subset, group=own, relative_to=folder)
-        )
+        stated, own = "" if split is None else splits[cells[split]], "" if group is None else cells[group]
+        records.append(Record(where, spellings(cells[path]), (), (), stated, subset, own, relative_to=folder))
     has_header = any(table.header)
     rest = [i for i, heading in enumerate(table.header) if i not in (path, split) and (heading or not has_header)]
     return records, [i for i in rest if plain(table.header[i]) not in PATH]
@@ -41,9 +45,7 @@ def _path_column(table: Table, heading: str | None) -> int:
     files = [i for i, cell in enumerate(next(iter(table.rows.values()), [])) if is_image(cell.partition("?")[0])]
     usual = table.find(*PATH)
     if len(files) > 1 and usual not in files:
-        raise FixcoreError(
-            f"{table.file} has several columns of images: pass one of {table.headings()} as --path-column"
-        )
+        raise FixcoreError(f"{table.file}: images are in several of {table.headings()}: pass one as --path-column")
     if len(files) == 1:
         return files[0]
     columns = [i for i, name in enumerate(table.header) if name] or [0]  # pandas writes its index with no heading.
@@ -51,21 +53,31 @@ def _path_column(table: Table, heading: str | None) -> int:
 
 
 def _split_column(table: Table, heading: str | None, path: int) -> int | None:
-    """The one that has a usual heading, or that holds nothing but the names of splits."""
+    """The one that has a usual heading, or that holds the names of splits."""
     if heading:
-        return None if heading == "none" and table.find(heading) is None else table.named(heading, "--split-column")
+        return None if heading == "none" else table.named(heading, "--split-column")
     found = []
     for column, name in enumerate(map(plain, table.header)):
-        if name in SPLIT or _marked_split(name):
+        if name in SPLIT or "split" in name or (name.startswith("is") and _marked_split(name)):
             found.append(column)
-        elif column != path and name not in LABEL:
-            splits = set(map(split_named, set(table.cells(column)) - {""}))
-            if len(splits) > 1 and "" not in splits:
-                found.append(column)
+        elif _marked_split(name) in ("val", "test") and len(table.header) > 2 and is_yes_or_no(table, column):
+            flag = f"--split-column {table.header[column]}, or none"
+            raise FixcoreError(f"{table.file}: column {table.header[column]!r} may mark a split: pass {flag}")
+        elif column != path and name not in LABEL and _names_splits(set(table.cells(column))):
+            found.append(column)
     if len(found) > 1:
         names = " or ".join(table.header[column] for column in found)
         raise FixcoreError(f"{table.file}: the splits could be in {names}: pass one as --split-column")
     return found[0] if found else None
+
+
+def _names_splits(values: set[str]) -> bool:
+    """Whether one value is training's, and another is like that of a split that is kept from it."""
+    return "train" in map(split_named, values) and any(map(_HELD_OUT.search, values))
+
+
+def is_yes_or_no(table: Table, column: int) -> bool:
+    return {cell.lower() for cell in table.cells(column)} <= YES | NO
 
 
 def _splits(table: Table, column: int, options: Options) -> dict[str, str]:
@@ -78,12 +90,12 @@ def _splits(table: Table, column: int, options: Options) -> dict[str, str]:
             splits[value] = marked if value.lower() in YES else "val" if marked == "train" else "train"
         if not splits[value]:
             raise FixcoreError(
-                f"{table.file}: {value!r} in column {heading!r} is no known split: say what it is, as in"
-                f" --split-values {value}=train, or pass --split-column none"
+                f"{table.file}: {value!r} in column {heading!r} is no known split: say what each is, as in"
+                " --split-values 0=train,1=val,2=test, or pass --split-column none"
             )
     return splits
 
 
 def _marked_split(heading: str) -> str:
     """The split whose rows are true in a column such as fastai's is_valid."""
-    return split_named(heading[2:]) if heading.startswith("is") else ""
+    return split_named(heading.removeprefix("is"))

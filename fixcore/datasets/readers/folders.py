@@ -13,7 +13,7 @@ Folder = tuple[str, ...]
 OUTSIDE = "outside"  # The split of a folder that is beside train/, and is no split itself.
 
 _SPLIT = re.compile(
-    r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ate|ation)?)?|dev|eval)|(?P<test>test(?:ing)?|hold[ _-]?out))"
+    r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ate|ation)?)?|dev|eval)|(?P<test>test(?:ing)?|h[eo]ld[ _-]?out))"
     r"(?:[ _-]?(?:set|data|dataset|images|split|\d+))?",
     re.IGNORECASE,
 )
@@ -61,7 +61,7 @@ def read_folders(images: Iterable[str], labels: Collection[str], choice: str | N
             parent, here = folder[:depth], folder[: depth + 1]
             alone = len(children[parent]) == 1
             if here in splits:
-                place = place._replace(split=splits[here])
+                place = place._replace(split=splits[here], in_images=place.in_images or name.startswith("obj_"))
             elif parent in divided:
                 place = place._replace(split=OUTSIDE)
             elif alone and _IMAGES.fullmatch(name):
@@ -78,24 +78,35 @@ def _splits_in(
     parent: Folder, children: dict[Folder, set[str]], labels: Collection[str], choice: str | None
 ) -> dict[str, str]:
     """Those of a folder's subfolders that are splits."""
-    names = children[parent]
-    splits = {name: split for name in names if (split := subset_of([name]))}
-    for prefix in {name[: -len("train")] for name in names if name.endswith(("_train", "-train", " train"))}:
-        family = {name: split_named(name.removeprefix(prefix)) for name in names if name.startswith(prefix)}
-        if {"val", "test"} & set(family.values()):  # As seg_train is beside seg_test.
-            splits |= {name: split for name, split in family.items() if split}
-    others, kinds = names - splits.keys(), set(splits.values())
-    inside = {child for name in splits for child in children.get((*parent, name), ())}
+    inside = {name: children.get((*parent, name), set()) for name in children[parent]}
+    splits = _named_like_splits(inside.keys())
+    # Whatever it is called, a folder that has its neighbours' names again is no class.
+    repeats = [name for name in inside.keys() - splits.keys() if len((inside[name] - {name}) & inside.keys()) > 1]
+    classes = {child for name in splits for child in inside[name]}
+    splits = {name: split for name, split in splits.items() if inside[name] or name not in classes}  # As in val/train/.
+    others, kinds = inside.keys() - splits.keys(), set(splits.values())
 
-    if not all(map(_ALSO_A_WORD.fullmatch, splits)) or {"train"} < kinds or inside & others:
-        return splits
-    if not others:
-        return splits if len(kinds) == len(splits) else {}  # test1/ and test2/ are batches.
-    if not splits or choice == "classes" or splits.keys() & labels:
-        return {}
-    if choice:
-        return splits
-    if not inside and (kinds == {"train"} or (len(names) == 2 and not labels)):
-        return {}  # As splits, they would leave nothing to learn from.
-    folder = "/".join((*parent, min(splits)))
-    raise FixcoreError(f"{folder}/ is beside {min(others)}/, and could be a split: pass --folders splits, or classes")
+    if repeats:
+        clear = False
+    elif not others:
+        return splits if len(kinds) == len(splits) or len(kinds) > 1 else {}  # test1/ and test2/ are batches.
+    elif not all(map(_ALSO_A_WORD.fullmatch, splits)) or {"train"} < kinds or classes & others:
+        return {} if choice == "classes" and not classes else splits
+    else:  # They are classes if they are among the labels, or if as splits they would leave nothing to learn from.
+        starving = not classes and (kinds == {"train"} or (len(inside) == 2 and not labels))
+        clear = not splits or bool(splits.keys() & labels) or starving
+    if choice or clear:
+        return splits | dict.fromkeys(repeats, "val") if choice in ("splits", "batches") else {}
+    folder = "/".join((*parent, min(repeats or splits)))
+    raise FixcoreError(f"{folder}/ could be a split or a class: pass --folders splits, or classes")
+
+
+def _named_like_splits(names: Iterable[str]) -> dict[str, str]:
+    """Their splits. seg_train is one beside seg_test, which starts alike, but freight_train alone is not."""
+    by_start: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        start, _, last = ("", "", name) if subset_of([name]) else re.sub("[ -]", "_", name).rpartition("_")
+        if split := subset_of([last]):
+            by_start[start][name] = split
+    families = [family for start, family in by_start.items() if not start or {"train"} < set(family.values())]
+    return {name: split for family in families for name, split in family.items()}

@@ -28,6 +28,7 @@ def with_results(record: Record, results: Sequence[dict[str, Any]]) -> Record:
     labels, boxes = list(record.labels), list(record.boxes)
     for result in results:
         names = [name for key, value in result.items() if key.endswith(("labels", "choices")) for name in value]
+        names += [path[-1] for path in result.get("taxonomy", [])]
         labels += names
         width, height = result.get("original_width", 1), result.get("original_height", 1)
         if "points" in result:
@@ -39,5 +40,5 @@ def with_results(record: Record, results: Sequence[dict[str, Any]]) -> Record:
             corners = x0 / width / 100, y0 / height / 100, x1 / width / 100, y1 / height / 100
         else:  # A choice, a point or a brush's stroke.
             continue
-        boxes += [Box(*corners, name, SHARES, record.where) for name in names]
+        boxes += [Box(*corners, name, SHARES, record.where) for name in names or [""]]
     return record._replace(labels=labels, boxes=boxes)

@@ -7,35 +7,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fixcore.datasets.boxes import around
-from fixcore.datasets.manifest import Box, Options
+from fixcore.datasets.manifest import Options
 from fixcore.datasets.readers import label_studio
-from fixcore.datasets.readers.columns import LABEL, NO, PATH, YES, read_rows
+from fixcore.datasets.readers.columns import LABEL, NO, PATH, YES, is_yes_or_no, read_rows
 from fixcore.datasets.readers.table import Table, plain, read_table
-from fixcore.datasets.records import Record, Source, reading, stated_size
+from fixcore.datasets.records import Record, Source, reading
 from fixcore.errors import FixcoreError
 
 _SEPARATORS = {"semicolon": r"[;\n]", "comma": ",", "space": r"\s+"}
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+")  # As pandas writes a column of numbers that has gaps.
 
 
-def read_label_table(file: Path, options: Options) -> Source:
-    table = read_table(file, [options.path_column or "path", *PATH, *LABEL])
+def read_label_table(table: Table, options: Options) -> Source:
     records, rest = read_rows(table, options)
-    source = Source("a table of labels", [], [file])
+    source = Source("a table of labels", [], [table.file])
     column, flags = _label_columns(table, rest, options.label_column)
     if column == table.find("group"):
         records = [record._replace(group="") for record in records]
     separator = None if column is None else _separator(table, column, options.label_separator, source.notes)
     # Label Studio has a column for each tool that draws.
     results = [i for i in rest if i != column] if "annotation_id" in table.header and not options.label_column else []
-    # These two are in the manifest that `inspect` writes.
-    boxes = table.find("boxes") if table.header[:3] == ["path", "split", "labels"] else None
-    if (background := table.find("background_class")) is not None:
-        with reading(file):
-            named = _with_labels(Record("", []), next(filter(None, table.cells(background)), ""), None).labels
-        source.background = named[0] if named else ""
-
     for record, cells in zip(records, table.rows.values(), strict=True):
         with reading(record.where):
             if column is None:
@@ -44,17 +35,16 @@ def read_label_table(file: Path, options: Options) -> Source:
                 record = _with_labels(record, cells[column], separator)
             for cell in (cells[i] for i in results if cells[i].startswith("[{")):
                 record = _with_labels(record, cell, None)
-            if boxes is not None and cells[boxes]:
-                record = record._replace(boxes=[_box(entry, record.where) for entry in json.loads(cells[boxes])])
         source.records.append(record)
     return source
 
 
-def read_roboflow_tables(files: Sequence[Path], options: Options) -> Source:
+def read_roboflow_tables(files: Sequence[Path]) -> Source:
     """A _classes.csv in each split, where the column Unlabeled marks the images that nobody has labelled."""
     source = Source("Roboflow's tables of labels", [], [file for file in files if file.name == "_classes.csv"])
     for file in source.files:
-        source.records += [one for one in read_label_table(file, options).records if one.labels != ["Unlabeled"]]
+        records = read_label_table(read_table(file, PATH), Options(split_column="none")).records
+        source.records += [record for record in records if record.labels != ["Unlabeled"]]
     return source
 
 
@@ -64,24 +54,22 @@ def _label_columns(table: Table, rest: list[int], given: str | None) -> tuple[in
         return table.named(given, "--label-column"), []
     if given:
         rest = [table.named(heading.strip(), "--label-column") for heading in given.split(",")]
-    flags = [i for i in rest if {cell.lower() for cell in table.cells(i)} <= YES | NO]
-    usual = [i for i in rest if plain(table.header[i]) in LABEL]
-    if len(rest) > 1 and flags == rest:
-        return None, flags
-    if not given and (column := table.find("labels", "label")) is not None:
+    elif (column := table.find("labels", "label")) is not None:
         return column, []
-    if not given and len(usual) == 1:
+    elif len(usual := [i for i in rest if plain(table.header[i]) in LABEL]) == 1:
         return usual[0], []
+    elif len(rest) > 1:
+        rest = [i for i in rest if i != table.find("group")]
+    if rest and any(table.header) and all(is_yes_or_no(table, i) for i in rest):
+        return None, rest
     if len(rest) == 1:
-        return (None, flags) if flags and table.header[flags[0]] else (rest[0], [])
+        return rest[0], []
     if not any(table.header):
         raise FixcoreError(f"{table.file} has no header: add one that names the columns path and labels")
-    odd = [
-        f"{cell!r:.40} in {table.header[i]}" for i in rest for cell in table.cells(i) if cell.lower() not in YES | NO
-    ]
+    odd = [(cell, table.header[i]) for i in rest for cell in table.cells(i) if cell.lower() not in YES | NO]
     raise FixcoreError(
         f"{table.file} has the columns {table.headings()}: pass that of the labels as --label-column, or several"
-        " of 0 and 1 with commas between them" + (f" ({odd[0]} is neither)" if odd else "")
+        " of 0 and 1 with commas between them" + (" ({!r:.40} in {} is neither)".format(*odd[0]) if odd else "")
     )
 
 
@@ -93,24 +81,34 @@ def _separator(table: Table, column: int, given: str | None, notes: list[str]) -
     if any("|" in cell for cell in cells):
         return re.compile(r"[|;\n]")
     for name, mark in _SEPARATORS.items():
-        if not (joined := {cell: re.split(rf"\s*{mark}\s*", cell) for cell in cells if re.search(mark, cell)}):
-            continue
-        parts = {part for some in joined.values() for part in some} - {""}
-        alone = parts & cells
-        combined = len(cells) > len(parts | cells - joined.keys())  # Names need more words than there are names.
-        plural = plain(table.header[column]) in ("labels", "tags", "classes", "categories")
-        listed = name == "semicolon" or (name == "comma" and plural)
-        varied = len({len(some) for some in joined.values()}) > 1
-        if alone == parts or (combined and (alone or varied or listed)) or (alone and listed):
-            notes.append(f"{name.title()}s separate the labels. If they are part of the names: --label-separator none.")
-            return re.compile(mark)
-        if combined or (alone and name == "comma"):
-            raise FixcoreError(
-                f"{table.file}: {min(joined)!r} could be one label or several: pass --label-separator {name}, or none"
-            )
-        notes.append(f"{min(joined)!r} is one class. If {name}s separate labels: --label-separator {name}.")
-        break
+        if joined := [cell for cell in cells if re.search(mark, cell)]:
+            separates = _separates(name, cells, plain(table.header[column]))
+            if separates is None:
+                flag = f"--label-separator {name}, or none"
+                raise FixcoreError(f"{table.file}: {min(joined)!r} could be one label or several: pass {flag}")
+            if separates:
+                notes.append(f"{name.title()}s separate the labels. If they are part of names: --label-separator none.")
+                return re.compile(mark)
+            notes.append(f"{min(joined)!r} is one class. If {name}s separate labels: --label-separator {name}.")
+            break
     return None
+
+
+def _separates(name: str, cells: set[str], heading: str) -> bool | None:
+    """Whether this mark separates the labels in a column's distinct cells, or None if the cells do not show it."""
+    split = [re.split(rf"\s*{_SEPARATORS[name]}\s*", cell) for cell in cells]
+    parts = {part for some in split if len(some) > 1 for part in some} - {""}
+    some_alone, all_alone = bool(parts & cells), parts <= cells
+    cells_a_word = len(cells) / len({part for some in split for part in some})  # Over 1, words recur in new mixes.
+    plural = heading in ("labels", "tags", "classes", "categories")
+    if name == "space":  # Names such as "helmet", "no helmet", "vest" and "no vest" recur too.
+        many_mixes = cells_a_word >= 2 and len(set(map(len, split))) > 1
+        if many_mixes or (plural and all_alone) or (heading == "tags" and cells_a_word > 1):
+            return True
+        return None if plural and cells_a_word > 1 else False
+    if not (some_alone or cells_a_word > 1):
+        return False
+    return True if all_alone or plural or name == "semicolon" else None
 
 
 def _with_labels(record: Record, cell: str, separator: re.Pattern[str] | None) -> Record:
@@ -127,8 +125,3 @@ def _with_labels(record: Record, cell: str, separator: re.Pattern[str] | None) -
     if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
         return record._replace(labels=list(map(str, value)))
     return label_studio.with_results(record, value if isinstance(value, list) else [value])
-
-
-def _box(entry: dict, where: str) -> Box:
-    size = stated_size(*entry.get("size", (0, 0)))
-    return Box(*around(entry["box"]), str(entry.get("label", "")), size, where)

@@ -14,7 +14,9 @@ def is_labelme(document: Any) -> bool:
     return isinstance(document, dict) and {"shapes", "imagePath"} <= document.keys()
 
 
-def read_labelme(document: dict[str, Any], record: Record) -> Record:
+def read_labelme(document: dict[str, Any], record: Record) -> list[Record]:
+    """No record for an image that is flagged to be ignored."""
+    flags = [name for name, chosen in (document.get("flags") or {}).items() if chosen]
     size, boxes = stated_size(document.get("imageWidth"), document.get("imageHeight")), []
     for shape in document["shapes"]:
         points = shape["points"]
@@ -24,5 +26,5 @@ def read_labelme(document: dict[str, Any], record: Record) -> Record:
         if shape["label"] not in _NOT_CLASSES:
             corners = around([value for point in points for value in point], least=1)
             boxes.append(Box(*corners, shape["label"].strip(), size, record.where))
-    labels = [name for name, chosen in (document.get("flags") or {}).items() if chosen and name not in _NOT_CLASSES]
-    return record._replace(names=[*record.names, document["imagePath"]], labels=labels, boxes=boxes)
+    names, labels = [*record.names, document["imagePath"]], [name for name in flags if name not in _NOT_CLASSES]
+    return [] if "__ignore__" in flags else [record._replace(names=names, labels=labels, boxes=boxes)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -15,26 +16,26 @@ T = TypeVar("T")
 OWN_FOLDER = re.compile(
     r"(^|[ _-])(labels|annotations|masks|xmls?)$|^(mask|gt|ground[ _-]?truth|segmentationclass(png)?)$", re.IGNORECASE
 )
-MARKER = re.compile(r"[ ._-](mask|gt|seg|segmentation|label)$", re.IGNORECASE)  # As in 001_mask.png.
+MARKER = re.compile(r"[ ._-]((?i:mask|gt|seg|segmentation|label)(_\d+)?|L|P)$")  # As in 001_mask.png.
 
 
 def sidecar_records(root: Path, files: Sequence[Path], ending: re.Pattern[str] | None = None) -> Iterator[Record]:
     """A record with only the image's names, for each file under `root`. The `ending` of a name is not the image's."""
     depth = len(root.parts)
-    paths = [file.parts[depth - 1 :] for file in files]
-    shared = 2 if len({path[1] for path in paths}) == 1 else 1  # All may lie in one more folder, of any name.
-    folders = {}
-    for file, path in zip(files, paths, strict=True):
-        if path[:-1] not in folders:
-            plain = [OWN_FOLDER.sub("", folder) for folder in file.parts[:-1]]
-            starts = ["".join(f"{name}/" for name in plain[depth - 1 + cut :] if name) for cut in (0, 1, shared)]
-            folders[path[:-1]] = starts, subset_of(plain[depth - 2 :])
-        starts, subset = folders[path[:-1]]
-        stem = path[-1].rpartition(".")[0]
-        name = ending.sub("", stem) if ending else stem
-        names = [*(start + name for start in starts), starts[1] + stem, spellings(name)[-1]]
-        names[-1] = names[-1] if names[-1] != name else names[0]
+    # The image's path may start with the root's own name, or below it, or below a folder that all the files are in.
+    cuts = depth - 1, depth, depth + (len({file.parts[depth] for file in files}) == 1)
+    for file in files:
+        starts, subset = _starts(file.parts[:-1], cuts)
+        name = ending.sub("", file.stem) if ending else file.stem
+        names = [*(start + name for start in starts), starts[1] + file.stem, *spellings(name)[2:]]
         yield Record(str(file), names, subset=subset)
+
+
+@lru_cache(maxsize=256)
+def _starts(folders: tuple[str, ...], cuts: tuple[int, ...]) -> tuple[list[str], str]:
+    """The folders from each cut on, as an image's path would have them, and the split among them."""
+    plain = [OWN_FOLDER.sub("", folder) for folder in folders]
+    return ["".join(f"{name}/" for name in plain[cut:] if name) for cut in cuts], subset_of(plain[cuts[0] - 1 :])
 
 
 def read_small(file: Path) -> bytes:

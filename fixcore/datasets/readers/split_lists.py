@@ -1,5 +1,6 @@
 """Files that list the images of each split: val.txt, VOC's ImageSets, and what Ultralytics' YAML names."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,8 +23,7 @@ def read_split_lists(files: Sequence[Path], index: ImageIndex, folder: Path) -> 
         named = {file: split for file, split in named.items() if file.parent.name == "Main"}
 
     lists: Lists = {}
-    configs = [file for file in files if file.suffix in (".yaml", ".yml")]
-    for config in [file for file in configs if file.stem == "data"] or configs:
+    for config in [file for file in files if file.suffix in (".yaml", ".yml")]:
         for path, split in _named_in_yaml(config):
             if path.is_file():
                 named[path] = split
@@ -32,7 +32,7 @@ def read_split_lists(files: Sequence[Path], index: ImageIndex, folder: Path) -> 
             lists.setdefault(config, {}).update({image: split for image in index.images if image.startswith(start)})
     for file, split in named.items():
         lists[file] = dict.fromkeys(index.match(list(_lines(file))).found, split)
-    return {file: listed for file, listed in lists.items() if listed}
+    return lists
 
 
 def _named_in_yaml(file: Path) -> list[tuple[Path, str]]:
@@ -43,8 +43,10 @@ def _named_in_yaml(file: Path) -> list[tuple[Path, str]]:
         for key in ("train", "val", "validation", "test"):
             entries = document.get(key) or []
             for entry in [entries] if isinstance(entries, str) else entries:
-                # Roboflow writes ../train/images for what is train/images, and Ultralytics allows for that.
-                places = [file.parent / entry.removeprefix("../"), file.parent / document.get("path", "") / entry]
+                # Roboflow writes ../train/images for train/images, and a path may be that of another machine.
+                parts = entry.replace("\\", "/").lstrip("./").split("/")
+                places = [file.parent.joinpath(*parts[cut:]) for cut in range(len(parts))]
+                places.insert(1, file.parent / document.get("path", "") / entry)
                 if path := next((Path(absolute(place)) for place in places if place.exists()), None):
                     found.setdefault(path, split_named(key))
     return list(found.items())
@@ -55,5 +57,6 @@ def _lines(file: Path) -> Iterator[Record]:
         lines = read_text(file).splitlines()
     folder = absolute(file.parent)
     for row, line in enumerate(map(str.strip, lines), start=1):
-        if line:  # A label may follow the name.
-            yield Record(f"{file}, line {row}", [*spellings(line), line.rsplit(None, 1)[0]], relative_to=folder)
+        if line:
+            without_label = re.sub(r"[\s,;]+[^\s,;]*$", "", line)
+            yield Record(f"{file}, line {row}", [*spellings(line), without_label], relative_to=folder)

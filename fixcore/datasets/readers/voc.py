@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from fixcore.datasets.boxes import around, turned
 from fixcore.datasets.manifest import Box
 from fixcore.datasets.names import spellings
-from fixcore.datasets.readers.folders import split_named
+from fixcore.datasets.readers.folders import subset_of
 from fixcore.datasets.readers.sidecars import read_small, sidecar_records
 from fixcore.datasets.records import Record, Source, number, reading, stated_size
 
@@ -63,4 +63,5 @@ def _cvat(tree: ElementTree.Element, file: Path) -> Iterator[Record]:
                 continue
             boxes.append(Box(*turned(corners, shape.get("rotation")), shape.attrib["label"], size, where))
         name, subset = image.attrib["name"], image.get("subset", "")
-        yield Record(where, [f"{subset}/{name}" if subset else name, name], labels, boxes, subset=split_named(subset))
+        names = [f"{subset}/{name}", name] if subset else [name]
+        yield Record(where, names, labels, boxes, subset=subset_of([file.stem, subset]))

@@ -23,9 +23,13 @@ class Legend(NamedTuple):
 
 def read_yolo(root: Path, files: Sequence[Path], config: Path | None = None) -> Source:
     """`config` is the YAML file that the user has named, if any."""
-    legends, records = NearestLegend(root, [config.name] if config else _LEGENDS, _read_legend), []
+    legends, records, given = NearestLegend(root, _LEGENDS, _read_legend), [], None
+    if config:
+        legends.files.append(config)
+        with reading(config):
+            given = _read_legend(config)
     for file, record in zip(files, sidecar_records(root, files), strict=True):
-        legend, boxes = legends.of(file) or Legend({}), []
+        legend, boxes = given or legends.of(file) or Legend({}), []
         with reading(file):
             lines = read_small(file).decode("utf-8-sig").splitlines()
         for line, text in enumerate(lines, start=1):
