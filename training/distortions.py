@@ -21,6 +21,7 @@ NO_DISTORTIONS: dict[str, Any] = {"mirror": False, "zoom": 0.0, "tint": 0.0, "ro
 
 LEAST_IMAGES = 8  # Of each class. Fewer can show nothing.
 CLASS_IMAGES, ALL_IMAGES = (24, 100), 480  # A class has its share of the second, within the first.
+MOST_IMAGES = 4000  # The judge's time grows with the cube of their number.
 CLASS_VIEWS = 64  # A small class is distorted several times over, to give about so many.
 HARM = 0.03  # The rise in a pair's confusion that one distortion may cause. All of them together may cause twice that.
 STANDARD_ERRORS = 2.5  # By which a pair's confusion must be below a guess's, for the judge to know the pair at all.
@@ -32,7 +33,7 @@ Features = Callable[[TaskConfig, int], Tensor]
 
 def example_rows(samples: Sequence[Sample], classes: Sequence[str]) -> list[int]:
     """The first samples of each class that have no other label. None at all, if a class has too few."""
-    most = min(max(ALL_IMAGES // len(classes), CLASS_IMAGES[0]), CLASS_IMAGES[1])
+    most = min(max(ALL_IMAGES // len(classes), CLASS_IMAGES[0]), CLASS_IMAGES[1], MOST_IMAGES // len(classes))
     rows, counts = [], Counter[str]()
     for row, sample in enumerate(samples):
         if len(sample.labels) == 1 and counts[sample.labels[0]] < most:

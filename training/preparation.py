@@ -65,6 +65,8 @@ def prepare(
         if run.recipe:
             raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")
         raise UsageError("model.classes and model.multilabel come from the images, and cannot be set")
+    if run.recipe and reading.background and dataset.background != chosen.model.background:
+        raise FixcoreError(f"cannot resume {run.path}: its background was {chosen.model.background or 'no class'}")
     if not _takes_images(chosen.task.kind):
         raise UsageError(f"task.kind {chosen.task.kind!r} is not for your own images")
     if chosen.init and not chosen.init_is_file:

@@ -146,6 +146,7 @@ def test_a_run_resumes_after_an_image_is_removed_but_not_with_other_settings(pho
     Image.new("RGB", (170, 90), "white").save(data / "train" / "cat" / "new.png")
     for changes, cause in [
         ({"overrides": {"steps": 9}}, "it had steps = 4"),
+        ({"background": "bee"}, "its background was no class"),
         ({"annotations": data / "boxes.csv"}, "without boxes"),
     ]:
         with pytest.raises(FixcoreError, match=cause):
