@@ -26,10 +26,12 @@ EXAMPLES = 1000  # The images that are enough.
 FEWEST_EXAMPLES = 4
 SMALLEST_THUMBNAIL = 8  # A side.
 FOLDS = 5
-OUTLIERS = 0.02  # The share of the training images that may fail some test, so that a few odd ones disarm none.
-SWAP_OUTLIERS = 0.01  # And the share that may seem to have red and blue swapped.
+OUTLIERS = 0.01  # The share of the training images that may fail some test, so that a few odd ones disarm none.
+LEAST_GAIN = 0.05  # Each of those must hide this share of a failure's cases.
+SWAP_OUTLIERS = 0.01  # The share that may seem to have red and blue swapped.
 MARGIN = 0.2  # From the last sound image to a limit, in spreads of their scores.
-FEW = 40  # The margin grows by FEW / images, since few images show little of what is sound.
+FEW = 40  # The margin grows by FEW / scenes, since few scenes show little of what is sound.
+LEAST_ODDS = 1.0  # No limit is below this logarithm of the odds of a failure.
 RIDGE, SWAP_RIDGE = 3.0, 0.01
 LEAST_SPREAD = 0.05  # Of a statistic. Smaller differences may come from how a file was decoded.
 BLANK = CameraTest("is blank", (0.0,) * CONTRAST + (-1.0,), round(math.log(255), 4))  # It varies by half a grey level.
@@ -93,20 +95,41 @@ def _failure_tests(
         fitted.append(_discriminant(sound, spoiled))
         caught[:, i] = spoiled @ fitted[i][0] + fitted[i][1]
 
-    few = FEW / len(sound)
-    margins = (MARGIN + few) * _spread(unseen) + few
-
-    def limits(scores: Floats) -> Floats:
-        """Below zero, an image is likelier to be sound than failed."""
-        return np.maximum(scores.max(axis=0) + margins, 0)
-
-    for _ in range(int(OUTLIERS * len(sound))):  # Give up the image that hides the most failures.
-        choices = [np.delete(unseen, image, axis=0) for image in np.unique(unseen.argmax(axis=0))]
-        unseen = max(choices, key=lambda scores: np.count_nonzero(caught > limits(scores)))
+    few = FEW / _scenes(sound)
+    limits = _limits(unseen, caught, margins=(MARGIN + few) * _spread(unseen) + few)
     return [
         _test(failure.symptom, weights, limit - bias)
-        for failure, (weights, bias), limit in zip(failures, fitted, limits(unseen), strict=True)
+        for failure, (weights, bias), limit in zip(failures, fitted, limits, strict=True)
     ]
+
+
+def _limits(sound: Floats, failed: Floats, margins: Floats) -> Floats:
+    """From (images, tests) scores: each test's limit, past all sound images but the few that hide the most failures."""
+
+    def limits_without(images: Sequence[int]) -> Floats:
+        return np.maximum(np.delete(sound, images, axis=0).max(axis=0) + margins, LEAST_ODDS)
+
+    def caught_without(images: Sequence[int]) -> float:
+        return np.count_nonzero(failed > limits_without(images)) / len(failed)
+
+    outliers: list[int] = []
+    while spare := round(OUTLIERS * len(sound)) - len(outliers):
+        choices = []  # Odd images come in runs, so each choice is a test's highest few.
+        for scores in sound.T:
+            highest = [image for image in np.argsort(-scores).tolist() if image not in outliers]
+            choices += [highest[:count] for count in range(1, spare + 1)]
+        before = caught_without(outliers)
+        gains = [(caught_without(outliers + choice) - before) / len(choice) for choice in choices]
+        if max(gains) < LEAST_GAIN:
+            break
+        outliers += choices[int(np.argmax(gains))]
+    return limits_without(outliers)
+
+
+def _scenes(sound: Floats) -> float:
+    """About how many images are independent: runs of frames of one scene correlate each file with the next."""
+    standard = (sound - sound.mean(axis=0)) / (sound.std(axis=0) + 1e-6)
+    return len(sound) * (1 - float(np.clip(np.mean(standard[1:] * standard[:-1]), 0, 0.9)))
 
 
 def _swap_test(colours: Floats, folds: list[NDArray[np.bool_]]) -> CameraTest:

@@ -45,9 +45,10 @@ def _brighten(pixels: Floats, block: int, rng: Generator) -> Floats:
     return pixels * rng.uniform(1.7, 3)
 
 
-def _fog(pixels: Floats, block: int, rng: Generator) -> Floats:
+def _veil(light: tuple[float, float], pixels: Floats, block: int, rng: Generator) -> Floats:
+    """Mixed with a grey, whose range is `light`."""
     share = rng.uniform(0.45, 0.75)
-    return (1 - share) * pixels + share * rng.uniform(0.4, 0.95)
+    return (1 - share) * pixels + share * rng.uniform(*light)
 
 
 def _noise(channels: int, pixels: Floats, block: int, rng: Generator) -> Floats:
@@ -89,7 +90,8 @@ FAILURES = (
     *(Failure("is blurred by motion", partial(_motion, degrees)) for degrees in (0, 45, 90, 135)),
     Failure("is too dark", _darken),
     Failure("is too bright", _brighten),
-    Failure("has too little contrast", _fog),
+    Failure("is foggy", partial(_veil, (0.7, 1))),
+    Failure("has too little contrast", partial(_veil, (0.35, 0.7))),
     Failure("is noisy", partial(_noise, 1)),
     Failure("is noisy", partial(_noise, 3), in_colour=True),
     *(Failure("is partly covered", partial(_cover, turns)) for turns in range(4)),

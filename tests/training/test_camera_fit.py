@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from benchmarks.failures import FAILURES
-from fixcore import Predictor, camera, training
-from fixcore.io.sources import ArraySource
+from fixcore import Predictor, camera, load_image, training
+from fixcore.datasets import read_manifest
+from fixcore.io.sources import ArraySource, open_source
 from fixcore.training.camera import fit_camera_tests
 
 from helpers import PHOTO
@@ -67,6 +68,11 @@ def test_one_odd_training_image_disarms_no_test():
     assert passing(config, failed("Grey", scenes(20, seed=1))) == 0
 
 
+def test_many_frames_of_few_scenes_leave_room_for_other_scenes():
+    config = fitted(frame for scene in scenes(8, seed=0) for frame in [scene] * 25)
+    assert passing(config, scenes(100, seed=1)) >= 0.97
+
+
 def test_a_fixed_scene_may_drift_a_little():
     [scene] = scenes(1, seed=0)
     config = fitted([scene] * 60)
@@ -108,3 +114,11 @@ def test_training_records_the_tests_and_the_usual_size(tmp_path):
     large = new[0].repeat(2, axis=0).repeat(2, axis=1)
     np.testing.assert_allclose(predictor(large).fixations[0], 2 * predictor(new[0]).fixations[0])
     assert predictor(new[0][::2, ::2])._placement.scaled == (160, 120)
+
+
+@pytest.mark.parametrize("name", ["potholes", "drones"])
+def test_sound_photos_of_other_roads_and_clips_pass(shared_data, name):
+    manifest, config = read_manifest(shared_data / name), replace(CONFIG, overview_pool=8)
+    tests = fit_camera_tests(((open_source(row.path), row.labels) for row in manifest.split("train")), config)
+    config = replace(config, camera_tests=tests)
+    assert np.mean([passing(config, [load_image(row.path)]) for row in manifest.split("val")]) >= 0.95
