@@ -60,6 +60,8 @@ def place(config: Config, size: Size, resize: bool | None, invert: bool = False)
     scaled = padded = size
     if resize or (resize is None and config.is_for_photos and config.seen_widths):
         least, most = _trained_sizes(config)
+        if size == most and not invert:  # The usual case, which should take no time.
+            return None
         if config.is_for_photos and (same_shape := _at_trained_size(size, least, most)):
             change = max(same_shape) / max(size)
             if resize or not 1 / SAME_SIZE <= change <= SAME_SIZE:
@@ -105,8 +107,11 @@ class AdaptedSource:
         return self.region(0, 0, *self.size, factor)
 
     def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
-        if self.size == tuple(self._source.size):
-            pixels = usual_type(self._read((x0, y0, x1, y1), factor))
+        across, down = (theirs / ours for theirs, ours in zip(self._source.size, self.size, strict=True))
+        corners, span = [side * across for side in (x0, y0, x1, y1)], factor * across
+        aligned = across == down and all(side.is_integer() for side in corners)
+        if aligned and span >= 1 and math.log2(span).is_integer():  # The source has these very blocks.
+            pixels = usual_type(self._read(tuple(map(int, corners)), int(span)))
         else:
             pixels = self._scaled((x0, y0, x1, y1), factor)
         return white_level(pixels) - pixels if self._invert else pixels

@@ -203,7 +203,9 @@ class Predictor:
             episodes = self._backend.run(pixels, starts, rule)
         if count and is_float(pixels):
             check_seen(self.config, pixels, episodes.fixations)
-        return Episodes(*episodes[:5], np.logical_and(episodes.familiar, usual))
+        if count == 1 and usual[0]:  # What follows would show in a single call.
+            return episodes
+        return episodes._replace(familiar=np.logical_and(episodes.familiar, usual))
 
     def _run_adapted(
         self, pixels: Pixels, placement: Placement, starts: NDArray[np.float32], rule: StopRule

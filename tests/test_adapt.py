@@ -171,7 +171,7 @@ def test_a_photo_with_too_few_pixels_is_unfamiliar(open_predictor):
     assert (p.label, p.familiar) == ("rust", True)
 
 
-@pytest.mark.parametrize("size", [(77, 103), (450, 600), (2701, 3601)])
+@pytest.mark.parametrize("size", [(77, 103), (450, 600), (602, 806), (2701, 3601)])
 def test_the_parts_of_a_scaled_source_are_those_of_the_whole(size):
     pixels = np.asarray(STREET.resize(size, Image.Resampling.BICUBIC))
     source = AdaptedSource(ArraySource(pixels), (301, 403), invert=False)

@@ -27,7 +27,7 @@ class NativeBackend(Backend):
         if setting := beyond_native(config):
             raise FixcoreError(f"the native backend cannot run a model with {setting}: use the onnx or torch backend")
         self.metadata, self._threads = metadata, threads
-        self._arguments = metadata, weights, threads
+        self._arguments, self._camera = (metadata, weights, threads), camera.settings(config)
         tensors = weights | engine_tables(config)
         self._engine = _native.Engine(engine_numbers(config), list(layers(config).values()), tensors, instruction_set)
 
@@ -43,10 +43,9 @@ class NativeBackend(Backend):
 
     def run_measured(self, pixels: Pixels, starts: Floats, rule: StopRule) -> tuple[Episodes, Floats]:
         """An overview measures the thumbnail as it makes it, which saves reading the image twice."""
-        config = self.metadata.config
-        if not config.has_overview:
+        if not self.metadata.config.has_overview:
             return super().run_measured(pixels, starts, rule)
-        episodes, statistics = self._engine.run_measured(pixels, starts, rule, self._threads, camera.settings(config))
+        episodes, statistics = self._engine.run_measured(pixels, starts, rule, self._threads, self._camera)
         return Episodes(*episodes), statistics
 
     def begin(self, image_size: Floats, pooled: Pixels | None, rule: StopRule) -> tuple[Floats, Step]:
