@@ -4,20 +4,23 @@ python -m benchmarks.inspection --help
 """
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks import pages
+from benchmarks.failures import FAILURES
 from fixcore import Predictor, calibration, modelfile
 from fixcore.cli import common
 from fixcore.datasets import Manifest, Options, Row, read_manifest
 from fixcore.evaluation.unseen import rows_to_calibrate
 from fixcore.io.sources import image_size
+from fixcore.metrics import balanced_accuracy
 
 MODELS = {"coffee-leaves": "coffee-leaves", "road-signs": "crossing-signs"}  # By the set that each learned from.
 SETS = (*MODELS, "potholes")
@@ -59,6 +62,36 @@ def familiarity(model: Path, own: list[Row], others: list[Row]) -> dict[str, lis
     }
 
 
+def failures(model: Path, own: list[Row]) -> dict[str, dict[str, int]]:
+    """Of the photos that are not background, under each failure: how many are caught, turn wrong, and do so unseen."""
+    predictor = Predictor(model)
+    subjects = [row for row in own if row.labels != (predictor.config.background,)]
+    counts = {name: {"images": len(subjects), "caught": 0, "wrong": 0, "wrong_yet_familiar": 0} for name in FAILURES}
+    for row in subjects:
+        photo = Image.open(row.path).convert("RGB")
+        was_right = predictor(photo).label in row.labels
+        for name, fail in FAILURES.items():
+            answer = predictor(fail(photo))
+            wrong = was_right and answer.label not in row.labels
+            counts[name]["caught"] += not answer.familiar
+            counts[name]["wrong"] += wrong
+            counts[name]["wrong_yet_familiar"] += wrong and answer.familiar
+    return counts
+
+
+def by_size(model: Path, own: list[Row]) -> dict[str, float]:
+    """The balanced accuracy on photos at other sizes, by default and with `resize=False`."""
+    predictor, answers = Predictor(model), defaultdict(list)
+    for row in own:
+        photo = Image.open(row.path).convert("RGB")
+        answers["Own size"].append(predictor(photo).index)
+        for name, resized in {"Half": photo.reduce(2), "Double": ImageOps.scale(photo, 2)}.items():
+            answers[name].append(predictor(resized).index)
+            answers[f"{name}, `resize=False`"].append(predictor(resized, resize=False).index)
+    labels = [predictor.classes.index(row.labels[0]) for row in own]
+    return {name: balanced_accuracy(labels, found) for name, found in answers.items()}
+
+
 def _noise(height: int, width: int) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for channels in (1, 3):
@@ -74,15 +107,25 @@ def tables(results: pages.Results) -> dict[str, str]:
     def cells(rate: dict[str, Any]) -> list[str]:
         return ["{:.1%} to {:.1%}".format(*rate["interval"]), share(*rate["val"])]
 
-    points, kinds = [], []
+    def caught(counts: dict[str, int]) -> list[str]:
+        return [f"{counts['caught'] / counts['images']:.0%}", "{wrong}, {wrong_yet_familiar}".format(**counts)]
+
+    points, kinds, sizes = [], [], []
+    failure_header, failure_rows = ["Failure"], {failure: [failure] for failure in FAILURES}
     for name, result in results.items():
         recall, alarms = (result["operating_point"][key] for key in ("recall", "false_alarms"))
         points.append([f"`{name}`", f"{recall['images']} + {alarms['images']}", *cells(recall), *cells(alarms)])
         kinds.append([f"`{name}`", *(share(*counts) for counts in result["familiar"].values())])
+        sizes.append([f"`{name}`", *(f"{accuracy:.1%}" for accuracy in result["sizes"].values())])
+        for failure, counts in result["failures"].items():
+            failure_rows[failure] += caught(counts)
+        failure_header += [f"`{name}`: caught, of {counts['images']}", "Turned wrong, and yet familiar"]
     header = ["Model", "Held out: to flag + background", "Recall, stated", "On `val/`", "False alarms, stated"]
     return {
         "recall": pages.markdown([*header, "On `val/`"], points),
         "familiar": pages.markdown(["Familiar to", *next(iter(results.values()))["familiar"]], kinds),
+        "failures": pages.markdown(failure_header, failure_rows.values()),
+        "sizes": pages.markdown(["Balanced accuracy", *next(iter(results.values()))["sizes"]], sizes),
     }
 
 
@@ -92,7 +135,7 @@ def tables(results: pages.Results) -> dict[str, str]:
 @click.option("--out", type=common.FOLDER, default="runs/inspection", help="The folder for the calibrated models.")
 @click.option("--docs", is_flag=True, help="Put the results in docs/photos.md.")
 def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool) -> None:
-    """Calibrate the bundled photo models for 95% recall, and show them their own images and strange ones."""
+    """Calibrate the bundled photo models for 95% recall, and show them their own, spoiled and strange images."""
     warnings.filterwarnings("ignore", "this image is unlike")
     results = {}
     for name, model in models or MODELS.items():
@@ -104,6 +147,8 @@ def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool)
         results[model] = {
             "operating_point": operating_point(file, dataset, out / f"{name}.safetensors"),
             "familiar": familiarity(file, dataset.split("val"), others),
+            "failures": failures(file, dataset.split("val")),
+            "sizes": by_size(file, dataset.split("val")),
         }
     pages.save(out / "inspection.json", results)
     click.echo(pages.publish(out / "inspection.json", tables, lambda *_: [], "photos" if docs else None))
