@@ -45,7 +45,7 @@ def fixations(results: Results) -> str:
             *(f"{run['subjects']['fixation_in_box']:.0%}" for run in (runs[0], boxes)),
         ]
 
-    rows = ["What training chose", "Balanced accuracy after each fixation", "Mean fixations, stopping early"]
+    rows = ["Scales and background", "Balanced accuracy after each fixation", "Mean fixations, stopping early"]
     rows += ["Images with a fixation in a true box", "The same, trained with boxes"]
     return _by_set("", rows, [column(name) for name in SETS])
 
@@ -79,7 +79,7 @@ def trials(results: Results) -> str:
         for name in TRIALS
         for run in [results["runs"][name]]
     ]
-    return markdown(["Set", "fixcore", "The teacher", "What training chose"], rows)
+    return markdown(["Set", "fixcore", "The teacher", "Scales and background"], rows)
 
 
 def _times(results: Results, title: str, rows: dict[str, str]) -> str:
