@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fixcore import modelfile
 from fixcore._utils.files import write_files
+from fixcore._utils.text import counted
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.devices import torch_device, torch_threads
 from fixcore.errors import FixcoreError
@@ -30,8 +31,12 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         images = f"{self.batch}×{self.channels}×{self.side}² {self.dtype} {self.layout}"
-        options = f", pool {self.pool}" * (self.pool > 1) + ", edge" * (self.padding_mode == "edge")
-        return f"{images}, {self.size}² at {self.scales} scale{'s' * (self.scales > 1)}{options}"
+        parts = [images, f"{self.size}² at {counted(self.scales, 'scale')}"]
+        if self.pool > 1:
+            parts.append(f"pool {self.pool}")
+        if self.padding_mode == "edge":
+            parts.append("edge")
+        return ", ".join(parts)
 
 
 def _photo_cases() -> list[Case]:

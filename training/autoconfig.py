@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fixcore._utils.text import counted
 from fixcore.config import Config
 from fixcore.training import distributed, pixel_probe, recipes
 from fixcore.training.clock import Clock
@@ -104,18 +105,20 @@ def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
     config, counts = recipe.model, Counter(name for sample in dataset.samples for name in sample.labels)
     sizes = sorted({sample.size for sample in dataset.samples}, key=math.prod)
     span = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (sizes[0], sizes[-1])))
-    classes = ", ".join(f"{name} {counts[name]}" for name in dataset.classes[:12]) + ", ..." * (len(counts) > 12)
+    classes = ", ".join(f"{name} {counts[name]}" for name in dataset.classes[:12])
+    if len(counts) > 12:
+        classes += ", ..."
     boxed = [sample.labels for sample in dataset.samples if sample.boxes]
     guide = f"the boxes of {len(boxed)} images" if recipe.warmup.guide == "position" else "local contrast"
     length = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
-    several = ", with several labels an image" * dataset.multilabel
+    several = ", with several labels an image" if dataset.multilabel else ""
     lines = [
         f"Images: {len(dataset.samples)} of {span}, in {len(counts)} classes ({classes}){several}.",
         f"Held out: {len(dataset.held_out)}, the last of each class. In val/, only to report: {len(dataset.val)}.",
     ]
     training = f"Training: {length}, {recipe.batch_size} images a step"
     if recipe.teacher.weights:
-        helped = f" and the boxes of {len(boxed)} images" * bool(boxed)
+        helped = f" and the boxes of {len(boxed)} images" if boxed else ""
         return [*lines, f"{training}, from the teacher {recipe.teacher.weights}{helped}."]
     return [
         *lines,
@@ -143,8 +146,9 @@ def _describe_distortions(task: TaskConfig) -> str:
 
 def _describe_retina(config: Config) -> str:
     moves = f"an overview at 1/{config.overview_pool} of the size" if config.has_overview else "what it has seen"
-    retina = f"{config.size}×{config.size} at {config.scales} scale{'s' * (config.scales > 1)}"
-    retina += f", from 1/{config.glimpse_pool} of the size" * (config.glimpse_pool > 1)
+    retina = f"{config.size}×{config.size} at {counted(config.scales, 'scale')}"
+    if config.glimpse_pool > 1:
+        retina += f", from 1/{config.glimpse_pool} of the size"
     return (
         f"Retina: {retina}, {'RGB' if config.channels == 3 else 'grey'}; {config.fixations} fixations, led by {moves}."
     )

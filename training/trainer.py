@@ -127,10 +127,11 @@ class Trainer:
         recipe, threads, device = self.recipe, torch.get_num_threads(), self.task.device
         while progress.share < 1:
             dataset = self.task.dataset(progress.share)
-            seeds, workers = (self._dice(step)[0] for step in itertools.count(progress.step)), dataset.workers(threads)
+            seeds = (self._seed_and_length(step)[0] for step in itertools.count(progress.step))
+            workers = dataset.workers(threads)
             with torch_threads(threads - workers):
                 for batch, state in dataset.load(seeds, workers):
-                    seed, fixations = self._dice(progress.step)
+                    seed, fixations = self._seed_and_length(progress.step)
                     generator = torch.Generator(device).manual_seed(seed)
                     if dataset.device == device:  # The step's random numbers follow those of its batch.
                         generator.set_state(state)
@@ -178,10 +179,10 @@ class Trainer:
         if trouble := schedule.shortfall() or task.diagnose(metrics):  # A shortened run says little of its model.
             warnings.warn(trouble, stacklevel=1)
 
-    def _dice(self, step: int) -> tuple[int, int]:
+    def _seed_and_length(self, step: int) -> tuple[int, int]:
         """A step's seed in this process, and the length of its episodes, which is the same in all."""
-        recipe, dice = self.recipe, np.random.default_rng([self.recipe.seed, step])
-        seed, long = int(dice.integers(2**63)) ^ distributed.rank(), dice.random() < recipe.long_episodes
+        recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, step])
+        seed, long = int(rng.integers(2**63)) ^ distributed.rank(), rng.random() < recipe.long_episodes
         return seed, recipe.model.cache_length if long else recipe.episode or recipe.model.fixations
 
     def _autocast(self) -> AbstractContextManager[Any]:

@@ -111,8 +111,11 @@ def _print(report: dict[str, Any]) -> None:
 def _summary(report: dict[str, Any]) -> Rows:
     several = report["confusion"] is None
     interval = " to ".join(map(_percent, report["balanced_accuracy_interval"]))
+    images = f"{report['images']:,}"
+    if report["unfamiliar"]:
+        images += f", {report['unfamiliar']:,} unfamiliar"
     rows: Rows = [
-        ["images", f"{report['images']:,}" + f", {report['unfamiliar']:,} unfamiliar" * bool(report["unfamiliar"])],
+        ["images", images],
         ["all labels right" if several else "accuracy", _percent(report["accuracy"])],
         ["balanced accuracy", f"{_percent(report['balanced_accuracy'])} (95% interval: {interval})"],
         ["mean average precision", _percent(report["mean_average_precision"])]

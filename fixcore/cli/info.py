@@ -76,10 +76,10 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
     config = metadata.config
     parameters = parameter_count(config)
     core = f"{config.layers} layers" if config.core == "transformer" else config.core
-    rows = [
-        ("file", path),
-        ("classes", ", ".join(config.classes)),
-        *[("background", config.background)] * bool(config.background),
+    rows: list[tuple[str, object]] = [("file", path), ("classes", ", ".join(config.classes))]
+    if config.background:
+        rows.append(("background", config.background))
+    rows += [
         ("labels", "several an image" if config.multilabel else "one an image"),
         ("retina", _retina(config)),
         ("network", f"{parameters:,} parameters, {config.encoder} encoder, {core} of width {config.width}"),
@@ -99,7 +99,7 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
 
 def _retina(config: Config) -> str:
     colours = "grey" if config.channels == 1 else "RGB"
-    covering = f", covering {config.window}×{config.window} pixels" * (config.glimpse_pool > 1)
+    covering = f", covering {config.window}×{config.window} pixels" if config.glimpse_pool > 1 else ""
     return f"{config.size}×{config.size}{covering}, {colours}, scales {config.scales}"
 
 

@@ -92,7 +92,8 @@ def test_train_then_evaluate_export_and_predict(tmp_path):
     [report] = records(run("evaluate", model, "--data", SMALL_MNIST, "--json"))
     for key in ("accuracy", "mean_fixations"):
         assert report[key] == pytest.approx(info["metrics"]["test"][key], abs=0.011)
-    assert 0 <= report["balanced_accuracy"] <= 1
+    recalls = [row["recall"] for row in report["per_class"] if row["images"]]
+    assert report["balanced_accuracy"] == pytest.approx(sum(recalls) / len(recalls))
 
     graph = run("export", model, "--out", tmp_path).stdout.splitlines()[0]
     from_graph, from_weights = (records(run("predict", SAMPLES, "--json", "--model", m)) for m in (graph, model))

@@ -103,7 +103,7 @@ class DistillationTask(ImageTask):
             )
         own, teacher = metrics["held_out"][key], metrics["teacher"]["held_out"].get(key, 0)
         if own < teacher - BEHIND - metrics["policy"]["standard_error"]:
-            wider = f" --set model.scales={config.scales + 1}" * (config.scales == 1)
+            wider = " --set model.scales=2" if config.scales == 1 else ""
             return (
                 f"the model is far behind its teacher ({own:.1%} against {teacher:.1%} held out):"
                 f" try --set steps={3 * metrics['steps']}{wider}"

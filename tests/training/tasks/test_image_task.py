@@ -312,7 +312,7 @@ from fixcore.training.trainer import Trainer
 
 def run(trainer, *arguments, run=Trainer.train):
     schedule = run(trainer, *arguments)
-    state = [trainer.optimizers[1].state_dict(), trainer._dice(0)[0]]
+    state = [trainer.optimizers[1].state_dict(), trainer._seed_and_length(0)[0]]
     torch.save(state, f"{sys.argv[1]}/{os.environ['RANK']}.pt")
     return schedule
 
