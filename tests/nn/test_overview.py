@@ -85,7 +85,7 @@ def test_a_resnets_batch_norms_are_folded_without_changing_its_features(tmp_path
         x = (inner + (x if stride == 1 else layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2))).relu()
     torch.testing.assert_close(model.encoder.resnet(images), x, atol=1e-4, rtol=1e-4)
 
-    with pytest.raises(FixcoreError, match=r"not a ResNet of basic blocks.*layer1\.1\.conv1"):
+    with pytest.raises(FixcoreError, match=r"another depth .* model.resnet_blocks=\[1\]"):
         start_from_resnet(Model(replace(RESNET, resnet_blocks=(2,))), str(tmp_path))
     with pytest.raises(FixcoreError, match=r"cannot load the pretrained weights .*missing\.pth"):
         start_from_resnet(model, str(tmp_path / "missing.pth"))
@@ -94,7 +94,7 @@ def test_a_resnets_batch_norms_are_folded_without_changing_its_features(tmp_path
 def test_a_name_is_fetched_from_the_hub(tmp_path, monkeypatch):
     safetensors.torch.save_file(resnet_weights((1, 1)), file := tmp_path / "model.safetensors")
     asked = []
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name: asked.append(name) or str(file))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name, revision: asked.append(name) or str(file))
     start_from_resnet(Model(RESNET), "timm/resnet18.a1_in1k")
     assert asked == [("timm/resnet18.a1_in1k", "model.safetensors")]
 
