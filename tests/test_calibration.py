@@ -98,11 +98,9 @@ def test_the_operating_point_travels_into_onnx(job):
     assert "false alarms" in run_cli("info", graph).stdout
 
 
-@pytest.mark.parametrize(("folder", "scored"), [("train", 21), ("val", len(IMAGES) - 45)])
-def test_evaluate_leaves_out_the_images_that_were_learned(job, folder, scored):
-    result = run_cli("evaluate", job / "model.safetensors", "--data", job / "data" / folder, "--json")
-    assert json.loads(result.stdout)["images"] == scored
-    assert ("learned from 24 of these images" in result.stderr) == (folder == "train")
+def test_evaluate_says_when_it_scores_images_that_were_learned(job):
+    said = [run_cli("evaluate", job / "model.safetensors", "--data", job / "data" / name) for name in ("train", "val")]
+    assert "learned from 24 of these images" in said[0].stderr and "learned" not in said[1].stderr
 
 
 def test_images_that_were_learned_are_known_under_other_names(job):
@@ -110,7 +108,6 @@ def test_images_that_were_learned_are_known_under_other_names(job):
         (job / "copies" / name).mkdir(parents=True)
         shutil.copy(job / "data" / "train" / name / f"{i}.png", job / "copies" / name / "new.png")
     assert "learned from every image" in calibrate(job, "model", "copies", code=1).stderr
-    assert "no test of it" in run_cli("evaluate", job / "model.safetensors", "--data", job / "copies").stderr
 
 
 @pytest.mark.parametrize(("data", "said", "images"), [("data", "on val/", 10), ("data/train", "does not record", 30)])

@@ -78,7 +78,7 @@ def recognise(rows: list[Row], metadata: Metadata, threads: int = 1) -> list[Acq
 
 
 def rows_to_score(manifest: Manifest, metadata: Metadata, threads: int = 1) -> list[Row]:
-    """Those of val, or else of test, or else all, less any that the model learned from. Their boxes are in pixels."""
+    """Those of val, or else of test, or all if there are no splits. Their boxes are in pixels."""
     if not (rows := manifest.split("val") or manifest.split("test") if manifest.has_splits else manifest.rows):
         raise FixcoreError(f"{manifest.folder} has no labelled images in a val/ or test/: name the folder to score")
     _check_classes(manifest.folder, rows, metadata.config.classes)
@@ -86,11 +86,11 @@ def rows_to_score(manifest: Manifest, metadata: Metadata, threads: int = 1) -> l
         say("Scoring the test split, as there is no val/.")
     found = recognise(rows, metadata, threads)
     learned = found.count("trained")
-    if learned == len(rows):
-        warnings.warn("the model learned from every one of these images, so this is no test of it", stacklevel=1)
-    elif learned:
-        say(f"The model learned from {learned:,} of these images. Only the other {len(rows) - learned:,} are scored.")
+    if manifest.has_splits and 0 < learned < len(rows):
+        say(f"Left out: {counted(learned, 'image')} that the model learned from.")
         rows = [row for row, kind in zip(rows, found, strict=True) if kind != "trained"]
+    elif learned:
+        warnings.warn(f"the model learned from {learned:,} of these images, so its scores are too good", stacklevel=1)
     if alike := found.count("lookalike"):
         warnings.warn(f"{alike:,} of these images look just like ones that the model learned from", stacklevel=1)
     return [with_boxes_in_pixels(row) for row in rows]
