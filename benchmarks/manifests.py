@@ -1,6 +1,8 @@
 """python -m benchmarks.manifests, from the checkout."""
 
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,7 @@ from fixcore._utils.timing import machine
 from fixcore.cli import common
 
 SIZES = (25_000, 100_000)
+RUNS = 3
 CLASSES = ("crack", "dent", "rust")
 # It reports its own peak memory, as the system's figure for a child starts from that of its parent.
 PROGRAM = """
@@ -74,9 +77,13 @@ def measure(count: int) -> dict[str, dict[str, float]]:
             _write(Path(scratch, "data/images", f"{name}.jpg"), name[-6:])
         for kind, write in FORMATS.items():
             arguments = ["inspect", Path(scratch, "data"), "--annotations", write(Path(scratch), names), "--json"]
-            began = time.perf_counter()
-            run = subprocess.run([sys.executable, "-c", PROGRAM, *map(str, arguments)], capture_output=True, check=True)
-            results[kind] = {"seconds": round(time.perf_counter() - began, 2), "mb": round(int(run.stderr) / 1024)}
+            command, seconds = [sys.executable, "-c", PROGRAM, *map(str, arguments)], []
+            os.sync()  # Or writing the files out would go on meanwhile.
+            for _ in range(RUNS):
+                began = time.perf_counter()
+                run = subprocess.run(command, capture_output=True, check=True)
+                seconds.append(time.perf_counter() - began)
+            results[kind] = {"seconds": round(statistics.median(seconds), 2), "mb": round(int(run.stderr) / 1024)}
             if json.loads(run.stdout)["boxes"] != count:
                 raise click.ClickException(f"{kind} did not give {count} boxes")
     return results
@@ -86,7 +93,8 @@ def tables(results: Results) -> dict[str, str]:
     sizes = results["sizes"]
     rows = [[kind, *("{seconds:.1f} s, {mb} MB".format(**one[kind]) for one in sizes.values())] for kind in FORMATS]
     table = markdown(["Boxes in", *(f"{int(count):,} images" for count in sizes)], rows)
-    return {"inspect": f"{table}\n\nOne thread of {results['machine']['processor']}, with the files in the page cache."}
+    method = f"The median of {RUNS} runs on one thread of {results['machine']['processor']}"
+    return {"inspect": f"{table}\n\n{method}, with the files in the page cache."}
 
 
 def _write(file: Path, text: str) -> None:

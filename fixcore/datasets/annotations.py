@@ -48,7 +48,7 @@ def read_given(
     nearby = [file for file in files if "ImageSets" in file.parts]
     for export in (path, *[folder.parent for folder in (path, path.parent) if OWN_FOLDER.search(folder.name)]):
         nearby += [*export.glob("*.txt"), *export.glob("ImageSets/*/*.txt")]
-    return source, sorted(set(nearby) - set(source.files))
+    return source, sorted(set(nearby).difference(source.files)) if nearby else []
 
 
 def read_folder(

@@ -5,7 +5,6 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -139,7 +138,9 @@ def _equal_by(key: Callable[[str], Hashable], names: Sequence[str]) -> list[list
     """The sets of two or more names that have the same key."""
     sets = defaultdict(list)
     for name in names:
-        with suppress(OSError):  # Whoever decodes it will report it.
+        try:
             value = key(name)
-            sets[value].append(name)
+        except OSError:  # Whoever decodes it will report it.
+            continue
+        sets[value].append(name)
     return [same for same in sets.values() if len(same) > 1]

@@ -96,7 +96,7 @@ class ImageIndex:
             return name, ()
         parts = _parts(name)
         for cut in range(len(parts)):
-            images = self._by_ending.get(("", *parts[cut:]), []) or (self._by_ending.get(parts, []) if cut == 0 else [])
+            images = self._by_path.get(parts[cut:], []) or (self._by_ending.get(parts, []) if cut == 0 else [])
             if record.subset:
                 images = [image for image in images if self._splits[image] in ("", record.subset)]
             if record.split == "train" and len(parts) == 1:  # A bare name cannot bring a held-out image into training.
@@ -131,14 +131,22 @@ class ImageIndex:
         return starts[0] if starts else ()
 
     @cached_property
-    def _by_ending(self) -> dict[Parts, list[str]]:
-        """The images by each ending of their paths, with and without the suffix. A whole path starts with ""."""
+    def _by_path(self) -> dict[Parts, list[str]]:
+        """The images by their whole paths, with and without the suffix."""
         index = defaultdict(list)
         for image in self._splits:
-            *folders, name = ("", *_parts(image))
-            for cut in range(len(folders) + 1):
-                index[*folders[cut:], name].append(image)
-                index[*folders[cut:], name.rpartition(".")[0]].append(image)
+            parts = _parts(image)
+            index[parts].append(image)
+            index[*parts[:-1], parts[-1].rpartition(".")[0]].append(image)
+        return dict(index)
+
+    @cached_property
+    def _by_ending(self) -> dict[Parts, list[str]]:
+        """The same by each ending of their paths. It is made only if a name is no whole path."""
+        index = defaultdict(list)
+        for parts, images in self._by_path.items():
+            for cut in range(len(parts)):
+                index[parts[cut:]] += images
         return dict(index)
 
 

@@ -26,8 +26,9 @@ def sidecar_records(root: Path, files: Sequence[Path], ending: re.Pattern[str] |
     cuts = depth - 1, depth, depth + (len({file.parts[depth] for file in files}) == 1)
     for file in files:
         starts, subset = _starts(file.parts[:-1], cuts)
-        name = ending.sub("", file.stem) if ending else file.stem
-        names = [*(start + name for start in starts), starts[1] + file.stem, *spellings(name)[2:]]
+        stem = file.stem
+        name = ending.sub("", stem) if ending else stem
+        names = [start + name for start in starts] + [starts[1] + stem, *spellings(name)[2:]]
         yield Record(str(file), names, subset=subset)
 
 

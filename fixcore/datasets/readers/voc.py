@@ -29,18 +29,19 @@ def read_xml(root: Path, files: Sequence[Path]) -> Source:
 
 def _voc(tree: ElementTree.Element, record: Record) -> Record:
     """Tools disagree on whether pixels count from 0 or from 1, so corners are taken as they stand."""
-    stated = {side.tag: side.text for size in tree.findall("size") for side in size}
-    size, boxes = stated_size(stated.get("width"), stated.get("height")), []
+    stated, boxes = tree.find("size"), []
+    size = () if stated is None else stated_size(stated.findtext("width"), stated.findtext("height"))
     for item in tree.findall("object"):
         sides = {side.tag: side.text for box in item.findall("bndbox") for side in box}
-        x0, y0, x1, y1 = (number(key, sides.get(key)) for key in ("xmin", "ymin", "xmax", "ymax"))
-        attributes = {
-            one.findtext("name"): one.findtext("value") for some in item.findall("attributes") for one in some
-        }
-        corners = turned((x0, y0, x1, y1), attributes.get("rotation"))  # CVAT's.
+        x0, y0, x1, y1 = [number(key, sides.get(key)) for key in ("xmin", "ymin", "xmax", "ymax")]
+        corners = x0, y0, x1, y1
+        for attribute in item.iter("attribute"):  # CVAT's.
+            if attribute.findtext("name") == "rotation":
+                corners = turned(corners, attribute.findtext("value"))
         boxes.append(Box(*corners, item.findtext("name", "").strip(), size, record.where))
     # What the file says of its image goes stale when the two are renamed, so its own name comes first.
-    return record._replace(names=[*record.names, *spellings(tree.findtext("filename", "").strip())], boxes=boxes)
+    names = [*record.names, *spellings(tree.findtext("filename", "").strip())]
+    return Record(record.where, names, boxes=boxes, subset=record.subset)
 
 
 def _cvat(tree: ElementTree.Element, file: Path) -> Iterator[Record]:
