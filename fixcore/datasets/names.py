@@ -143,7 +143,7 @@ class ImageIndex:
     @cached_property
     def _by_ending(self) -> dict[Parts, list[str]]:
         """The same by each ending of their paths. It is made only if a name is no whole path."""
-        index = defaultdict(list)
+        index: dict[Parts, list[str]] = defaultdict(list)
         for parts, images in self._by_path.items():
             for cut in range(len(parts)):
                 index[parts[cut:]] += images
