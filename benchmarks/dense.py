@@ -42,7 +42,7 @@ def fit(
     half: bool = False,
 ) -> Dense:
     """Take a step on fresh images and labels at each share of the schedule."""
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     hidden: list[Tensor] = [p for p in model.body[1:].parameters() if p.ndim > 1]
     rest = [p for p in model.parameters() if all(p is not other for other in hidden)]
     optimizers = [Muon(hidden, settings.weight_decay), torch.optim.AdamW(rest, weight_decay=0, fused=True)]
@@ -55,7 +55,7 @@ def fit(
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = learning_rate(settings, share, 0)
             optimizer.step()
-    return model.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return model.eval().to(memory_format=torch.contiguous_format)
 
 
 def for_minutes(minutes: float) -> Iterator[float]:

@@ -24,15 +24,16 @@ from fixcore.sessions import open_session
 EXPORT_THERE = """
 import pathlib, sys, torch
 from fixcore import modelfile
-from fixcore.config import Config, Conv
+from fixcore.config import Config
+from fixcore.graph import Node
 from fixcore.export import to_onnx
 from fixcore.nn import Model
 
 folder = pathlib.Path(sys.argv[1])
 config = Config(
-    classes=tuple("abcde"), size=32, scales=4, channels=3, convs=(Conv(24, 4, 2), Conv(48, 3, 2), Conv(64, 3, 2)),
+    classes=tuple("abcde"), size=32, scales=4, channels=3, convs=(Node(24, 4, 2), Node(48, 3, 2), Node(64, 3, 2)),
     layers=1, position_code="none", cache_length=6,
-    action="overview", overview_pool=16, overview_convs=(Conv(16, 3, 2), Conv(32, 3, 2), Conv(16, 3)),
+    action="overview", overview_pool=16, overview_convs=(Node(16, 3, 2), Node(32, 3, 2), Node(16, 3)),
 )
 torch.manual_seed(0)
 modelfile.save(folder / "photo.safetensors", modelfile.Metadata(config), Model(config).requires_grad_(False).weights())

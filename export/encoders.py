@@ -5,25 +5,21 @@ from collections.abc import Callable
 import numpy as np
 
 from fixcore.export.builder import Value
+from fixcore.export.graph import encoder_graph
 from fixcore.export.network import Network
 
 
 def conv_encoder(net: Network, glimpse: Value, center: Value, image_size: Value) -> Value:
-    convs = net.names("encoder.convs.")
-    x = net.standardise(glimpse, [*convs, "encoder.project"][0], net.config.scales * net.config.channels)
-    for name in convs:
-        x = net.op.Relu(net(name, x))
-    return _token(net, net.op.Flatten(x), center, image_size)
-
-
-def resnet_encoder(net: Network, glimpse: Value, center: Value, image_size: Value) -> Value:
-    op, config = net.op, net.config
-    x = net.standardise(glimpse.reshape(-1, 3, config.size, config.size), "encoder.resnet.stem", 3)
-    x = op.MaxPool(op.Relu(net("encoder.resnet.stem", x)), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for i in range(len(config.resnet_layout())):
-        first, second, shortcut = (f"encoder.resnet.blocks.{i}.{name}" for name in ("first", "second", "shortcut"))
-        x = op.Relu(net(second, op.Relu(net(first, x))) + (net(shortcut, x) if shortcut in net.layers else x))
-    features = op.GlobalAveragePool(x).reshape(-1, net.layers["encoder.project"].shape[1])
+    config, nodes = net.config, net.config.convs
+    planes = config.encoder_shapes()[0].channels
+    x = glimpse.reshape(-1, planes, config.size, config.size) if config.per_scale else glimpse
+    if all(node.is_plain for node in nodes) and (nodes or not config.per_scale):
+        x = net.standardise(x, "encoder.convs.0" if nodes else "encoder.project", planes)
+    else:
+        mean, std = (np.resize(values, (planes, 1, 1)) for values in (config.mean, config.std))
+        x = (x - mean) * np.reciprocal(std.astype(np.float32))
+    x = encoder_graph(net, x)
+    features = x.reshape(-1, net.layers["encoder.project"].shape[1]) if config.per_scale else net.op.Flatten(x)
     return _token(net, features, center, image_size)
 
 
@@ -36,11 +32,7 @@ def ram_encoder(net: Network, glimpse: Value, center: Value, image_size: Value) 
     return op.Relu(net("encoder.join", both))
 
 
-ENCODERS: dict[str, Callable[[Network, Value, Value, Value], Value]] = {
-    "conv": conv_encoder,
-    "resnet": resnet_encoder,
-    "ram": ram_encoder,
-}
+ENCODERS: dict[str, Callable[[Network, Value, Value, Value], Value]] = {"conv": conv_encoder, "ram": ram_encoder}
 
 
 def _token(net: Network, features: Value, center: Value, image_size: Value) -> Value:

@@ -19,7 +19,7 @@ class Network:
     """Adds layers, by their names in the model file, to the graph of `op`."""
 
     def __init__(self, op: Builder, config: Config, weights: Weights) -> None:
-        self.op, self.config, self.layers = op, config, layers(config)
+        self.op, self.config, self.layers, self._weights = op, config, layers(config), weights
         self.parameters: dict[str, Parameters] = {
             name: (weights[f"{name}.weight"], weights[f"{name}.bias"]) for name in self.layers
         }
@@ -28,10 +28,27 @@ class Network:
         layer, (weight, bias) = self.layers[name], self.parameters[name]
         if layer.kind == "linear":
             return self.linear(name, x, weight, bias)
+        if layer.dtype == "int8":
+            return self.op.Conv(*self._quantized(name, x), strides=[layer.stride] * 2, pads=[layer.padding] * 4)
         weights = self.op.constant(weight, f"{name}.weight"), self.op.constant(bias, f"{name}.bias")
         if layer.kind == "norm":
             return self.op.LayerNormalization(x, *weights)
-        return self.op.Conv(x, *weights, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
+        return self.op.Conv(x, *weights, strides=[layer.stride] * 2, pads=[layer.padding] * 4, group=layer.groups)
+
+    def _quantized(self, name: str, x: Value) -> tuple[Value, Value, Value]:
+        """The input, the weight and the bias of an int8 convolution, each through DequantizeLinear."""
+        op, tensors = self.op, {part: self._weights[f"{name}.{part}"] for part in self.layers[name].tensors()}
+        scale, zero_point, weight_scale = (
+            tensors["input_scale"][0],
+            tensors["input_zero_point"][0],
+            tensors["weight_scale"],
+        )
+        weight, bias = (op.constant(tensors[part], f"{name}.{part}") for part in ("weight", "bias"))
+        return (
+            op.DequantizeLinear(op.QuantizeLinear(x, scale, zero_point), scale, zero_point),
+            op.DequantizeLinear(weight, weight_scale, np.zeros(len(weight_scale), np.int8), axis=0),
+            op.DequantizeLinear(bias, scale * weight_scale, axis=0),
+        )
 
     def linear(self, name: str, x: Value, weight: NDArray[np.float32], addend: NDArray[np.float32] | Value) -> Value:
         """`x @ weight.T + addend`, where the addend is a bias or a residual."""

@@ -20,13 +20,15 @@ from fixcore.sessions import open_session
 from fixcore.stopping import StopRule
 
 TOLERANCE = 1e-4
+INT8_TOLERANCE = 0.05  # Engines that differ in a last bit may round an input to different bytes, and that spreads.
+LOGIT_SPAN = 4  # A probability changes by at most a quarter as much as its logit.
 
 Arrays = dict[str, NDArray[Any]]
 
 
 class Graph:
-    def __init__(self, name: str, data: bytes) -> None:
-        self.name, self.session = name, open_session(data)
+    def __init__(self, name: str, data: bytes, tolerance: float = TOLERANCE) -> None:
+        self.name, self.session, self.tolerance = name, open_session(data), tolerance
 
     def __call__(self, feeds: Arrays) -> Arrays:
         names = [output.name for output in self.session.get_outputs()]
@@ -34,13 +36,16 @@ class Graph:
 
     def compare(self, what: str, got: Any, expected: Any, unit: float = 1) -> None:
         got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-        if got.shape != expected.shape or not np.allclose(got, expected, rtol=0, atol=TOLERANCE * unit, equal_nan=True):
+        if got.shape != expected.shape or not np.allclose(got, expected, 0, self.tolerance * unit, equal_nan=True):
             raise FixcoreError(f"{self.name} differs from the torch model in its {what}, so nothing was written")
 
 
 def verify(model: Model, files: dict[str, bytes], input_type: DTypeLike = np.uint8) -> None:
     """Raise if any of the graphs, which are by file name, differs from `model`."""
-    graphs = {name: Graph(name, data) for name, data in files.items()}
+    # The overview is float32 in any model.
+    rounded = any(node.dtype == "int8" for node in model.config.encoder_convs)
+    loose = INT8_TOLERANCE if rounded else TOLERANCE
+    graphs = {name: Graph(name, data, TOLERANCE if name == "overview.onnx" else loose) for name, data in files.items()}
     for feeds, rule in _cases(model.config, np.dtype(input_type)):
         _check_episodes(model, graphs["model.onnx"], feeds, rule)
         if "threshold" not in feeds:
@@ -87,7 +92,10 @@ def _check_episodes(model: Model, graph: Graph, feeds: Arrays, rule: StopRule) -
         center = torch.from_numpy(np.where(live[:, None], fixation, center))
         step = decode_step(model, look(model, images, center), center, torch.tensor(t), size, state, limits)
         graph.compare("beliefs", got["beliefs"][:, t], np.where(live[:, None], step.belief, np.nan))
-        reason, judged = np.where(t + 1 == steps, got["stop_reason"], BUDGET), live & _clear(model, step, rule, t)
+        reason, judged = (
+            np.where(t + 1 == steps, got["stop_reason"], BUDGET),
+            live & _clear(model, step, rule, t, graph.tolerance),
+        )
         graph.compare("stop_reason", reason[judged], step.reason.numpy()[judged])
         if t == 0 and model.config.familiarity:
             _check_familiar(model, graph, got["familiar"], step.features)
@@ -105,9 +113,9 @@ def _check_steps(model: Model, graph: Graph, feeds: Arrays, count: int | None) -
         glimpse = look(model, images, center)
         step = decode_step(model, glimpse, center, torch.tensor(t), size, state, limits)
         inputs = {"glimpse": glimpse.numpy(), "center": center.numpy(), "step": np.array(t), "image_size": size.numpy()}
-        got, judged = graph(inputs | carried), _clear(model, step, rule, t)
+        got, judged = graph(inputs | carried), _clear(model, step, rule, t, graph.tolerance)
         center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
-        graph.compare("logits", got["logits"], step.outputs.logits)
+        graph.compare("logits", got["logits"], step.outputs.logits, 1 if graph.tolerance == TOLERANCE else LOGIT_SPAN)
         graph.compare("next_center", got["next_center"], center, float(size.max()))
         graph.compare("stop", got["stop"][judged], step.reason.numpy()[judged] != BUDGET)
         if t == 0 and model.config.familiarity and "features" not in state.policy:
@@ -127,7 +135,7 @@ def _check_overview(model: Model, graph: Graph, pixels: NDArray[Any]) -> None:
 
 
 def _check_familiar(model: Model, graph: Graph, got: NDArray[np.bool_], features: torch.Tensor) -> None:
-    judged = (model.familiarity(features).square().sum(dim=1) - 1).abs().numpy() > 100 * TOLERANCE
+    judged = (model.familiarity(features).square().sum(dim=1) - 1).abs().numpy() > min(100 * graph.tolerance, 0.5)
     graph.compare("familiar", got[judged], model.is_familiar(features).numpy()[judged])
 
 
@@ -137,9 +145,9 @@ def _tensors(feeds: Arrays) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(feeds["image"]).permute(0, 3, 1, 2), torch.from_numpy(start)
 
 
-def _clear(model: Model, step: Step, rule: StopRule, t: int) -> NDArray[np.bool_]:
+def _clear(model: Model, step: Step, rule: StopRule, t: int, tolerance: float) -> NDArray[np.bool_]:
     """Where the choice to stop is not so close that rounding may make it."""
-    clear = step.outputs.stops.abs() > TOLERANCE
+    clear = step.outputs.stops.abs() > tolerance
     if (threshold := rule.threshold(t)) is not None:
-        clear &= (model.confidence(step.belief) - threshold).abs() > TOLERANCE
+        clear &= (model.confidence(step.belief) - threshold).abs() > tolerance
     return clear.numpy()

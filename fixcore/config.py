@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fixcore._utils.schema import brief, check_range
 from fixcore.errors import UsageError
+from fixcore.graph import MOST_NODES, Node, Shape, map_shapes
 
 # "image" measures x in widths of the image and y in heights.
 Unit = Literal["pixel", "image"]
@@ -19,23 +20,13 @@ CONFIDENT, POLICY, BUDGET = range(3)
 
 LONGEST_SIDE = 2**24  # Of an image. Beyond it, a float32 centre cannot name every pixel.
 WIDEST_RETINA = 2**14  # The side of a glimpse's coarsest scale, in pixels of the image.
-MOST_LAYERS = 256  # Of the transformer, and in each list of convolutions.
+MOST_LAYERS = 256  # Of the transformer.
 SEEN = ("seen_widths", "seen_heights", "seen_brightness")
 RECORDED = (*SEEN, "usual_size", "camera_tests")  # All that training notes of its images.
 STATISTICS = 131  # What csrc/camera.h measures of a thumbnail.
 VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
-
-
-@dataclass(frozen=True)
-class Conv:
-    """A convolution followed by a ReLU."""
-
-    channels: int
-    kernel: int
-    stride: int = 1
-    padding: int = 0  # Zeros on each side, in the encoder. The overview's convolutions always pad by half their kernel.
 
 
 @dataclass(frozen=True)
@@ -76,10 +67,10 @@ class Config:
     camera_tests: tuple[CameraTest, ...] = ()  # What tells the images of a failing camera from them.
 
     # The network.
-    encoder: Literal["conv", "ram", "resnet"] = "conv"
-    convs: tuple[Conv, ...] = (Conv(24, 4, 2), Conv(48, 3))
+    encoder: Literal["conv", "ram"] = "conv"
+    convs: tuple[Node, ...] = (Node(24, 4, 2), Node(48, 3))
+    per_scale: bool = False  # Whether `convs` takes each scale alone, rather than all of them as channels.
     glimpse_width: int = 128
-    resnet_blocks: tuple[int, ...] = (2, 2, 2)
     core: Literal["transformer", "rnn", "lstm"] = "transformer"
     width: int = 64
     layers: int = 2
@@ -100,7 +91,7 @@ class Config:
     bins: int = 10
     clamp: bool = True
     overview_pool: int = 8
-    overview_convs: tuple[Conv, ...] = (Conv(16, 3, 2), Conv(16, 3, 2), Conv(16, 3))
+    overview_convs: tuple[Node, ...] = (Node(16, 3, 2), Node(16, 3, 2), Node(16, 3))
 
     # The episode. A model with neither thresholds nor a stop head never stops early by itself.
     start: tuple[float, float] = (0.5, 0.5)
@@ -159,18 +150,15 @@ class Config:
 
     def _check_network(self) -> None:
         check_range("layers", self.layers, 1, MOST_LAYERS)
-        check_range("the length of convs", len(self.convs), 0, MOST_LAYERS)
         for key in ("width", "heads", "feedforward", "glimpse_width"):
             check_range(key, getattr(self, key), 1, 16384)
         check_range("head_width", self.head_width, 0, 16384)
-        check_range("the length of resnet_blocks", len(self.resnet_blocks), 1, 4)
-        for count in self.resnet_blocks:
-            check_range("resnet_blocks", count, 1, 64)
-        if self.encoder == "resnet" and self.channels != 3:
-            raise UsageError("encoder 'resnet' needs 3 channels")
         if self.width % 4 or self.width % self.heads:
             raise UsageError(f"width must be a multiple of 4 and of heads ({self.heads}), not {self.width}")
-        self.feature_sides()
+        if self.encoder_shapes()[-1].side != 1 and self.per_scale:
+            raise UsageError("per_scale needs convs that end in a mean")
+        if self.per_scale and self.encoder == "ram":
+            raise UsageError("per_scale needs encoder 'conv'")
         for period in self.position_periods:
             check_range("position_periods", period, 1e-6)
         if self.position_code == "concat_all" and self.width < 8:
@@ -192,8 +180,10 @@ class Config:
 
     def _check_overview(self) -> None:
         check_range("overview_pool", self.overview_pool, 1, 256)
-        check_range("the length of overview_convs", len(self.overview_convs), 0, MOST_LAYERS)
+        check_range("the length of overview_convs", len(self.overview_convs), 0, MOST_NODES)
         for i, conv in enumerate(self.overview_convs):
+            if not conv.is_plain:  # The native engine streams rows through them.
+                raise UsageError(f"overview_convs[{i}] takes only channels, a kernel and a stride")
             check_range(f"overview_convs[{i}].channels", conv.channels, 1, 1024)
             check_range(f"overview_convs[{i}].stride", conv.stride, 1, 16)
             if conv.kernel not in range(1, 16, 2):
@@ -224,28 +214,13 @@ class Config:
         return self.overview_pool * math.prod(conv.stride for conv in self.overview_convs)
 
     @property
-    def encoder_convs(self) -> tuple[Conv, ...]:
+    def encoder_convs(self) -> tuple[Node, ...]:
         return self.convs if self.encoder == "conv" else ()
 
-    def resnet_layout(self) -> list[tuple[int, int]]:
-        """The input and output channels of each block. One that doubles them also halves the map."""
-        outputs = [64 << stage for stage, count in enumerate(self.resnet_blocks) for _ in range(count)]
-        return list(zip([64, *outputs], outputs, strict=False))
-
-    def feature_sides(self) -> list[int]:
-        """The side of the glimpse, then of each convolution's output."""
-        sides = [self.size]
-        for i, conv in enumerate(self.encoder_convs):
-            check_range(f"convs[{i}].channels", conv.channels, 1, 16384)
-            check_range(f"convs[{i}].kernel", conv.kernel, 1, min(sides[-1] + 2 * conv.padding, 1024))
-            check_range(f"convs[{i}].padding", conv.padding, 0, conv.kernel // 2)
-            check_range(f"convs[{i}].stride", conv.stride, 1, 1024)
-            sides.append((sides[-1] + 2 * conv.padding - conv.kernel) // conv.stride + 1)
-        return sides
-
-    def feature_channels(self) -> list[int]:
-        """The planes of the glimpse, then of each convolution's output."""
-        return [self.scales * self.channels, *(conv.channels for conv in self.encoder_convs)]
+    def encoder_shapes(self) -> list[Shape]:
+        """The shape of what the encoder's graph takes, then of each node's map."""
+        planes = self.channels if self.per_scale else self.scales * self.channels
+        return map_shapes(self.encoder_convs, Shape(planes, self.size), "convs")
 
     def head_outputs(self) -> dict[str, int]:
         """The heads that this model has, and the size of each one's output."""

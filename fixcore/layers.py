@@ -4,23 +4,37 @@ The torch modules, the native engine and the ONNX graphs are all built from this
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from fixcore.config import Config
 from fixcore.errors import UsageError
+from fixcore.graph import Node, Shape
 
 LARGEST = 2**28  # The floats in a model's weights, and in any one step of a fixation: 1 GB each.
 
 
 class Layer(NamedTuple):
-    """A model file holds `name.weight`, of this `shape`, and `name.bias`, with a value for each output."""
-
     name: str
     kind: Literal["conv", "linear", "norm"]  # A norm is a layer norm.
     shape: tuple[int, ...]  # (outputs, inputs, kernel, kernel), (outputs, inputs) or (outputs,)
     stride: int = 1
     padding: int = 0  # Zeros, on each side.
+    groups: int = 1
+    dtype: str = "float32"
+
+    def tensors(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape and the type of each tensor that a model file holds for it, as `name.weight` and so on."""
+        outputs = self.shape[:1]
+        if self.dtype == "float32":
+            return {"weight": (self.shape, "float32"), "bias": (outputs, "float32")}
+        return {
+            "weight": (self.shape, "int8"),
+            "bias": (outputs, "int32"),
+            "weight_scale": (outputs, "float32"),
+            "input_scale": ((1,), "float32"),
+            "input_zero_point": ((1,), "uint8"),
+        }
 
 
 def layers(config: Config, prefix: str = "") -> dict[str, Layer]:
@@ -29,11 +43,15 @@ def layers(config: Config, prefix: str = "") -> dict[str, Layer]:
     return {layer.name: layer for part in parts for layer in part(config) if layer.name.startswith(prefix)}
 
 
+def tensor_types(config: Config) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The name, the shape and the type of every tensor in a model file."""
+    types = {f"{name}.{part}": kind for name, layer in layers(config).items() for part, kind in layer.tensors().items()}
+    return types | ({"start_token": ((config.width,), "float32")} if config.start_token else {})
+
+
 def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
     """The name and shape of every tensor in a model file."""
-    weights = {f"{name}.weight": layer.shape for name, layer in layers(config).items()}
-    biases = {f"{name}.bias": layer.shape[:1] for name, layer in layers(config).items()}
-    return weights | biases | ({"start_token": (config.width,)} if config.start_token else {})
+    return {name: shape for name, (shape, _) in tensor_types(config).items()}
 
 
 def parameter_count(config: Config) -> int:
@@ -44,8 +62,10 @@ def check_size(config: Config) -> Config:
     """Refuse a model that is too large to run, before anything is allocated for it."""
     if (count := parameter_count(config)) > LARGEST:
         raise UsageError(f"the model has {count:,} parameters, and the limit is {LARGEST:,}")
-    for side, conv in zip(config.feature_sides()[1:], layers(config, "encoder.convs.").values(), strict=True):
-        if (floats := side**2 * max(math.prod(conv.shape[1:]), conv.shape[0])) > LARGEST:
+    shapes = config.encoder_shapes()
+    for i, node in enumerate(config.encoder_convs, start=1):
+        window = node.kernel**2 * shapes[i - node.input].channels
+        if (floats := shapes[i].side ** 2 * max(window, shapes[i].channels)) > LARGEST:
             raise UsageError(f"a convolution would work on {floats:,} values a fixation, and the limit is {LARGEST:,}")
     return config
 
@@ -57,6 +77,15 @@ def overview_density(config: Config) -> float:
         (outputs, inputs, *_), before, side = conv.shape, side, side * conv.stride
         densest = max(densest, inputs / before**2, outputs / side**2)
     return densest
+
+
+def graph_layers(nodes: Sequence[Node], shapes: Sequence[Shape], prefix: str = "") -> Iterator[Layer]:
+    """A layer for each convolution of a graph whose maps have these shapes, named by its node's number."""
+    for i, node in enumerate(nodes):
+        if node.op == "conv":
+            groups = node.channels if node.depthwise else 1
+            shape = node.channels, shapes[i + 1 - node.input].channels // groups, node.kernel, node.kernel
+            yield Layer(f"{prefix}{i}", "conv", shape, node.stride, node.padding, groups, node.dtype)
 
 
 def _conv(name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> Layer:
@@ -78,24 +107,14 @@ def _mlp(name: str, inputs: int, hidden: int, outputs: int) -> Iterator[Layer]:
 
 
 def _encoder(config: Config) -> Iterator[Layer]:
-    planes, hidden = config.feature_channels(), config.glimpse_width
-    features = planes[-1] * config.feature_sides()[-1] ** 2
+    shapes, hidden = config.encoder_shapes(), config.glimpse_width
+    features = shapes[-1].channels * shapes[-1].side ** 2 * (config.scales if config.per_scale else 1)
     if config.encoder == "ram":
         yield _linear("encoder.what", features, hidden)
         yield _linear("encoder.where", 2, hidden)
         yield _linear("encoder.join", 2 * hidden, config.width)
         return
-    for i, conv in enumerate(config.encoder_convs):
-        yield _conv(f"encoder.convs.{i}", planes[i], conv.channels, conv.kernel, conv.stride, conv.padding)
-    if config.encoder == "resnet":
-        yield _conv("encoder.resnet.stem", 3, 64, 7, stride=2, padding=3)
-        for i, (inputs, outputs) in enumerate(config.resnet_layout()):
-            block = f"encoder.resnet.blocks.{i}"
-            yield _conv(f"{block}.first", inputs, outputs, 3, stride=outputs // inputs, padding=1)
-            yield _conv(f"{block}.second", outputs, outputs, 3, padding=1)
-            if inputs != outputs:
-                yield _conv(f"{block}.shortcut", inputs, outputs, 1, stride=2)
-            features = config.scales * outputs
+    yield from graph_layers(config.convs, shapes, "encoder.convs.")
     yield _linear("encoder.project", features, config.width)
     yield _norm("encoder.norm", config.width)
 

@@ -1,4 +1,4 @@
-"""The model file: float32 tensors in safetensors, described by JSON metadata."""
+"""The model file: tensors in safetensors, described by JSON metadata."""
 
 import json
 import os
@@ -17,15 +17,18 @@ from fixcore._utils.files import StrPath, write_files
 from fixcore._utils.schema import brief, parse
 from fixcore.config import RECORDED, Config
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.layers import check_size, tensor_shapes
+from fixcore.graph import LARGEST_INT8_BIAS, LARGEST_INT8_WEIGHT
+from fixcore.layers import check_size, tensor_types
+from fixcore.migration import migrate_config, migrate_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_MODEL = "mnist-cued-50"
 LONGEST_ENTRY = 2**24  # The characters of JSON under one key of the metadata,
 DEEPEST_ENTRY = 32  # and its levels of lists and tables, since printing and pickling them recurses.
 _BUNDLED = Path(__file__).parent / "models"
+_STORED_AS = {"float32": "F32", "int8": "I8", "uint8": "U8", "int32": "I32"}
 
-Weights = dict[str, NDArray[np.float32]]
+Weights = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Metadata:
     config: Config
     recipe: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
+    renamed: dict[str, str] = field(
+        default_factory=dict, compare=False
+    )  # Today's name for each layer of an older file.
 
     def to_dict(self) -> dict[str, Any]:
         architecture = asdict(self.config)
@@ -69,13 +75,14 @@ class Metadata:
                 raise FixcoreError(f"its metadata's {key!r} is nested over the limit of {DEEPEST_ENTRY} levels")
             return value
 
-        if (version := entry("format_version", int)) != FORMAT_VERSION:
+        if (version := entry("format_version", int)) not in range(1, FORMAT_VERSION + 1):
             raise FixcoreError(
-                f"it has format {brief(version)} and this fixcore reads {FORMAT_VERSION}: upgrade fixcore"
+                f"it has format {brief(version)} and this fixcore reads up to {FORMAT_VERSION}: upgrade fixcore"
             )
         config = entry("architecture", dict) | entry("preprocessing", dict)
         config |= {key: entry(key, list) for key in ("classes", "thresholds")}
-        return cls(check_size(parse(Config, config)), entry("recipe", dict), entry("metrics", dict))
+        config, renamed = migrate_config(config) if version == 1 else (config, {})
+        return cls(check_size(parse(Config, config)), entry("recipe", dict), entry("metrics", dict), renamed)
 
 
 def _too_deep(value: object, levels: int = DEEPEST_ENTRY) -> bool:
@@ -130,18 +137,30 @@ def load(path: Path) -> tuple[Metadata, Weights]:
             raise FixcoreError("this needs the .safetensors weights; an .onnx file only runs on the onnx backend")
         with safetensors.safe_open(path, framework="numpy") as file:
             metadata = Metadata.decode(file.metadata() or {})
-            expected = tensor_shapes(metadata.config)
-            for name in sorted(expected.keys() ^ set(file.keys())):
+            expected = tensor_types(metadata.config)
+            stored = {migrate_name(name, metadata.renamed): name for name in file.keys()}  # noqa: SIM118
+            for name in sorted(expected.keys() ^ stored.keys()):
                 raise FixcoreError(f"tensor {brief(name)} is {'missing' if name in expected else 'not in the config'}")
             weights = {}
-            for name, shape in expected.items():
-                header = file.get_slice(name)
-                if (found := (header.get_dtype(), tuple(header.get_shape()))) != ("F32", shape):
-                    raise FixcoreError(f"tensor {name!r} is {found[0]} {found[1]}, but the config needs F32 {shape}")
-                weights[name] = file.get_tensor(name)
-                if not np.isfinite(weights[name]).all():
-                    raise FixcoreError(f"tensor {name!r} holds NaN or infinity")
+            for name, (shape, dtype) in expected.items():
+                header, needed = file.get_slice(stored[name]), _STORED_AS[dtype]
+                if (found := (header.get_dtype(), tuple(header.get_shape()))) != (needed, shape):
+                    raise FixcoreError(
+                        f"tensor {name!r} is {found[0]} {found[1]}, but the config needs {needed} {shape}"
+                    )
+                weights[name] = _checked(name, file.get_tensor(stored[name]))
     return metadata, weights
+
+
+def _checked(name: str, tensor: NDArray[Any]) -> NDArray[Any]:
+    if not np.isfinite(tensor).all():
+        raise FixcoreError(f"tensor {name!r} holds NaN or infinity")
+    largest = {"int8": LARGEST_INT8_WEIGHT, "int32": LARGEST_INT8_BIAS}.get(tensor.dtype.name)
+    if largest and not -largest <= tensor.min() <= tensor.max() <= largest:
+        raise FixcoreError(f"tensor {name!r} must lie within ±{largest:,}")
+    if name.endswith("_scale") and tensor.min() < 1e-18:
+        raise FixcoreError(f"tensor {name!r} must be positive")
+    return tensor
 
 
 def save(path: Path, metadata: Metadata, weights: Weights) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore.layers import Layer
 from fixcore.stopping import StopRule
 
 _Floats = NDArray[np.float32]
@@ -46,8 +45,8 @@ class Engine:
     def __init__(
         self,
         numbers: Mapping[str, int],
-        layers: Sequence[Layer],
-        tensors: Mapping[str, _Floats],
+        layers: Sequence[tuple[str, tuple[int, ...], int, int]],
+        tensors: Mapping[str, NDArray[Any]],
         instruction_set: str,
         /,
     ) -> None: ...

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from PIL import Image
 
 from fixcore import modelfile
 from fixcore.cli import main
-from fixcore.config import Config, Conv
+from fixcore.config import Config
+from fixcore.graph import Node
 from fixcore.io.sources import ArraySource
 from fixcore.nn import Model
+from fixcore.training.quantization import quantize
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "examples" / "digits"
@@ -29,7 +32,7 @@ ODD = Config(
     channels=3,
     mean=(0.4, 0.5, 0.6),
     std=(0.2, 0.3, 0.4),
-    convs=(Conv(5, 3, 2), Conv(11, 2)),
+    convs=(Node(5, 3, 2), Node(11, 2)),
     width=36,
     layers=3,
     heads=3,
@@ -59,17 +62,17 @@ _FEW = {
 # Between them, every choice that ODD leaves out.
 KINDS = {
     "rnn": Config(**_FEW, encoder="ram", glimpse_width=9, core="rnn", head_width=0, action="xy_linear"),
-    "lstm": Config(**_FEW, scales=3, convs=(Conv(5, 3),), core="lstm", max_move=9.0),
+    "lstm": Config(**_FEW, scales=3, convs=(Node(5, 3),), core="lstm", max_move=9.0),
     "overview": Config(
         **_FEW,
         scales=2,
         channels=3,
-        convs=(Conv(5, 3),),
+        convs=(Node(5, 3),),
         layers=1,
         position_code="none",
         action="overview",
         overview_pool=3,
-        overview_convs=(Conv(7, 3, 2), Conv(18, 5)),
+        overview_convs=(Node(7, 3, 2), Node(18, 5)),
         thresholds=(0.6,) * 5,
     ),
 }
@@ -82,14 +85,30 @@ PHOTO = Config(
     channels=3,
     glimpse_pool=2,
     padding_mode="edge",
-    convs=(Conv(5, 3, 2, padding=1), Conv(7, 3, 2, padding=1)),
+    convs=(Node(5, 3, 2, padding=1), Node(7, 3, 2, padding=1)),
     layers=1,
     familiarity=True,
     position_code="none",
     action="overview",
     overview_pool=4,
-    overview_convs=(Conv(4, 3, 2), Conv(5, 3)),
+    overview_convs=(Node(4, 3, 2), Node(5, 3)),
     thresholds=(2.0, 0.53, 0.53, 0.53, 0.53),
+)
+
+# Every kind of node, with a branch that reaches past another.
+BRANCHING = replace(
+    KINDS["overview"],
+    size=13,
+    per_scale=True,
+    convs=(
+        Node(9, 3, 1, 1, activation="hardswish"),
+        Node(0, 3, 2, 1, "max_pool"),
+        Node(9, 3, 1, 1, depthwise=True, activation="relu6"),
+        Node(9, 1, residual=2),
+        Node(21, 3, 2, 1, activation="none"),
+        Node(21, 1, 2, input=2, residual=1),
+        Node(op="mean"),
+    ),
 )
 
 
@@ -121,6 +140,13 @@ def random_model(config, seed=0):
     return model
 
 
+def in_int8(model):
+    """Quantised on noise."""
+    config = model.config
+    glimpses = torch.from_numpy(noise(8, config.scales, config.channels, config.size, config.size)) / 255
+    return quantize(model, lambda one: one.encoder(glimpses, torch.zeros(8, 2), torch.ones(8, 2)))
+
+
 def resnet_weights(blocks, width=64):
     """Random, under timm's names."""
     torch.manual_seed(0)
@@ -130,7 +156,8 @@ def resnet_weights(blocks, width=64):
             name, outputs = f"layer{stage + 1}.{i}", width << stage
             layers[f"{name}.conv1", f"{name}.bn1"] = (outputs, inputs, 3, 3)
             layers[f"{name}.conv2", f"{name}.bn2"] = (outputs, outputs, 3, 3)
-            layers[f"{name}.downsample.0", f"{name}.downsample.1"] = (outputs, inputs, 1, 1)
+            if inputs != outputs:
+                layers[f"{name}.downsample.0", f"{name}.downsample.1"] = (outputs, inputs, 1, 1)
             inputs = outputs
     weights = {f"{conv}.weight": torch.randn(shape) / 20 for (conv, _), shape in layers.items()}
     keys = ("weight", "bias", "running_mean", "running_var")

@@ -8,13 +8,14 @@ from PIL import Image
 
 from fixcore import Predictor, calibration, modelfile
 from fixcore.calibration import SHIFTS
-from fixcore.config import Config, Conv
+from fixcore.config import Config
 from fixcore.datasets.opening import open_image
 from fixcore.evaluation.unseen import training_record
+from fixcore.graph import Node
 
 from helpers import noise, random_model, run_cli, save_model
 
-CONFIG = Config(("dent", "good", "rust"), "good", convs=(Conv(4, 3),), width=16, layers=1, thresholds=(0.6,) * 10)
+CONFIG = Config(("dent", "good", "rust"), "good", convs=(Node(4, 3),), width=16, layers=1, thresholds=(0.6,) * 10)
 IMAGES = noise(60, 12, 12) // np.uint8(1 + np.arange(60) % 4)[:, None, None]
 
 

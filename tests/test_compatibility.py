@@ -8,6 +8,7 @@ import pytest
 
 from fixcore import Predictor, load_image, modelfile, training
 from fixcore.backends import BACKENDS
+from fixcore.training.recipe import parse_recipe
 
 from helpers import ROOT, SMALL_MNIST, write_folder
 
@@ -34,9 +35,11 @@ def recorded(folder):
 @pytest.mark.parametrize(
     ("file", "backend"),
     [
-        *((f"{kind}/model.safetensors", backend) for kind in (".", "overview", "lstm") for backend in BACKENDS),
-        ("resnet/model.safetensors", "onnx"),
-        ("resnet/model.safetensors", "torch"),
+        *(
+            (f"{kind}/model.safetensors", backend)
+            for kind in (".", "overview", "lstm", "resnet")
+            for backend in BACKENDS
+        ),
         ("model.onnx", "onnx"),
         ("overview/model.onnx", "onnx"),
     ],
@@ -48,6 +51,19 @@ def test_saved_models_and_exports_give_their_recorded_answers(file, backend):
 @pytest.mark.parametrize("name", BUNDLED)
 def test_bundled_models_give_their_recorded_answers(name):
     assert_recorded_answers(Predictor(name), BUNDLED[name], load_image(FOLDER / "bundled" / f"{name}.png"))
+
+
+def test_a_resnet_of_format_1_is_saved_again_as_a_graph(tmp_path):
+    modelfile.save(file := tmp_path / "model.safetensors", *modelfile.load(FOLDER / "resnet/model.safetensors"))
+    assert not modelfile.read_metadata(file).renamed
+    assert_recorded_answers(Predictor(file), *recorded(FOLDER / "resnet"))
+
+
+def test_a_recipe_of_format_1_gives_its_resnet_as_a_graph():
+    tables = {"steps": 1, "pretrained": "resnet.pth", "model": {"encoder": "resnet", "channels": 3, "size": 32}}
+    recipe = parse_recipe(tables, {"model.resnet_blocks": [1, 2]}, "")
+    assert [node.channels for node in recipe.model.convs] == [64, 0, 64, 64, 128, 128, 128, 128, 128, 0]
+    assert recipe.frozen_encoder and recipe.model.per_scale
 
 
 def photos_with_boxes(root):

@@ -11,7 +11,8 @@ import safetensors.numpy
 from fixcore import FixcoreError, Predictor, modelfile
 from fixcore._utils.files import write_files
 from fixcore._utils.schema import parse
-from fixcore.config import Config, Conv
+from fixcore.config import Config
+from fixcore.graph import Node
 
 from helpers import KINDS, ODD, noise, random_model, save_model
 
@@ -78,7 +79,7 @@ def test_a_value_that_python_cannot_print_is_still_refused_in_one_line():
 
 
 def test_a_model_cannot_make_an_image_cost_gigabytes(tmp_path):
-    wide = replace(KINDS["overview"], overview_pool=1, overview_convs=(Conv(1024, 1),))
+    wide = replace(KINDS["overview"], overview_pool=1, overview_convs=(Node(1024, 1),))
     with pytest.raises(FixcoreError, match="overview of 2000×2000 pixels would hold 4,096,000,000 values"):
         Predictor(save_model(tmp_path / "wide.safetensors", random_model(wide)))(np.zeros((2000, 2000), np.uint8))
     long = replace(ODD, seen_widths=(2**24, 2**24), seen_heights=(50, 50))
@@ -105,8 +106,8 @@ def test_an_unreadable_file_is_named_on_one_line(tmp_path, odd_file, name, lengt
         {"heads": 5},
         {"background": "cow"},
         {"glimpse_pool": 129},
-        {"convs": (Conv(4, 3, padding=2),)},
-        {"convs": (Conv(4, 8),)},
+        {"convs": (Node(4, 3, padding=2),)},
+        {"convs": (Node(4, 8),)},
         {"fixations": 8},
         {"thresholds": (0.5,)},
     ],

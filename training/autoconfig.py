@@ -16,7 +16,7 @@ from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.sample import used_range
 from fixcore.training.data.sampling import images_at_once
 from fixcore.training.distortions import NO_DISTORTIONS, without_distortions
-from fixcore.training.pretrained import IMAGENET
+from fixcore.training.pretrained import encoder_keys
 from fixcore.training.recipe import Recipe, TaskConfig
 from fixcore.training.resnet_weights import find_weights
 from fixcore.training.teacher import DEFAULT_TEACHER
@@ -28,7 +28,8 @@ REWARD_TABLES = ("pretraining", "warmup", "policy", "rewards")  # They describe 
 
 def choose_variant(dataset: ImageDataset, keys: Mapping[str, Any], default: bool, report: Callable[[str], None]) -> str:
     """`keys` are the dotted ones that the user set. Without `default`, only they can ask for a teacher."""
-    if keys.get("pretrained"):
+    if source := keys.get("pretrained"):
+        find_weights(str(source), report)
         return "pretrained"
     if teacher := keys.get("teacher.weights"):
         find_weights(str(teacher), report)
@@ -56,13 +57,14 @@ def _rules_out_teacher(key: str, value: Any) -> bool:
     return key.partition(".")[0] in REWARD_TABLES and key != "warmup.scatter"
 
 
-def plan(dataset: ImageDataset, variant: str = "", keys: Collection[str] = ()) -> recipes.Table:
+def plan(dataset: ImageDataset, variant: str = "", keys: Mapping[str, Any] | None = None) -> recipes.Table:
     """Without a `variant`, the size of the images decides. The teacher leaves the user's `keys` alone."""
-    side = _side(dataset)
+    side, keys = _side(dataset), keys or {}
     boxes = [max(x1 - x0, y1 - y0) for sample in dataset.samples for x0, y0, x1, y1, *_ in sample.boxes]
     variant = variant or ("small" if side <= SMALL_SIDE else "")
     tables, small, pretrained = recipes.read_tables(f"pictures/{variant}"), variant == "small", variant == "pretrained"
-    model = tables["model"] | {"classes": list(dataset.classes)} | (IMAGENET if pretrained else _levels(dataset))
+    model = tables["model"] | {"classes": list(dataset.classes)}
+    model |= encoder_keys(str(keys.get("pretrained") or tables["pretrained"])) if pretrained else _levels(dataset)
     model |= {"background": dataset.background, "multilabel": dataset.multilabel, "familiarity": True}
 
     if variant == "teacher":

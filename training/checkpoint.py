@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from fixcore._utils.files import write_files, writing
 from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError, describe
+from fixcore.migration import migrate_name, migrate_recipe
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.recipe import Recipe
 from fixcore.training.recipes import flatten
@@ -89,7 +90,7 @@ class RunFolder:
     def restore(self, task: Task, optimizers: list[Optimizer]) -> None:
         with self._resuming():
             task.load_state_dict(self._saved["task"])
-            for optimizer, saved in zip(optimizers, self._saved["optimizers"], strict=True):
+            for optimizer, saved in zip(optimizers, self._saved["optimizers"], strict=bool(self._saved["optimizers"])):
                 optimizer.load_state_dict(saved)
 
     def log(self, record: dict[str, Any]) -> None:
@@ -137,4 +138,9 @@ def _load(file: Path) -> dict[str, Any]:
         state["task"], state["progress"]["best"] = (
             {f"model.{name}": tensor for name, tensor in state.get(key, {}).items()} for key in ("model", "best")
         )
+    state["recipe"], renamed = migrate_recipe(state["recipe"])
+    if renamed:  # The optimisers know a parameter by its place, which has changed, so they start afresh.
+        renamed, state["optimizers"] = {f"model.{old}": f"model.{new}" for old, new in renamed.items()}, []
+        for owner, key in ((state, "task"), (state["progress"], "best")):
+            owner[key] = {migrate_name(name, renamed): tensor for name, tensor in owner[key].items()}
     return state

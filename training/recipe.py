@@ -10,6 +10,7 @@ from fixcore._utils.schema import check_range, parse
 from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.layers import check_size
+from fixcore.migration import migrate_recipe
 from fixcore.training import recipes
 from fixcore.training.data import mnist
 from fixcore.training.rewards import Terms, check_rewards
@@ -155,7 +156,9 @@ class Recipe:
     batch_size: int = bounded(256, 2, 2**16)
     seed: int = bounded(0, 0, 2**63 - 1)
     init: str = ""  # A model file to start from, or a recipe to train first.
-    pretrained: str = ""  # The weights of encoder "resnet": a name on Hugging Face, or a file.
+    pretrained: str = ""  # The weights of the encoder's graph: a name on Hugging Face, a folder or a file.
+    frozen_encoder: bool = False  # Whether that graph keeps the weights that it starts with.
+    int8: bool = True  # Whether a large encoder of your own images ends in int8, if its held-out score stands.
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # "auto" is bfloat16 on CUDA only.
     episode: int = 0  # The fixations of a training episode, if not model.fixations.
     long_episodes: float = bounded(0.1, 0, 1)  # The share of batches that fill the cache, so every step is trained.
@@ -183,10 +186,14 @@ class Recipe:
             raise UsageError("a teacher needs your own images, and convolutions in the encoder and in an overview")
         if self.teacher.weights and self.init:
             raise UsageError("a teacher trains a new model, so it cannot go with init")
-        if self.pretrained and model.encoder != "resnet":
-            raise UsageError("pretrained needs model.encoder 'resnet'")
-        if model.encoder == "resnet" and not (self.pretrained or self.init):
-            raise UsageError("model.encoder 'resnet' is frozen, so it needs pretrained or init")
+        if self.teacher.weights and not all(node.is_plain for node in model.convs):
+            raise UsageError("a teacher needs model.convs to be a plain chain of convolutions")
+        if any(node.dtype != "float32" for node in model.convs):
+            raise UsageError("model.convs are trained in float32, and turn to int8 afterwards")
+        if (self.pretrained or self.frozen_encoder) and not model.encoder_convs:
+            raise UsageError("pretrained and frozen_encoder need model.encoder 'conv', with convs")
+        if self.frozen_encoder and not (self.pretrained or self.init):
+            raise UsageError("a frozen encoder needs pretrained or init")
         if self.warmup.share and model.action in ("xy_discrete", "grid"):
             raise UsageError(f"the warm-up cannot teach model.action {model.action!r}: set warmup.share to 0")
         if self.policy.learn == "stop" and (supervised or not (model.stop_head and self.init)):
@@ -219,7 +226,7 @@ def parse_recipe(tables: recipes.Table, overrides: Mapping[str, Any] | None, nam
         recipes.override(tables, overrides or {})
         if isinstance(model := tables.setdefault("model", {}), dict):
             model.setdefault("classes", mnist.CLASSES)
-        return parse(Recipe, tables)
+        return parse(Recipe, migrate_recipe(tables)[0])
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from error
     except RecursionError:

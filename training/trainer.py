@@ -51,7 +51,7 @@ def fit(task: Task, folder: RunFolder, clock: Clock, init: str = "") -> None:
     elif init:
         pretrained.start_from(task.model, init)
     elif task.recipe.pretrained:
-        pretrained.start_from_resnet(task.model, task.recipe.pretrained)
+        pretrained.start_from_network(task.model, task.recipe.pretrained)
     schedule = trainer.train(folder, clock)
     if distributed.is_main():
         trainer.finish(folder, schedule)
@@ -83,6 +83,8 @@ class Trainer:
         if self.recipe.policy.learn == "stop":
             for name, parameter in task.model.named_parameters():
                 parameter.requires_grad_(name.startswith(("stop_head", "value_head")))
+        if self.recipe.frozen_encoder:
+            task.model.encoder.get_submodule("convs").requires_grad_(False)
         self.optimizers = make_optimizers(task, self.recipe.optimizer)
         self._loss = LossModule(task)
         self._parallel: nn.Module = self._loss

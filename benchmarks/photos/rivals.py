@@ -91,7 +91,7 @@ def fine_tune(folder: Path, minutes: float) -> dict[str, float]:
         pixels = np.stack([shrunk(Row(sample.read(), "train", sample.labels), None) for sample in samples])
         splits.append((torch.from_numpy(pixels).permute(0, 3, 1, 2), data.encode(samples)))
     (images, labels), held_out, val = splits
-    model = ResNet18(len(data.classes)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = ResNet18(len(data.classes)).to(memory_format=torch.channels_last)
     optimizer, weights = torch.optim.AdamW(model.parameters(), RATE, fused=True), torch.tensor(balance(labels.numpy()))
 
     @torch.no_grad()

@@ -22,7 +22,9 @@ def work(config: Config) -> tuple[int, int]:
 
     It counts weight matrices only, and leaves out the critic and the last move, which no engine needs.
     """
-    windows = dict(zip(layers(config, "encoder.convs"), config.feature_sides()[1:], strict=True))
+    windows = dict(
+        zip(layers(config, "encoder.convs"), [shape.side for shape in config.encoder_shapes()[1:]], strict=True)
+    )
     multiply_adds, weights = 0, 0
     for name, layer in layers(config).items():
         if layer.kind != "norm" and name.startswith(("encoder", "decoder", "class_head", "move_head")):

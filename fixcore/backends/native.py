@@ -9,12 +9,15 @@ from fixcore import camera, modelfile
 from fixcore.backends import NATIVE, Backend, Episode, Episodes, Floats, Step, beyond_native
 from fixcore.config import VISIT_COST, Config
 from fixcore.errors import FixcoreError
+from fixcore.graph import Node
 from fixcore.io.pixels import Pixels
 from fixcore.kernels import _native
 from fixcore.layers import layers
 from fixcore.stopping import StopRule
 
 _WHOLE_NUMBERS = ("size", "scales", "glimpse_pool", "channels", "width", "heads", "cache_length", "overview_pool")
+_NODE_KINDS = ("conv", "depthwise", "int8", "max_pool", "mean")
+_ACTIVATIONS = ("none", "relu", "relu6", "hardswish")
 
 
 class NativeBackend(Backend):
@@ -29,7 +32,7 @@ class NativeBackend(Backend):
         self.metadata, self._threads = metadata, threads
         self._arguments, self._camera = (metadata, weights, threads), camera.settings(config)
         tensors = weights | engine_tables(config)
-        self._engine = _native.Engine(engine_numbers(config), list(layers(config).values()), tensors, instruction_set)
+        self._engine = _native.Engine(engine_numbers(config), engine_layers(config), tensors, instruction_set)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeBackend, self._arguments
@@ -54,12 +57,18 @@ class NativeBackend(Backend):
         return stepper.center(), stepper.step
 
 
+def engine_layers(config: Config) -> list[tuple[str, tuple[int, ...], int, int]]:
+    return [(layer.name, layer.shape, layer.stride, layer.padding) for layer in layers(config).values()]
+
+
 def engine_numbers(config: Config) -> dict[str, int]:
     """What the engine reads of the config, beside its layers."""
     numbers = {key: getattr(config, key) for key in _WHOLE_NUMBERS}
     numbers |= {key: choices.index(getattr(config, key)) for key, choices in NATIVE.items()}
     return numbers | {
         "classes": len(config.classes),
+        "nodes": len(config.encoder_convs),
+        "per_scale": config.per_scale,
         "multilabel": config.multilabel,
         "edge": config.padding_mode == "edge",
         "frequencies": len(config.position_frequencies()),
@@ -81,7 +90,15 @@ def engine_tables(config: Config) -> modelfile.Weights:
         "from_rgb": config.colour_matrix(3),
         "frequencies": config.position_frequencies(),
         "step_codes": config.step_codes(),
+        "nodes": np.array(list(map(_node_numbers, config.encoder_convs)), np.float32),
     }
+
+
+def _node_numbers(node: Node) -> list[int]:
+    """In the order of `NodeConfig` in csrc/graph.h."""
+    kind = "depthwise" if node.depthwise else "int8" if node.dtype == "int8" else node.op
+    choices = _NODE_KINDS.index(kind), _ACTIVATIONS.index(node.activation if node.op == "conv" else "none")
+    return [*choices, node.channels, node.kernel, node.stride, node.padding, node.input, node.residual]
 
 
 def open_model(path: Path, device: str, threads: int) -> NativeBackend:

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fixcore.config import Config
-from fixcore.nn.modules import Layers, conv, linear, norm, under
-from fixcore.nn.resnet import ResNet
+from fixcore.nn.graph import graph_modules, run_graph
+from fixcore.nn.modules import Layers, linear, norm, under
 
 
 class Encoder(nn.Module):
@@ -31,24 +31,24 @@ class Encoder(nn.Module):
 
 
 class ConvEncoder(Encoder):
-    """A small CNN over the glimpse, plus sinusoidal codes of x and y. A transformer adds that of the step."""
+    """A graph over the glimpse, plus sinusoidal codes of x and y. A transformer adds that of the step."""
 
     frequencies: Tensor
 
     def __init__(self, config: Config, layers: Layers) -> None:
         super().__init__(config, layers)
         self.relative, self.position_code = config.position_unit == "image", config.position_code
-        self.convs = nn.ModuleList(map(conv, under(layers, "convs").values()))
+        self.nodes, self.per_scale = config.convs, config.per_scale
+        self.convs = graph_modules(config.convs, under(layers, "convs"))
         self.project = linear(layers["project"])
         self.norm = norm(layers["norm"])
         self.register_buffer("frequencies", torch.from_numpy(config.position_frequencies()), persistent=False)
 
     def features(self, glimpses: Tensor) -> Tensor:
         """The last map, of standardised glimpses."""
-        x = glimpses.flatten(1, 2)
-        for layer in self.convs:
-            x = layer(x).relu()
-        return x
+        if self.per_scale:
+            return run_graph(self.nodes, self.convs, glimpses.flatten(0, 1)).reshape(-1, self.project.in_features)
+        return run_graph(self.nodes, self.convs, glimpses.flatten(1, 2))
 
     def encode(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Tensor:
         what = self.norm(self._project(self.features(glimpses)))
@@ -69,17 +69,6 @@ class ConvEncoder(Encoder):
         return F.linear(x.permute(0, 2, 3, 1).flatten(1), weight, self.project.bias)
 
 
-class ResNetEncoder(ConvEncoder):
-    """In the small CNN's place, the mean features of a frozen ResNet, for each scale."""
-
-    def __init__(self, config: Config, layers: Layers) -> None:
-        super().__init__(config, layers)
-        self.resnet = ResNet(under(layers, "resnet"), len(config.resnet_layout())).requires_grad_(False)
-
-    def features(self, glimpses: Tensor) -> Tensor:
-        return self.resnet(glimpses.flatten(0, 1)).mean(dim=(2, 3)).view(-1, self.project.in_features)
-
-
 class GlimpseNetwork(Encoder):
     """RAM's: the patches and the location each go through rectified units, and a third layer joins them."""
 
@@ -92,4 +81,4 @@ class GlimpseNetwork(Encoder):
         return self.join(torch.cat([self.what(glimpses.flatten(1)), self.where(location)], dim=1).relu()).relu()
 
 
-ENCODERS: dict[str, type[Encoder]] = {"conv": ConvEncoder, "resnet": ResNetEncoder, "ram": GlimpseNetwork}
+ENCODERS: dict[str, type[Encoder]] = {"conv": ConvEncoder, "ram": GlimpseNetwork}

@@ -14,7 +14,7 @@ def under(layers: Layers, module: str) -> Layers:
 
 def conv(layer: Layer) -> nn.Conv2d:
     outputs, inputs, kernel, _ = layer.shape
-    return nn.Conv2d(inputs, outputs, kernel, layer.stride, layer.padding)
+    return nn.Conv2d(inputs * layer.groups, outputs, kernel, layer.stride, layer.padding, groups=layer.groups)
 
 
 def linear(layer: Layer) -> nn.Linear:

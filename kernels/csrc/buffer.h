@@ -12,6 +12,10 @@ inline float* next_cache_line(float* floats) {
   return floats + -reinterpret_cast<std::uintptr_t>(floats) / sizeof(float) % kWidest;
 }
 
+// The floats to set aside for a part of an allocation, so that the next starts a cache line. It has a spare line for
+// the kernels that run on to the end of a vector.
+constexpr Index room_for(Index floats) { return round_up(floats, kWidest) + kWidest; }
+
 // Zeros that start a cache line, with a spare line after them for the kernels that run on to the end of a vector.
 class Buffer {
  public:

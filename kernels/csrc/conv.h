@@ -61,10 +61,12 @@ class Conv {
 
 namespace detail {
 
+constexpr Index kCachedWeights = 1 << 17;  // Floats: 512 KB, which is a small L2 cache.
+
 // What a tile needs of its convolution. It is a copy, which the compiler knows that no store changes.
 struct Product {
   const float* packed;
-  Index outputs;
+  Index outputs;              // The end of those to compute.
   Index panel;                // The floats in one.
   Index runs, run, row_step;  // A window is `runs` of `run` floats, which start `row_step` apart.
   Then then;
@@ -175,7 +177,7 @@ INLINE void convolve_tile(const Product& product, const Positions<Rows>& at, Ind
 
 // As many tiles of this width as fit, then one narrower tile.
 template <int Lanes, int Rows, int Vectors>
-INLINE void convolve_positions(const Product& product, const Positions<Rows>& at, Index first = 0) {
+INLINE void convolve_positions(const Product& product, const Positions<Rows>& at, Index first) {
   for (; product.outputs - first > (Vectors - 1) * Lanes; first += Vectors * Lanes) {
     convolve_tile<Lanes, Rows, Vectors>(product, at, opaque(first));
   }
@@ -191,21 +193,26 @@ INLINE void convolve(const Conv& conv, const Maps<const float>& in, const Maps<f
                      Then then) {
   using namespace detail;
   constexpr bool kRoomy = Simd<Lanes>::kRegisters == 32;  // A tile's sums take up to three quarters of the registers.
-  const Product product{conv.packed(), conv.outputs, conv.panel_lines() * kWidest, conv.kernel,
-                        conv.kernel * conv.inputs, in.row_step, then};
+  Product product{conv.packed(), conv.outputs, conv.panel_lines() * kWidest, conv.kernel,
+                  conv.kernel * conv.inputs, in.row_step, then};
   const bool in_threes = !kRoomy && conv.outputs == 3 * Lanes;
-  for (Cursor cursor(conv, in, out, grid); cursor.left() > 0;) {
-    const Index left = cursor.left();
-    if (left == 1) {
-      convolve_positions<Lanes, 1, 8>(product, cursor.take<1>());
-    } else if (left <= 3) {
-      convolve_positions<Lanes, 3, 4>(product, cursor.take<3>());
-    } else if (Lanes == kWidest && conv.outputs <= Lanes) {  // It takes 8 sums to hide the latency of a multiply-add.
-      convolve_positions<Lanes, 8, 1>(product, cursor.take<8>());
-    } else if (left == 4 || in_threes) {
-      convolve_positions<Lanes, 4, kRoomy ? 4 : 3>(product, cursor.take<4>());
-    } else {
-      convolve_positions<Lanes, 6, kRoomy ? 4 : 2>(product, cursor.take<6>());
+  // Weights that would not stay in the cache are taken a block of outputs at a time, for all the positions.
+  const Index block = conv.outputs * conv.panel_lines() > kCachedWeights ? 4 * kWidest : conv.outputs;
+  for (Index first = 0; first < conv.outputs; first += block) {
+    product.outputs = std::min(first + block, conv.outputs);
+    for (Cursor cursor(conv, in, out, grid); cursor.left() > 0;) {
+      const Index left = cursor.left();
+      if (left == 1) {
+        convolve_positions<Lanes, 1, 8>(product, cursor.take<1>(), first);
+      } else if (left <= 3) {
+        convolve_positions<Lanes, 3, 4>(product, cursor.take<3>(), first);
+      } else if (Lanes == kWidest && conv.outputs <= Lanes) {  // It takes 8 sums to hide a multiply-add's latency.
+        convolve_positions<Lanes, 8, 1>(product, cursor.take<8>(), first);
+      } else if (left == 4 || in_threes) {
+        convolve_positions<Lanes, 4, kRoomy ? 4 : 3>(product, cursor.take<4>(), first);
+      } else {
+        convolve_positions<Lanes, 6, kRoomy ? 4 : 2>(product, cursor.take<6>(), first);
+      }
     }
   }
 }

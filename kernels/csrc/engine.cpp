@@ -7,10 +7,23 @@
 namespace fixcore {
 namespace {
 
+constexpr Index kHeavy = 1 << 19;  // The bytes of an encoder whose weights do not stay in the cache between glimpses.
+constexpr Index kSharing = 6;      // The glimpses that share one pass over such weights.
+
+bool is_heavy(const Network& network) {
+  return network.encoder.weight_bytes() > kHeavy && network.encoder.floats(kSharing) < 1 << 24;
+}
+
+// How many fixations an episode is sure to make from this step on.
+Index certain_steps(const StopRule& rule, Index step) {
+  Index count = 1;
+  while (!rule.is_last(step) && !rule.may_stop(step)) ++step, ++count;
+  return count;
+}
+
 // Enough episodes to share each pass over the weights, and few enough for their maps to stay in the cache.
 Index group_size(const Network& network) {
-  Index floats = 0, side = network.config.retina.size;
-  for (const Conv& conv : network.encoder) floats += side * side * conv.inputs, side = conv.out_side(side);
+  const Index floats = network.encoder.map_floats() * (network.config.per_scale ? network.config.retina.scales : 1);
   const Index fit = (1 << 16) / floats;
   // An overview is much of the work and shares none of it, so small groups spread better over threads.
   if (fit < 6 || network.config.action == Config::Action::overview) return floats < 1 << 20 ? 3 : 1;
@@ -19,7 +32,7 @@ Index group_size(const Network& network) {
 
 // Plays the episodes of images [first, first + count).
 void play(const Network& network, const Ops& ops, const Request& request, const Episodes& out, Index first, Index count,
-          Group& group, float* glimpse) {
+          bool looks_ahead, Group& group, float* glimpse) {
   constexpr float nan = std::numeric_limits<float>::quiet_NaN();
   const Images& images = request.images;
   const Index budget = request.rule.budget, classes = network.config.classes;
@@ -34,10 +47,17 @@ void play(const Network& network, const Ops& ops, const Request& request, const 
     group.add({extent, &images, image, block, meter ? &*meter : nullptr}, request.starts[image]);
     if (meter) out.camera[image] = meter->finish();
   }
+  const auto look = [&](Index row, Index image, const Point& center) {
+    crop(ops, images, network.config.retina, {image, 1, 1, &center, glimpse});
+    group.see(row, glimpse, images.channels);
+  };
   while (group.size() > 0) {
-    for (Index row = 0; row < group.size(); ++row) {
-      crop(ops, images, network.config.retina, {group[row].image, 1, 1, &group[row].center, glimpse});
-      group.see(row, glimpse, images.channels);
+    if (looks_ahead && count == 1) {
+      const Index ahead = group.has_seen() ? 0 : std::min(certain_steps(request.rule, group.step()), kSharing);
+      const Point* centers = ahead ? group.look_ahead(ahead) : nullptr;
+      for (Index row = 0; row < ahead; ++row) look(row, first, centers[row]);
+    } else {
+      for (Index row = 0; row < group.size(); ++row) look(row, group[row].image, group[row].center);
     }
     group.think();
     std::array<bool, Group::kLargest> ended{};
@@ -60,12 +80,14 @@ void play(const Network& network, const Ops& ops, const Request& request, const 
 
 void run(const Network& network, const Ops& ops, const Request& request, const Episodes& out, Index threads) {
   const Index count = request.images.count, size = std::min(count, group_size(network));
+  const bool looks_ahead = network.config.action == Config::Action::overview && is_heavy(network);
+  const Index rows = looks_ahead ? std::max(size, std::min(kSharing, request.rule.budget)) : size;
   std::atomic<Index> next{0};
   const auto work = [&] {
-    Group group(network, ops, request.rule, size, request.rule.budget);
+    Group group(network, ops, request.rule, rows, request.rule.budget);
     Buffer glimpse(network.config.retina.floats(request.images.channels));
     for (Index first; (first = next.fetch_add(size)) < count;) {
-      play(network, ops, request, out, first, std::min(size, count - first), group, glimpse.data());
+      play(network, ops, request, out, first, std::min(size, count - first), looks_ahead, group, glimpse.data());
     }
   };
   std::vector<std::future<void>> helpers;

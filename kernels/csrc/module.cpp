@@ -165,13 +165,13 @@ Floats camera_statistics(const py::array& pixels, Index block, Settings settings
 }
 
 using Numbers = std::map<std::string, Index>;
-using Layers = std::vector<std::tuple<std::string, std::string, Shape, Index, Index>>;  // fixcore.layers.Layer
+using Layers = std::vector<std::tuple<std::string, Shape, Index, Index>>;
 using Arrays = std::map<std::string, Floats>;
 
 Network read_network(const Numbers& numbers, const Layers& listed, const Arrays& tensors) {
   const Config config([&](const std::string& name) { return numbers.count(name) ? numbers.at(name) : -1; });
   std::vector<Layer> layers;
-  for (const auto& [name, kind, shape, stride, padding] : listed) layers.push_back({name, shape, stride, padding});
+  for (const auto& [name, shape, stride, padding] : listed) layers.push_back({name, shape, stride, padding});
   return Network(config, layers, [&](const std::string& name, Index count) {
     const auto found = tensors.find(name);
     if (found == tensors.end() || found->second.size() != count) {

@@ -18,6 +18,7 @@ class Loader {
 
   bool has(const std::string& name) const { return layers_.count(name); }
   Index widest() const { return widest_; }
+  const Tensors& tensors() const { return tensors_; }
 
   std::vector<float> table(const std::string& name, Index count) const {
     const float* data = tensors_(name, count);
@@ -104,19 +105,18 @@ void load_tables(Network& net, const Loader& loader) {
 
 void load_encoder(Network& net, Loader& loader) {
   const Config& c = net.config;
-  Index side = c.retina.size, planes = c.retina.scales * c.channels;
+  const Index planes = c.per_scale ? c.channels : c.retina.scales * c.channels;
+  net.encoder = Graph(loader.table("nodes", c.nodes * NodeConfig::kNumbers), c.retina.size, planes, loader.tensors());
+  const Map last = net.encoder.output_shape();
+  Loader::expect(!c.per_scale || last.side == 1, "encoder.project");
+  const Index features = last.planes * (c.per_scale ? c.retina.scales : 1);
   if (c.encoder == Config::Encoder::ram) {
-    net.encoder.push_back(loader.linear("encoder.what", planes, kAny, side));
-    net.where = loader.linear("encoder.where", 2, net.encoder[0].outputs);
+    net.project = loader.linear("encoder.what", features, kAny, last.side);
+    net.where = loader.linear("encoder.where", 2, net.project.outputs);
     net.join = loader.linear("encoder.join", 2 * net.where.outputs, c.width);
     return;
   }
-  net.encoder = loader.convs("encoder.convs", planes);
-  for (const Conv& conv : net.encoder) {
-    Loader::expect(conv.kernel <= side + 2 * conv.padding, "encoder.convs");
-    side = conv.out_side(side), planes = conv.outputs;
-  }
-  net.encoder.push_back(loader.linear("encoder.project", planes, c.width, side));
+  net.project = loader.linear("encoder.project", features, c.width, last.side);
   net.encoder_norm = loader.norm("encoder.norm", c.width);
 }
 
@@ -172,6 +172,8 @@ Config::Config(const Numbers& numbers) {
   frequencies = within("frequencies", 0, width / 4);
   cache_length = within("cache_length", 1, 1024);
   overview_pool = within("overview_pool", 1, kWidestBlock);
+  nodes = within("nodes", 0, 256);
+  per_scale = within("per_scale", 0, 1);
   multilabel = within("multilabel", 0, 1);
   relative_positions = within("relative_positions", 0, 1);
   relative_moves = within("relative_moves", 0, 1);

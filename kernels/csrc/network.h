@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "crop.h"
+#include "graph.h"
 
 namespace fixcore {
 
@@ -23,8 +24,8 @@ struct Config {
   Encoder encoder;
   Core core;
   Action action;
-  Index channels, classes, width, heads, frequencies, cache_length, overview_pool;
-  bool multilabel, relative_positions, relative_moves, clamp;
+  Index channels, classes, width, heads, frequencies, cache_length, overview_pool, nodes;
+  bool per_scale, multilabel, relative_positions, relative_moves, clamp;
 };
 
 // As in fixcore/layers.py.
@@ -33,9 +34,6 @@ struct Layer {
   std::vector<Index> shape;
   Index stride, padding;
 };
-
-// Returns the tensor of this name, and throws unless it has exactly `count` floats.
-using Tensors = std::function<const float*(const std::string& name, Index count)>;
 
 struct Mlp {
   Conv hidden, out;  // It may lack `hidden`.
@@ -65,8 +63,8 @@ struct Network {
   std::vector<float> step_codes;   // (cache_length, width)
   Index widest = 0;                // The most outputs of a layer.
 
-  // The last is the linear layer on the flattened map: a convolution as wide as that map.
-  std::vector<Conv> encoder;
+  Graph encoder;
+  Conv project;  // The linear layer on its flattened map: a convolution as wide as that map.
   // From here on, a model lacks the layers of the forms that it does not take.
   Norm encoder_norm;
   Conv where, join;

@@ -219,26 +219,31 @@ struct Entry<Result (*)(Args...)> {
 
 #define ENTRY(set, ...) Entry<decltype(&__VA_ARGS__)>::set<__VA_ARGS__>
 // Heads are short, so attention takes at most 8 lanes.
-#define OPS(name, set, lanes)                                                                                 \
+#define OPS(name, set, lanes, int8)                                                                           \
   Ops {                                                                                                       \
     name, ENTRY(set, copy<lanes>), ENTRY(set, copy_small<lanes>), ENTRY(set, average<lanes>),                 \
         ENTRY(set, convolve<lanes>), ENTRY(set, standardise), ENTRY(set, layer_norm<lanes>),                  \
         ENTRY(set, add_waves), ENTRY(set, attend<std::min(lanes, 8)>), ENTRY(set, lstm),                      \
-        ENTRY(set, softmax<lanes>), ENTRY(set, sigmoids)                                                      \
+        ENTRY(set, softmax<lanes>), ENTRY(set, sigmoids), ENTRY(set, depthwise), ENTRY(set, max_pool),        \
+        ENTRY(set, mean), ENTRY(set, finish), int8                                                            \
   }
 
 std::vector<Ops> detect() {
   std::vector<Ops> all;
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    all.push_back(OPS("avx512", avx512, 16));
+    all.push_back(OPS("avx512", avx512, 16, int8_avx512_vnni() ? int8_avx512_vnni() : int8_avx2()));
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) all.push_back(OPS("avx2", avx2, 8));
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (int8_avx_vnni()) all.push_back(OPS("avx2-vnni", avx2, 8, int8_avx_vnni()));
+    all.push_back(OPS("avx2", avx2, 8, int8_avx2()));
+  }
 #endif
+  if (int8_arm_dot()) all.push_back(OPS("neon-dot", portable, 4, int8_arm_dot()));
 #if defined(FIXCORE_TEST_WIDE)  // AVX-512's form of each kernel, for the tests on a processor without it.
-  all.push_back(OPS("wide", portable, 16));
+  all.push_back(OPS("wide", portable, 16, int8_portable()));
 #endif
-  all.push_back(OPS("portable", portable, 4));
+  all.push_back(OPS("portable", portable, 4, int8_portable()));
   return all;
 }
 

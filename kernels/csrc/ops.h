@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "conv.h"
+#include "int8.h"
+#include "maps.h"
 #include "pixels.h"
 
 namespace fixcore {
@@ -44,6 +46,12 @@ struct Ops {
   float (*softmax)(const float* logits, Index count, float* probs);
   // The same by a sigmoid of each. It returns the least of max(p, 1 - p).
   float (*sigmoids)(const float* logits, Index count, float* probs);
+  // maps.h describes these four, and int8.h the last.
+  void (*depthwise)(const Depthwise& conv, const Map& in, const Map& out, Index images);
+  void (*max_pool)(const Window2d& window, const Map& in, const Map& out, Index images);
+  void (*mean)(const Map& in, const Map& out, Index images);
+  void (*finish)(const Map& map, const Map* residual, Activation activation, Index images);
+  Int8Kernel convolve_int8;
 
   // (rows, inputs) to (rows, outputs).
   void linear(const Conv& layer, const float* x, Index rows, float* y, Then then) const {

@@ -5,8 +5,11 @@ namespace fixcore {
 using Core = Config::Core;
 
 Group::Group(const Network& network, const Ops& ops, const StopRule& rule, Index capacity, Index steps)
-    : net_(network), c_(network.config), ops_(ops), rule_(rule), steps_(steps) {
+    : net_(network), c_(network.config), ops_(ops), rule_(rule), steps_(steps),
+      maps_each_(c_.per_scale ? c_.retina.scales : 1), maps_{nullptr, capacity * maps_each_} {
   const std::pair<float**, Index> buffers[] = {
+      {&maps_.data, net_.encoder.floats(maps_.images)},
+      {&tokens_, capacity * c_.width},
       {&wide_, capacity * std::max(net_.widest, net_.join.inputs)},
       {&x_, capacity * c_.width},
       {&h_, capacity * c_.width},
@@ -14,30 +17,17 @@ Group::Group(const Network& network, const Ops& ops, const StopRule& rule, Index
       {&scores_, std::max(c_.heads * steps, c_.classes)},
       {&states_, capacity * net_.state_size(steps)},
   };
-  Index side = c_.retina.size;
-  maps_.reserve(net_.encoder.size());
-  for (const Conv& conv : net_.encoder) {
-    maps_.push_back({side, conv.inputs, conv.padding, nullptr});
-    side = conv.out_side(side);
-  }
-
-  // One allocation. Each part starts a cache line, and has a spare one for kernels that run on to the end of a vector.
-  const auto room = [](Index count) { return round_up(count, kWidest) + kWidest; };
-  Index total = kWidest;
-  for (const auto& [buffer, count] : buffers) total += room(count);
-  for (const Map& map : maps_) total += room(capacity * map.floats());
+  Index total = kWidest;  // One allocation.
+  for (const auto& [buffer, count] : buffers) total += room_for(count);
   memory_.reset(new float[total]);
   float* next = next_cache_line(memory_.get());
-  for (const auto& [buffer, count] : buffers) *buffer = next, next += room(count);
+  for (const auto& [buffer, count] : buffers) *buffer = next, next += room_for(count);
   std::fill(scores_, states_, 0.0f);
-  for (Map& map : maps_) {
-    map.data = next, next += room(capacity * map.floats());
-    if (map.padding) std::fill(map.data, next, 0.0f);
-  }
+  net_.encoder.clear_padding(maps_);
 }
 
 void Group::add(const Scene& scene, Point start) {
-  if (size_ == 0) step_ = 0;
+  if (size_ == 0) step_ = ahead_from_ = ahead_until_ = 0;
   auto policy = make_policy(net_, ops_, scene);
   const Point own = policy->first();
   const Point center{std::isnan(start.x) ? own.x : start.x, std::isnan(start.y) ? own.y : start.y};
@@ -46,16 +36,24 @@ void Group::add(const Scene& scene, Point start) {
   episodes_[size_++] = {scene.image, center, scene.extent, true, state, std::move(policy)};
 }
 
+const Point* Group::look_ahead(Index count) {
+  ahead_from_ = step_, ahead_until_ = step_ + count;
+  ahead_[0] = episodes_[0].center;
+  for (Index i = 1; i < count; ++i) ahead_[i] = after(episodes_[0], ahead_[i - 1], nullptr);
+  return ahead_.data();
+}
+
 void Group::see(Index row, const float* glimpse, Index channels) {
   const Index size = c_.retina.size;
-  const Maps<float> map = maps_[0].inside();  // Its planes are (scales, channels).
+  const Map map = net_.encoder.input(maps_);
+  const Index scale_step = c_.per_scale ? map.floats() : c_.channels;  // Or else its planes are (scales, channels).
   for (Index scale = 0; scale < c_.retina.scales; ++scale, glimpse += channels * size * size) {
-    const Canvas out{map.data + row * map.image_step + scale * c_.channels, map.row_step, maps_[0].planes, 1};
+    const Canvas out{map.at(row * maps_each_, 0, 0) + scale * scale_step, map.line(), map.planes, 1};
     ops_.standardise(net_.colours, glimpse, channels, size, size, out);
   }
 }
 
-// The maps to logits in head_, and hidden states in h_.
+// The glimpses to logits in head_, and hidden states in h_.
 void Group::think() {
   encode();
   if (step_ == 0 && net_.familiarity) judge_familiarity();
@@ -86,30 +84,38 @@ void Group::move(const std::array<bool, kLargest>& ended) {
   if (net_.move_head.out) apply(net_.move_head, head_, Then::store);
   for (Index row = 0; row < size_; ++row) {
     Episode& episode = episodes_[row];
-    const auto [width, height] = episode.extent;
-    const auto [x, y] = episode.policy->next(episode.center, episode.extent, head_ + row * net_.move_head.out.outputs);
-    episode.center = c_.clamp ? Point{std::clamp(x, 0.0f, width), std::clamp(y, 0.0f, height)} : Point{x, y};
+    const float* move = head_ + row * net_.move_head.out.outputs;
+    episode.center = has_seen() ? ahead_[step_ - ahead_from_] : after(episode, episode.center, move);
   }
 }
 
-// The maps to x_: (rows, width) tokens.
+Point Group::after(Episode& episode, Point center, const float* move) const {
+  const auto [width, height] = episode.extent;
+  const auto [x, y] = episode.policy->next(center, episode.extent, move);
+  return c_.clamp ? Point{std::clamp(x, 0.0f, width), std::clamp(y, 0.0f, height)} : Point{x, y};
+}
+
+// The glimpses through the encoder's graph and the layer after it, to rows of `out` that are `step` apart.
+void Group::embed(Index count, float* out, Index step, Then then) {
+  const Map last = net_.encoder.run(ops_, maps_, count * maps_each_);
+  ops_.convolve(net_.project, {last.data, maps_each_ * last.floats(), last.line()}, {out, step}, {count, 1, 1}, then);
+}
+
+// The glimpses to x_: (rows, width) tokens.
 void Group::encode() {
-  for (std::size_t i = 1; i < maps_.size(); ++i) {
-    const Grid grid{size_, maps_[i].side, maps_[i].side};
-    ops_.convolve(net_.encoder[i - 1], maps_[i - 1].padded(), maps_[i].inside(), grid, Then::relu);
-  }
   if (c_.encoder == Config::Encoder::ram) {  // What and where, side by side.
     const Index hidden = net_.where.outputs;
     for (Index row = 0; row < size_; ++row) {
       const Point at = episodes_[row].center, extent = episodes_[row].extent;
       head_[2 * row] = 2 * at.x / extent.x - 1, head_[2 * row + 1] = 2 * at.y / extent.y - 1;
     }
-    ops_.convolve(net_.encoder.back(), maps_.back().padded(), {wide_, 2 * hidden}, {size_, 1, 1}, Then::relu);
+    embed(size_, wide_, 2 * hidden, Then::relu);
     ops_.convolve(net_.where, {head_, 2}, {wide_ + hidden, 2 * hidden}, {size_, 1, 1}, Then::relu);
     return ops_.linear(net_.join, wide_, size_, x_, Then::relu);
   }
-  ops_.convolve(net_.encoder.back(), maps_.back().padded(), {x_, c_.width}, {size_, 1, 1}, Then::store);
-  ops_.layer_norm(net_.encoder_norm, x_, size_, x_);
+  const bool is_ahead = step_ < ahead_until_;
+  if (!has_seen()) embed(is_ahead ? ahead_until_ - step_ : size_, tokens_, c_.width, Then::store);
+  ops_.layer_norm(net_.encoder_norm, tokens_ + (is_ahead ? step_ - ahead_from_ : 0) * c_.width, size_, x_);
   for (Index row = 0; row < size_ && c_.frequencies; ++row) {
     const Point at = episodes_[row].center, unit = c_.relative_positions ? episodes_[row].extent : Point{1, 1};
     ops_.add_waves(at.x / unit.x, net_.frequencies, x_ + row * c_.width);

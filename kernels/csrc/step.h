@@ -19,9 +19,11 @@ struct StopRule {
 
   bool is_last(Index step) const { return step + 1 == budget; }
   bool asks_head(Index step) const { return learned && !is_last(step); }
+  float threshold(Index step) const { return thresholds[std::min<std::size_t>(step, thresholds.size() - 1)]; }
+  bool may_stop(Index step) const { return learned || threshold(step) <= 1; }
   // `budget` also stands for a step that ends nothing.
   StopReason reason(Index step, float confidence, float stop_odds) const {
-    if (confidence >= thresholds[std::min<std::size_t>(step, thresholds.size() - 1)]) return StopReason::confident;
+    if (confidence >= threshold(step)) return StopReason::confident;
     return asks_head(step) && stop_odds > 0 ? StopReason::policy : StopReason::budget;
   }
 };
@@ -40,7 +42,7 @@ class Group {
  public:
   static constexpr Index kLargest = 24;
 
-  // Takes all the memory that `capacity` episodes of up to `steps` need.
+  // Takes all the memory that `capacity` episodes of up to `steps` need, or one that looks as far ahead.
   Group(const Network& network, const Ops& ops, const StopRule& rule, Index capacity, Index steps);
 
   Index size() const { return size_; }
@@ -49,6 +51,11 @@ class Group {
 
   // Begins an episode. Where `start` is NaN, the policy chooses. An empty group is at step 0 again.
   void add(const Scene& scene, Point start);
+  // For a lone episode with an overview, whose fixations do not depend on what it sees. It gives the centres of the
+  // next `count`, so that see() can take a glimpse of each and the next think() can encode them all.
+  const Point* look_ahead(Index count);
+  // Whether this step's glimpse was among those.
+  bool has_seen() const { return step_ > ahead_from_ && step_ < ahead_until_; }
   // Takes a (scales, channels, size, size) glimpse from 0 to 1, in the image's own colours.
   void see(Index row, const float* glimpse, Index channels);
   void think();
@@ -58,17 +65,8 @@ class Group {
   void move(const std::array<bool, kLargest>& ended = {});
 
  private:
-  // A square map for each episode, inside the zeros that the convolution which reads it pads it with.
-  struct Map {
-    Index side, planes, padding;
-    float* data;
-
-    Index line() const { return (side + 2 * padding) * planes; }
-    Index floats() const { return (side + 2 * padding) * line(); }
-    Maps<const float> padded() const { return {data, floats(), line()}; }
-    Maps<float> inside() const { return {data + padding * (line() + planes), floats(), line()}; }
-  };
-
+  Point after(Episode& episode, Point center, const float* move) const;
+  void embed(Index count, float* out, Index step, Then then);
   void encode();
   void decode();
   void recur();
@@ -80,13 +78,17 @@ class Group {
   const Ops& ops_;
   const StopRule& rule_;
   const Index steps_;
+  const Index maps_each_;  // The images that a glimpse is to the encoder's graph.
 
   std::array<Episode, kLargest> episodes_;
   std::array<float, kLargest> stop_odds_{};
   Index size_ = 0, step_ = 0;
+  std::array<Point, kLargest> ahead_;  // The centres of the steps [ahead_from_, ahead_until_).
+  Index ahead_from_ = 0, ahead_until_ = 0;
 
   std::unique_ptr<float[]> memory_;
-  std::vector<Map> maps_;  // The input of each of the encoder's layers.
+  Graph::Memory maps_;
+  float* tokens_;          // (rows, width): those of the steps ahead, before their norm
   float* wide_;            // (rows, ...): queries with keys and values, gates, or a hidden layer
   float* x_;               // (rows, width): the residual stream
   float* h_;               // (rows, width): the input of the next layer

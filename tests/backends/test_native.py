@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from fixcore import Predictor, stepping
 from fixcore.backends import NATIVE
 from fixcore.backends.native import NativeBackend
-from fixcore.config import Config, Conv
+from fixcore.config import Config
+from fixcore.graph import Node, Shape, map_shapes
 from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
 from fixcore.nn.glimpse import look, overview_map
@@ -20,10 +21,10 @@ from fixcore.nn.overview import visit
 from fixcore.nn.step import begin, decode_step, stop_limits
 from fixcore.stopping import StopRule
 
-from helpers import ODD, PHOTO, noise, random_model
+from helpers import BRANCHING, KINDS, ODD, PHOTO, in_int8, noise, random_model
 
 every_instruction_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets())
-OVERVIEW_CONVS = st.builds(Conv, st.integers(1, 20), st.sampled_from([1, 3, 5]), st.integers(1, 3))
+OVERVIEW_CONVS = st.builds(Node, st.integers(1, 20), st.sampled_from([1, 3, 5]), st.integers(1, 3))
 
 
 @st.composite
@@ -33,7 +34,7 @@ def configs(draw):
     for _ in range(draw(st.integers(0, 3))):
         kernel, stride = draw(st.integers(1, 5)), draw(st.integers(1, 3))
         padding = draw(st.integers(max(kernel - side + 1, 0) // 2, kernel // 2))
-        convs.append(Conv(draw(st.integers(1, 70)), kernel, stride, padding))
+        convs.append(Node(draw(st.integers(1, 70)), kernel, stride, padding))
         side = (side + 2 * padding - kernel) // stride + 1
     overview_convs = tuple(draw(st.lists(OVERVIEW_CONVS, max_size=3)))
     heads, relative = draw(st.integers(1, 4)), draw(st.booleans())
@@ -71,9 +72,35 @@ def configs(draw):
     )
 
 
-def check_against_torch(config, instruction_set, count, channels):
+@st.composite
+def graph_configs(draw):
+    """With an encoder of any nodes, which may read any earlier maps."""
+    size, scales, per_scale = draw(st.integers(1, 14)), draw(st.integers(1, 2)), draw(st.booleans())
+    nodes, first = [], Shape(3 if per_scale else 3 * scales, size)
+    for _ in range(draw(st.integers(1, 7))):
+        shapes = map_shapes(nodes, first, "convs")
+        back = draw(st.sampled_from([1, 1, *range(1, len(shapes) + 1)]))
+        channels, side = shapes[-back]
+        kernel, stride = draw(st.integers(1, 5)), draw(st.sampled_from([1, 1, 2, 3]))
+        padding = draw(st.sampled_from([kernel // 2, max(kernel - side + 1, 0) // 2]))
+        kind = draw(st.sampled_from(["conv", "conv", "conv", "depthwise", "max_pool"]))
+        if kind == "max_pool":
+            nodes.append(Node(0, kernel, stride, padding, "max_pool", back))
+            continue
+        channels = draw(st.just(channels) | st.integers(1, 90)) if kind == "conv" else channels
+        activation = draw(st.sampled_from(["relu", "none", "relu6", "hardswish"]))
+        node = Node(channels, kernel, stride, padding, "conv", back, kind == "depthwise", activation=activation)
+        made = map_shapes([*nodes, node], first, "convs")[-1]
+        residuals = [i for i in range(1, len(shapes) + 1) if shapes[-i] == made]
+        nodes.append(replace(node, residual=draw(st.sampled_from([*residuals, 0]))))
+    if per_scale or draw(st.booleans()):
+        nodes.append(Node(op="mean"))
+    return replace(KINDS["overview"], size=size, scales=scales, per_scale=per_scale, convs=tuple(nodes))
+
+
+def check_against_torch(config, instruction_set, count, channels, model=None, tolerance=1e-4):
     """torch follows the engine's fixations, so a rounding that moves a crop cannot part them."""
-    model = random_model(config)
+    model = model or random_model(config)
     engine = NativeBackend(Metadata(config), model.weights(), instruction_set=instruction_set)
     pixels, size = noise(count, 23, 41, channels), torch.tensor([41.0, 23.0])
     starts = np.random.default_rng(1).uniform(-5, 45, (count, 2)).astype(np.float32)
@@ -95,7 +122,7 @@ def check_against_torch(config, instruction_set, count, channels):
             assert (best & ((places[..., :2] - centers[:, t + 1, None]).abs().amax(dim=2) < 1e-2)).any(dim=1).all()
         aims = centers.roll(-1, dims=1)
     np.testing.assert_array_equal(episodes.fixations[:, 0], starts)
-    np.testing.assert_allclose(np.log(episodes.beliefs), model.beliefs(logits.double()).log(), rtol=0, atol=1e-4)
+    np.testing.assert_allclose(np.log(episodes.beliefs), model.beliefs(logits.double()).log(), rtol=0, atol=tolerance)
     np.testing.assert_allclose(episodes.fixations[:, 1:], model.clamp_centers(aims, size)[:, :-1], rtol=0, atol=1e-2)
 
 
@@ -107,6 +134,56 @@ def test_any_config_matches_torch(instruction_set, config, count, channels):
 
 
 @every_instruction_set
+@settings(max_examples=40)
+@given(config=graph_configs(), count=st.integers(1, 7))
+def test_any_graph_matches_torch(instruction_set, config, count):
+    check_against_torch(config, instruction_set, count, 3)
+
+
+@settings(max_examples=60)
+@given(config=graph_configs(), count=st.integers(1, 7))
+def test_any_graph_in_int8_matches_torch(config, count):
+    model = in_int8(random_model(config))
+    check_against_torch(model.config, "", count, 3, model, tolerance=0.05)
+
+
+@every_instruction_set
+@pytest.mark.parametrize(("channels", "kernel"), [(3, 7), (64, 3), (70, 1)])
+def test_int8_sums_are_exact_with_the_largest_weights_and_inputs(instruction_set, channels, kernel):
+    """Any saturation would show. The first convolution makes the channels that the second sums."""
+    convs = (Node(channels, 1), Node(37, kernel, 2, kernel // 2, activation="none"), Node(op="mean"))
+    model = in_int8(random_model(replace(KINDS["overview"], size=9, convs=convs)))
+    second = model.encoder.convs[1]
+    second.weight.copy_(torch.tensor([64, -64, 64]).repeat(13)[:37].view(-1, 1, 1, 1).expand_as(second.weight))
+    second.input_zero_point.fill_(7)
+    model.encoder.convs[0].bias.fill_(2**23)  # So every byte is 255.
+    check_against_torch(model.config, instruction_set, 2, 3, model)
+
+
+HEAVY = replace(
+    BRANCHING,
+    size=24,
+    convs=(Node(64, 3, 1, 1), Node(64, 3, 1, 1, residual=1), Node(130, 3, 2, 1), Node(130, 3, 2, 1), Node(op="mean")),
+    cache_length=9,
+    thresholds=(),
+)
+
+
+@every_instruction_set
+def test_a_heavy_encoder_matches_torch(instruction_set):
+    """Its large maps go one image at a time, and its weights in blocks."""
+    check_against_torch(HEAVY, instruction_set, 4, 3)
+
+
+@pytest.mark.parametrize("thresholds", [(None,), (None, None, 0.0), (0.99, None, None, 0.99), (0.0,)])
+def test_encoding_fixations_ahead_changes_no_bit(thresholds):
+    engine, image = NativeBackend(Metadata(HEAVY), random_model(HEAVY).weights()), noise(90, 120, 3)
+    rule, start = StopRule(HEAVY.cache_length, thresholds), np.float32([np.nan, 7])
+    stepped = stepping.play(engine, image, stepping.pool_frame(image, HEAVY), start, rule)
+    np.testing.assert_equal(stepped, engine.run_one(image, start[None], rule))
+
+
+@every_instruction_set
 def test_a_model_of_the_thesiss_size_matches_torch(instruction_set):
     config = Config(classes=tuple("0123456789"), width=128, layers=3, heads=8, feedforward=512, clamp=False)
     check_against_torch(config, instruction_set, 5, 1)
@@ -114,15 +191,15 @@ def test_a_model_of_the_thesiss_size_matches_torch(instruction_set):
 
 @every_instruction_set
 def test_a_photo_model_matches_torch(instruction_set):
-    convs = tuple(Conv(channels, 3, 2, padding=1) for channels in (16, 32, 64, 96))
-    overview = {"overview_pool": 2, "overview_convs": (Conv(16, 3, 2), Conv(32, 3, 2), Conv(32, 3))}
+    convs = tuple(Node(channels, 3, 2, padding=1) for channels in (16, 32, 64, 96))
+    overview = {"overview_pool": 2, "overview_convs": (Node(16, 3, 2), Node(32, 3, 2), Node(32, 3))}
     check_against_torch(replace(PHOTO, size=48, convs=convs, width=64, **overview), instruction_set, 4, 3)
 
 
 @settings(max_examples=40)
 @given(config=configs(), channels=st.sampled_from([1, 3]), novelty=st.sampled_from([0.999, 1.001]))
 def test_familiarity_ends_where_torch_ends_it(config, channels, novelty):
-    config = replace(config, familiarity=True, overview_convs=config.overview_convs or (Conv(3, 3),))
+    config = replace(config, familiarity=True, overview_convs=config.overview_convs or (Node(3, 3),))
     model, pixels, rule = random_model(config), noise(1, 23, 41, channels), StopRule(1)
     images, start = torch.from_numpy(pixels).permute(0, 3, 1, 2), torch.tensor([[9.0, 12.0]])
     size, state, limits = torch.tensor([41.0, 23.0]), begin(model, images, start)[1], stop_limits(model, rule)
@@ -189,6 +266,8 @@ def test_the_extension_refuses_what_would_take_it_out_of_bounds():
     weights, starts = random_model(ODD).weights(), np.zeros((1, 2), np.float32)
     with pytest.raises(ValueError, match="class_head"):
         NativeBackend(Metadata(replace(ODD, head_width=14)), weights)
+    with pytest.raises(ValueError, match=r"encoder\.convs\.0"):
+        NativeBackend(Metadata(replace(ODD, convs=(Node(5, 4, 2), Node(11, 2)))), weights)
     engine = NativeBackend(Metadata(ODD), weights)
     for arguments in [
         (noise(1, 9, 9, 3), starts, ODD.cache_length + 1),

@@ -10,7 +10,7 @@ from fixcore import Predictor, modelfile
 from fixcore.backends.native import engine_numbers, engine_tables
 from fixcore.layers import layers
 
-from helpers import ROOT, noise
+from helpers import BRANCHING, ROOT, in_int8, noise, random_model, save_model
 
 pytestmark = pytest.mark.skipif(not os.environ.get("FIXCORE_TEST_NEON"), reason="make neon-check runs this")
 
@@ -27,18 +27,23 @@ def program(tmp_path_factory):
 def test_the_products_are_neon_instructions(program):
     listing = subprocess.run(["aarch64-linux-gnu-objdump", "-d", program], capture_output=True, text=True).stdout
     product = [code for code in listing.split("\n\n") if "convolve" in code.partition("\n")[0]]
-    assert sum(line.count("fmla\tv") for line in product) >= 12
+    assert sum(line.count("fmla\tv") for line in product) >= 12 and listing.count("sdot\tv") >= 24
 
 
-@pytest.mark.parametrize("name", ["odd", "mnist-cued-50", "catch", "mnist-megapixel"])
+@pytest.mark.parametrize("name", ["odd", "mnist-cued-50", "catch", "mnist-megapixel", "branching", "int8"])
 def test_arm_agrees_with_this_machine(program, tmp_path, scenes, odd_file, name):
     odd = name == "odd"
-    file = odd_file if odd else modelfile.resolve(name)
+    if name in ("branching", "int8"):
+        model = random_model(BRANCHING)
+        file = save_model(tmp_path / "model.safetensors", in_int8(model) if name == "int8" else model)
+    else:
+        file = odd_file if odd else modelfile.resolve(name)
     metadata, weights = modelfile.load(file)
     pixels = noise(200, 33, 58, 3) if odd else scenes.images.movedim(1, 3).numpy()
     c, starts = metadata.config, scenes.starts.numpy()
-    for name, array in (weights | engine_tables(c) | {"pixels": pixels, "starts": starts}).items():
-        array.tofile(tmp_path / name)
+    for name, array in (weights | engine_tables(c) | {"starts": starts}).items():
+        array.astype(np.float32).tofile(tmp_path / name)
+    pixels.tofile(tmp_path / "pixels")
     numbers = engine_numbers(c) | dict(zip("NHWC", pixels.shape, strict=True))
     (tmp_path / "numbers").write_text("".join(f"{name} {value:d}\n" for name, value in numbers.items()))
     lines = (" ".join(map(str, (x.name, x.stride, x.padding, *x.shape))) for x in layers(c).values())

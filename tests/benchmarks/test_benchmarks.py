@@ -9,7 +9,8 @@ from benchmarks import gpu_check
 from benchmarks.dense import CHANNELS
 from benchmarks.pages import DOCS, fill
 from benchmarks.speed import dense, floor, measure
-from fixcore.config import Config, Conv
+from fixcore.config import Config
+from fixcore.graph import Node
 
 from helpers import ROOT
 
@@ -30,7 +31,7 @@ def test_the_floor_counts_the_work_of_an_episode():
     windows, move = 16 * 24 * 16 + 4 * 48 * 24 * 9, 64 * 64 + 64 * 3
     expected = 6 * (windows + rest) + 5 * move, 4 * (6 * (convs + rest) + 5 * move)
     assert floor.work(Config(tuple("0123456789"))) == expected
-    overview = Config(("a", "b"), action="overview", overview_pool=4, overview_convs=(Conv(5, 3, 2),))
+    overview = Config(("a", "b"), action="overview", overview_pool=4, overview_convs=(Node(5, 3, 2),))
     assert floor.overview_work(overview, 17, 16) == 3 * 2 * (5 * 9 + 3 * 5)
 
 

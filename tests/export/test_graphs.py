@@ -10,18 +10,19 @@ import pytest
 import torch
 
 from fixcore import modelfile
-from fixcore.config import Config, Conv
+from fixcore.config import Config
 from fixcore.export import build_graphs
 from fixcore.export.builder import Builder
 from fixcore.export.crop import Image, retina
 from fixcore.export.overview import pool
 from fixcore.export.verify import verify
+from fixcore.graph import Node
 from fixcore.kernels import _native
 from fixcore.nn import rollout
 from fixcore.sessions import open_session, runtime
 from fixcore.stopping import StopRule
 
-from helpers import KINDS, ODD, PHOTO, noise, random_model
+from helpers import BRANCHING, KINDS, ODD, PHOTO, noise, random_model
 
 SMALL = replace(KINDS["lstm"], core="transformer", layers=1, scales=1)
 VARIANTS = {
@@ -29,11 +30,11 @@ VARIANTS = {
     "odd": ODD,
     "photo": PHOTO,
     "barest": Config(("a", "b"), size=1, convs=(), layers=1, heads=1, clamp=False, fixations=1, cache_length=1),
-    "resnet": replace(SMALL, encoder="resnet", resnet_blocks=(1, 1), channels=3, size=16, scales=2),
+    "branching": BRANCHING,
     "xy": replace(SMALL, action="xy", position_code="sum_all", stop_head=True, head_width=0),
     "xy_discrete": replace(SMALL, action="xy_discrete", position_code="concat_all", bins=4),
     "grid": replace(SMALL, action="grid", bins=3, multilabel=True, thresholds=(0.55,) * 5),
-    "random": replace(SMALL, action="random", familiarity=True, convs=(Conv(4, 3, padding=1),)),
+    "random": replace(SMALL, action="random", familiarity=True, convs=(Node(4, 3, padding=1),)),
     "recurrent overview": replace(PHOTO, core="lstm", channels=1, overview_convs=(), familiarity=False),
 }
 

@@ -1,27 +1,21 @@
-"""The overview, the megapixel scenes that need it, and the pretrained encoder."""
+"""The overview, and the megapixel scenes that need it."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
-import torch.nn.functional as F
 
 from fixcore import FixcoreError, Predictor
 from fixcore.backends.onnx import exported
-from fixcore.layers import tensor_shapes
-from fixcore.nn import Model
 from fixcore.sessions import open_session
 from fixcore.training.data import mnist
-from fixcore.training.pretrained import start_from_resnet
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks import megapixel
 
-from helpers import KINDS, SMALL_MNIST, noise, random_model, resnet_weights, save_model
+from helpers import SMALL_MNIST, noise
 
 TASK = TaskConfig(1500, kind="megapixel")
-RESNET = replace(KINDS["lstm"], encoder="resnet", resnet_blocks=(1, 1), channels=3, size=16, scales=2)
 
 
 def test_no_place_is_visited_twice_while_others_are_left(open_predictor, kind_files):
@@ -68,42 +62,3 @@ def test_the_bundled_model_reads_fixed_megapixel_scenes():
     assert part.images.shape == (20, 1, 1500, 1500) and torch.equal(part.labels, scenes.labels)
     assert torch.equal(scenes.select(slice(7, 8)).images[0], part.images[7])
     assert (Predictor("mnist-megapixel").batch(part.images).index == part.labels.numpy()).sum() >= 18
-
-
-def test_a_resnets_batch_norms_are_folded_without_changing_its_features(tmp_path):
-    safetensors.torch.save_file(weights := resnet_weights((1, 1)), tmp_path / "model.safetensors")
-    start_from_resnet(model := Model(RESNET), str(tmp_path))
-
-    def layer(x, conv, norm, stride=1):
-        x = F.conv2d(x, weight := weights[f"{conv}.weight"], None, stride, weight.shape[2] // 2)
-        return F.batch_norm(x, *(weights[f"{norm}.{key}"] for key in ("running_mean", "running_var", "weight", "bias")))
-
-    images = torch.randn(2, 3, 32, 32)
-    x = F.max_pool2d(layer(images, "conv1", "bn1", 2).relu(), 3, 2, 1)
-    for name, stride in {"layer1.0": 1, "layer2.0": 2}.items():
-        inner = layer(layer(x, f"{name}.conv1", f"{name}.bn1", stride).relu(), f"{name}.conv2", f"{name}.bn2")
-        x = (inner + (x if stride == 1 else layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2))).relu()
-    torch.testing.assert_close(model.encoder.resnet(images), x, atol=1e-4, rtol=1e-4)
-
-    with pytest.raises(FixcoreError, match=r"another depth .* model.resnet_blocks=\[1\]"):
-        start_from_resnet(Model(replace(RESNET, resnet_blocks=(2,))), str(tmp_path))
-    with pytest.raises(FixcoreError, match=r"cannot load the pretrained weights .*missing\.pth"):
-        start_from_resnet(model, str(tmp_path / "missing.pth"))
-
-
-def test_a_name_is_fetched_from_the_hub(tmp_path, monkeypatch):
-    safetensors.torch.save_file(resnet_weights((1, 1)), file := tmp_path / "model.safetensors")
-    asked = []
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name, revision: asked.append(name) or str(file))
-    start_from_resnet(Model(RESNET), "timm/resnet18.a1_in1k")
-    assert asked == [("timm/resnet18.a1_in1k", "model.safetensors")]
-
-
-def test_a_resnet_runs_on_onnx_and_torch_but_not_on_native(tmp_path):
-    model, images = random_model(RESNET), noise(3, 33, 58, 3)
-    assert {name: array.shape for name, array in model.weights().items()} == tensor_shapes(RESNET)
-    fastest = Predictor(file := save_model(tmp_path / "m.safetensors", model))
-    assert fastest.backend == "onnx"
-    np.testing.assert_allclose(fastest.batch(images).beliefs, Predictor(file, "torch").batch(images).beliefs, atol=1e-4)
-    with pytest.raises(FixcoreError, match="encoder = 'resnet'"):
-        Predictor(file, "native")

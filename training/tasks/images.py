@@ -12,7 +12,7 @@ from torch import Generator
 from fixcore.config import CameraTest, Config
 from fixcore.evaluation.unseen import training_record
 from fixcore.nn import Model
-from fixcore.training import calibration, camera, evaluate
+from fixcore.training import calibration, camera, evaluate, quantization
 from fixcore.training.data.batch import Batch
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
@@ -26,6 +26,8 @@ from fixcore.training.tasks.classification import FAMILIARITY_EXAMPLES, Classifi
 
 NOISE_SIDE = 1024
 NEARLY_ALL = 0.9
+QUANTIZATION_EXAMPLES = 200
+INT8_TOLERANCE = 0.005  # In the mean probability of the true class.
 
 
 class ImageTask(Classification):
@@ -83,11 +85,22 @@ class ImageTask(Classification):
         return super().calibrate(model, held_out)
 
     def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
+        scores: dict[str, float] = {}
+        if self.recipe.int8 and quantization.is_worth_quantizing(model):
+            model, scores = self._in_int8_if_as_good(model)
         model, metrics = super().finish(model, steps)
+        metrics |= {"int8": scores} if scores else {}
         if self.data.folder:  # So that an operating point is never set on what the model learned from.
             trained = [(sample.fingerprint, sample.labels) for sample in self.data.train]
             metrics["data"] = training_record(trained, [sample.fingerprint for sample in self.data.held_out])
         return model, metrics
+
+    def _in_int8_if_as_good(self, model: Model) -> tuple[Model, dict[str, float]]:
+        """Also its held-out score in each type."""
+        examples = fixed_images(self.data, thin_out(self.data.train, self.data.classes, QUANTIZATION_EXAMPLES))
+        rounded = quantization.quantize(model, lambda one: evaluate.play(one, examples, one.config.fixations))
+        before, after = (round(self.validate(one)["held_out_score"], 4) for one in (model, rounded))
+        return rounded if after >= before - INT8_TOLERANCE else model, {"float32_score": before, "int8_score": after}
 
 
 def camera_tests(samples: list[Sample], config: Config) -> tuple[CameraTest, ...]:

@@ -13,6 +13,7 @@ import torch
 from fixcore._utils.files import write_files
 from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError
+from fixcore.migration import migrate_recipe
 from fixcore.training import evaluate, recipes
 from fixcore.training.clock import Clock, duration
 from fixcore.training.data.folds import with_folds
@@ -40,7 +41,8 @@ def load_findings(folder: Path) -> Findings:
     if not (file := folder / "findings.pt").exists():
         return {}
     with reading_back(file):
-        return torch.load(file, weights_only=True)
+        findings = torch.load(file, weights_only=True)
+        return findings | {"recipe": migrate_recipe(findings["recipe"])[0]}
 
 
 def readout_of(findings: Findings) -> Readout:

@@ -273,10 +273,25 @@ def test_a_pretrained_encoder_goes_frozen_into_the_model_file(photos, tmp_path):
     file = training.train(photos, out=tmp_path, pretrained=source, overrides=TINY | {"model.resnet_blocks": [1]})
     source.unlink()
     gain = theirs["bn1.weight"] / (theirs["bn1.running_var"] + 1e-5).sqrt()
-    stem = modelfile.load(file)[1]["encoder.resnet.stem.weight"]
+    stem = modelfile.load(file)[1]["encoder.convs.0.weight"]
     np.testing.assert_allclose(stem, theirs["conv1.weight"] * gain.view(-1, 1, 1, 1), rtol=1e-6)
     report = json.loads(run("evaluate", file, "--data", photos, "--backend", "torch", "--json").stdout)
     assert report["accuracy"] == pytest.approx(modelfile.read_metadata(file).metrics["test"]["accuracy"])
+
+
+@pytest.mark.parametrize(("tolerance", "dtype"), [(1, "int8"), (-1, "float32")])
+def test_a_large_encoder_ends_in_int8_only_if_its_score_stands(photos, tmp_path, monkeypatch, tolerance, dtype):
+    monkeypatch.setattr("fixcore.training.tasks.images.INT8_TOLERANCE", tolerance)
+    safetensors.torch.save_file(resnet_weights((1, 1)), source := tmp_path / "resnet.safetensors")
+    metadata = modelfile.read_metadata(file := training.train(photos, out=tmp_path, pretrained=source, overrides=TINY))
+    assert {node.dtype for node in metadata.config.convs if node.op == "conv"} == {dtype}
+    assert metadata.metrics["int8"]["int8_score"] == pytest.approx(metadata.metrics["int8"]["float32_score"], abs=0.02)
+    report = json.loads(run("evaluate", file, "--data", photos, "--json").stdout)
+    assert report["backend"] == "native" and report["accuracy"] == pytest.approx(metadata.metrics["test"]["accuracy"])
+
+    overrides = TINY | {"init": str(file), "int8": False}
+    again = training.train(photos, out=tmp_path / "again", pretrained=source, overrides=overrides)
+    assert {node.dtype for node in modelfile.read_metadata(again).config.convs} == {"float32"}
 
 
 def test_a_deeper_pretrained_encoder_is_not_cut_down_in_silence(photos, tmp_path):

@@ -1,0 +1,123 @@
+"""python -m benchmarks.encoders, from the checkout."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import timm
+import torch
+from onnxruntime import quantization
+
+from benchmarks.pages import Results, markdown, publish, save
+from fixcore._utils.timing import machine
+from fixcore.backends.native import NativeBackend
+from fixcore.cli import common
+from fixcore.config import Config
+from fixcore.export.builder import Builder
+from fixcore.export.graph import encoder_graph
+from fixcore.export.network import Network
+from fixcore.graph import Node
+from fixcore.kernels import _native
+from fixcore.modelfile import Metadata
+from fixcore.nn import Model
+from fixcore.sessions import open_session
+from fixcore.stopping import StopRule
+from fixcore.training.conversion import convert
+from fixcore.training.quantization import quantize
+
+SIZE, COUNTS, ROUNDS = 64, (1, 6), 15
+RIVAL = "onnxruntime"
+
+
+def resnet_model() -> Model:
+    """The first three stages of a ResNet-18 with random weights, in a model whose other parts take next to no time."""
+    torch.manual_seed(0)
+    nodes, weights = convert(timm.create_model("resnet18", zero_init_last=False), "resnet18")
+    rest = Config(("a", "b"), size=SIZE, channels=3, width=16, layers=1, feedforward=16, head_width=0)
+    overview = replace(rest, action="overview", overview_pool=SIZE, overview_convs=())
+    model = Model(replace(overview, convs=(*nodes, Node(op="mean")))).eval().requires_grad_(False)
+    model.encoder.get_submodule("convs").load_state_dict(weights)
+    return model
+
+
+def rival_graphs(model: Model, glimpses: np.ndarray) -> dict[str, bytes]:
+    """The encoder alone. onnxruntime's own quantiser makes the int8 graph, so that it fuses all that it can."""
+    op = Builder("encoder")
+    x = op.input("x", np.float32, ["n", 3, SIZE, SIZE])
+    op.output("y", encoder_graph(Network(op, model.config, model.weights()), x), np.float32, ["n", None, 1, 1])
+
+    class Reader(quantization.CalibrationDataReader):
+        get_next = staticmethod(partial(next, iter([{"x": glimpses}]), None))
+
+    with tempfile.TemporaryDirectory() as folder:
+        (plain := Path(folder, "float32.onnx")).write_bytes(op.serialize({}))
+        rounded, types = Path(folder, "int8.onnx"), quantization.QuantType
+        quantization.quantize_static(
+            plain, rounded, Reader(), per_channel=True, reduce_range=True, activation_type=types.QUInt8
+        )
+        return {"float32": plain.read_bytes(), "int8": rounded.read_bytes()}
+
+
+def in_turns(calls: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+    """The median over the rounds of each one's fastest call, in milliseconds."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            best, end = np.inf, time.perf_counter() + seconds / ROUNDS
+            while (began := time.perf_counter()) < end:
+                call()
+                best = min(best, time.perf_counter() - began)
+            times[name].append(best)
+    return {name: round(1000 * float(np.median(each)), 3) for name, each in times.items()}
+
+
+def measure(seconds: float) -> dict[str, float]:
+    """By engine, type and the number of glimpses. The native engine plays a whole episode, and its rival does not."""
+    model, rng = resnet_model(), np.random.default_rng(0)
+    glimpses, image = (
+        rng.random((max(COUNTS), 3, SIZE, SIZE), np.float32),
+        rng.integers(0, 256, (192, 192, 3), np.uint8),
+    )
+    seen = torch.from_numpy(glimpses)[:, None], torch.zeros(len(glimpses), 2), torch.ones(len(glimpses), 2)
+    models = {"float32": model, "int8": quantize(model, lambda one: one.encoder(*seen))}
+    sessions = {dtype: open_session(graph) for dtype, graph in rival_graphs(model, glimpses).items()}
+    start, calls = np.full((1, 2), np.nan, np.float32), dict[str, Callable[[], object]]()
+    for dtype, one in models.items():
+        for count in COUNTS:
+            calls[f"{RIVAL}/{dtype}/{count}"] = partial(sessions[dtype].run, None, {"x": glimpses[:count]})
+            for name in _native.instruction_sets():
+                engine = NativeBackend(Metadata(one.config), one.weights(), instruction_set=name)
+                calls[f"{name}/{dtype}/{count}"] = partial(engine.run_one, image, start, StopRule(count))
+    return in_turns(calls, seconds)
+
+
+def tables(results: Results) -> dict[str, str]:
+    times, columns = results["milliseconds"], [f"{dtype}/{count}" for dtype in ("float32", "int8") for count in COUNTS]
+    engines = list(dict.fromkeys(key.partition("/")[0] for key in times))
+    rows = [[name, *(f"{times[f'{name}/{column}']:.2f}" for column in columns)] for name in engines]
+    fastest = engines[1]
+    rows.append(
+        [f"{fastest} against {RIVAL}", *(f"{times[f'{RIVAL}/{c}'] / times[f'{fastest}/{c}']:.2f}×" for c in columns)]
+    )
+    table = markdown(["Milliseconds", "float32, one glimpse", "Six", "int8, one glimpse", "Six"], rows)
+    return {"encoders": f"{table}\n\nOne thread of {results['machine']['processor']}."}
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--out", type=common.FOLDER, default="runs/encoders", help="The folder for the results.")
+@click.option("--docs", is_flag=True, help="Also rewrite the table of docs/encoders.md.")
+@common.seconds
+def main(out: Path, docs: bool, seconds: float) -> None:
+    """Time a residual encoder on each of the native engine's instruction sets, and in onnxruntime."""
+    torch.set_num_threads(1)
+    save(out / "results.json", {"machine": machine(), "milliseconds": measure(seconds)})
+    click.echo(publish(out / "results.json", tables, lambda results, folder: [], "encoders" if docs else None))
+
+
+if __name__ == "__main__":
+    main()
