@@ -17,7 +17,7 @@ def conv_encoder(net: Network, glimpse: Value, center: Value, image_size: Value)
         x = net.standardise(x, "encoder.convs.0" if nodes else "encoder.project", planes)
     else:
         mean, std = (np.resize(values, (planes, 1, 1)) for values in (config.mean, config.std))
-        x = (x - mean) * np.reciprocal(std.astype(np.float32))
+        x = (x - mean) / std
     x = encoder_graph(net, x)
     features = x.reshape(-1, net.layers["encoder.project"].shape[1]) if config.per_scale else net.op.Flatten(x)
     return _token(net, features, center, image_size)

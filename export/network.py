@@ -29,26 +29,26 @@ class Network:
         if layer.kind == "linear":
             return self.linear(name, x, weight, bias)
         if layer.dtype == "int8":
-            return self.op.Conv(*self._quantized(name, x), strides=[layer.stride] * 2, pads=[layer.padding] * 4)
+            return self._int8_conv(name, x)
         weights = self.op.constant(weight, f"{name}.weight"), self.op.constant(bias, f"{name}.bias")
         if layer.kind == "norm":
             return self.op.LayerNormalization(x, *weights)
         return self.op.Conv(x, *weights, strides=[layer.stride] * 2, pads=[layer.padding] * 4, group=layer.groups)
 
-    def _quantized(self, name: str, x: Value) -> tuple[Value, Value, Value]:
-        """The input, the weight and the bias of an int8 convolution, each through DequantizeLinear."""
-        op, tensors = self.op, {part: self._weights[f"{name}.{part}"] for part in self.layers[name].tensors()}
-        scale, zero_point, weight_scale = (
-            tensors["input_scale"][0],
-            tensors["input_zero_point"][0],
-            tensors["weight_scale"],
+    def _int8_conv(self, name: str, x: Value) -> Value:
+        """The scales stand outside, so that a runtime which convolves in float32 still sums whole numbers exactly."""
+        op, layer = self.op, self.layers[name]
+        tensors = {part: self._weights[f"{name}.{part}"] for part in layer.tensors()}
+        one, zero_point = np.float32(1), tensors["input_zero_point"][0]
+        steps = op.QuantizeLinear(x * np.reciprocal(tensors["input_scale"]), one, zero_point)
+        sums = op.Conv(
+            op.DequantizeLinear(steps, one, zero_point),
+            op.DequantizeLinear(op.constant(tensors["weight"], f"{name}.weight"), one, np.int8(0)),
+            op.DequantizeLinear(op.constant(tensors["bias"], f"{name}.bias"), one),
+            strides=[layer.stride] * 2,
+            pads=[layer.padding] * 4,
         )
-        weight, bias = (op.constant(tensors[part], f"{name}.{part}") for part in ("weight", "bias"))
-        return (
-            op.DequantizeLinear(op.QuantizeLinear(x, scale, zero_point), scale, zero_point),
-            op.DequantizeLinear(weight, weight_scale, np.zeros(len(weight_scale), np.int8), axis=0),
-            op.DequantizeLinear(bias, scale * weight_scale, axis=0),
-        )
+        return sums * (tensors["input_scale"] * tensors["weight_scale"])[:, None, None]
 
     def linear(self, name: str, x: Value, weight: NDArray[np.float32], addend: NDArray[np.float32] | Value) -> Value:
         """`x @ weight.T + addend`, where the addend is a bias or a residual."""

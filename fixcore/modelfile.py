@@ -19,7 +19,7 @@ from fixcore.config import RECORDED, Config
 from fixcore.errors import FixcoreError, UsageError, describe
 from fixcore.graph import LARGEST_INT8_BIAS, LARGEST_INT8_WEIGHT
 from fixcore.layers import check_size, tensor_types
-from fixcore.migration import migrate_config, migrate_name
+from fixcore.migration import migrate_config, migrate_name, migrate_recipe
 
 FORMAT_VERSION = 2
 DEFAULT_MODEL = "mnist-cued-50"
@@ -81,8 +81,12 @@ class Metadata:
             )
         config = entry("architecture", dict) | entry("preprocessing", dict)
         config |= {key: entry(key, list) for key in ("classes", "thresholds")}
-        config, renamed = migrate_config(config) if version == 1 else (config, {})
-        return cls(check_size(parse(Config, config)), entry("recipe", dict), entry("metrics", dict), renamed)
+        recipe = entry("recipe", dict)
+        renamed: dict[str, str] = {}
+        if version == 1:
+            config, renamed = migrate_config(config)
+            recipe, _ = migrate_recipe(recipe)
+        return cls(check_size(parse(Config, config)), recipe, entry("metrics", dict), renamed)
 
 
 def _too_deep(value: object, levels: int = DEEPEST_ENTRY) -> bool:

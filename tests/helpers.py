@@ -147,8 +147,8 @@ def in_int8(model):
     return quantize(model, lambda one: one.encoder(glimpses, torch.zeros(8, 2), torch.ones(8, 2)))
 
 
-def resnet_weights(blocks, width=64):
-    """Random, under timm's names."""
+def resnet_weights(blocks, width=64, always_project=False):
+    """Random, under timm's names. A plain ResNet's shortcut has a convolution only where the width changes."""
     torch.manual_seed(0)
     layers, inputs = {("conv1", "bn1"): (width, 3, 7, 7)}, width
     for stage, count in enumerate(blocks):
@@ -156,7 +156,7 @@ def resnet_weights(blocks, width=64):
             name, outputs = f"layer{stage + 1}.{i}", width << stage
             layers[f"{name}.conv1", f"{name}.bn1"] = (outputs, inputs, 3, 3)
             layers[f"{name}.conv2", f"{name}.bn2"] = (outputs, outputs, 3, 3)
-            if inputs != outputs:
+            if always_project or inputs != outputs:
                 layers[f"{name}.downsample.0", f"{name}.downsample.1"] = (outputs, inputs, 1, 1)
             inputs = outputs
     weights = {f"{conv}.weight": torch.randn(shape) / 20 for (conv, _), shape in layers.items()}
@@ -209,7 +209,8 @@ def run_python(*arguments, env=None):
 
 def tiny_teacher(folder):
     """A random ResNet of 12, 24 and 48 channels. Its features tell colours apart, and that is all it takes."""
-    safetensors.torch.save_file(resnet_weights((1, 1, 1), width=12), path := folder / "teacher.safetensors")
+    weights = resnet_weights((1, 1, 1), width=12, always_project=True)
+    safetensors.torch.save_file(weights, path := folder / "teacher.safetensors")
     return path
 
 

@@ -37,7 +37,7 @@ def set_architecture(strings, **changes):
     ("damage", "cause"),
     [
         (lambda strings, weights: strings.clear(), "not a fixcore model"),
-        (lambda strings, weights: strings.update(format_version="2"), "upgrade fixcore"),
+        (lambda strings, weights: strings.update(format_version="3"), "upgrade fixcore"),
         (lambda strings, weights: strings.update(classes="[1,"), "damaged 'classes'"),
         (lambda strings, weights: set_architecture(strings, depth=3), "unknown key 'depth'"),
         (lambda strings, weights: set_architecture(strings, width="36"), "width must be a whole number"),

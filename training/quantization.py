@@ -14,6 +14,8 @@ from fixcore.modelfile import Weights
 from fixcore.nn import Model
 
 CLIPPED = 1e-5  # The share of a convolution's inputs, at each end, that may lie outside its 8 bits.
+# Without it, a glimpse's 256 levels could all fall halfway between two steps, where engines may round either way.
+HEADROOM = 1.0037
 WORTHWHILE = 2**18  # The weights of the least encoder that int8 makes notably faster.
 
 
@@ -81,7 +83,7 @@ def _quantized(conv: nn.Conv2d, extent: Tensor, mean: Tensor) -> dict[str, Tenso
     """Each output channel has a scale of its own. The bias takes up the mean error of rounding the weights."""
     assert conv.bias is not None
     least, most = extent[0].clamp(max=0), extent[1].clamp(min=0)
-    step = ((most - least) / 255).clamp(min=1e-8)
+    step = (HEADROOM * (most - least) / 255).clamp(min=1e-8)
     scale = conv.weight.abs().amax(dim=(1, 2, 3)) / LARGEST_INT8_WEIGHT
     scale = torch.maximum(scale, conv.bias.abs() / step / (LARGEST_INT8_BIAS / 2)).clamp(min=1e-9)
     whole = (conv.weight / scale[:, None, None, None]).round()

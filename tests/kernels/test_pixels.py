@@ -116,9 +116,10 @@ def test_a_config_or_layer_that_the_tensors_do_not_fit_is_refused_or_runs(kind, 
         if change := data.draw(st.sampled_from([{}, {"stride": value}, {"padding": value}, *shapes])):
             listed[name] = layer._replace(**change)
     try:
-        engine = _native.Engine(numbers, list(listed.values()), weights_of(kind) | engine_tables(config), "")
+        rows = [(layer.name, layer.shape, layer.stride, layer.padding) for layer in listed.values()]
+        engine = _native.Engine(numbers, rows, weights_of(kind) | engine_tables(config), "")
     except ValueError as error:
-        assert any(cause in str(error) for cause in ("out of range", "wrong size"))
+        assert any(cause in str(error) for cause in ("out of range", "wrong size", "does not fit"))
     else:
         episodes = engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), StopRule(4), 1)
         assert episodes[1].tolist() == [4] * 5

@@ -64,7 +64,7 @@ def test_a_recipe_needs_only_its_steps(tmp_path):
         ({"steps.more": 1}, "steps is not a table"),
         ({"policy.noise": [1]}, "policy.noise must be a list of 2"),
         ({"model.move_unit": "inch"}, "model.move_unit must be one of"),
-        ({"model.convs": [{"channels": 4}]}, r"missing key 'model.convs\[0\].kernel'"),
+        ({"model.convs": [{"kernel": 3}]}, r"convs\[0\].channels"),
         ({"rewards.luck": 1}, "luck"),
         ({"rewards.overlap.treshold": 1}, "rewards.overlap.*'treshold'"),
         ({"pretraining.share": 0.95}, "pretraining.share plus warmup.share"),

@@ -296,7 +296,7 @@ def test_a_large_encoder_ends_in_int8_only_if_its_score_stands(photos, tmp_path,
 
 def test_a_deeper_pretrained_encoder_is_not_cut_down_in_silence(photos, tmp_path):
     safetensors.torch.save_file(resnet_weights((2,)), source := tmp_path / "resnet.safetensors")
-    with pytest.raises(FixcoreError, match=r"--set model.resnet_blocks=\[2\]"):
+    with pytest.raises(FixcoreError, match="is not the first stages"):
         training.train(photos, out=tmp_path, pretrained=source, overrides=TINY | {"model.resnet_blocks": [1]})
 
 
