@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/csrc/* kernels/csrc/jpeg/*)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/include/* kernels/csrc/*/* kernels/csrc/sources/jpeg/*)
 
-.PHONY: demo test lint travel lowest sanitize fuzz dev gpu-check neon-check clean
+.PHONY: demo test lint travel lowest sanitize fuzz c-library dev gpu-check neon-check clean
 
 # Classify the sample photos, and draw where the model looked. This needs no torch.
 demo: $(VENV)/.base
@@ -42,12 +42,31 @@ sanitize: dev
 	cd build/sanitized && CC=gcc CXX=g++ FIXCORE_FLAGS="$(SANITIZERS)" $(abspath $(BIN))/python setup.py -q build_ext --inplace
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest --capture sys tests/backends/test_native.py tests/kernels/test_crop.py tests/kernels/test_pixels.py -k 'not onnx'
+		$(abspath $(BIN))/python -m pytest --capture sys tests/backends/test_native.py tests/kernels/test_crop.py tests/kernels/test_pixels.py \
+		tests/test_adapt.py tests/test_plan.py tests/test_c_library.py -k 'not onnx'
 
-# Fuzz the JPEG index under the same sanitisers. For a long run: make fuzz FUZZ="--seed 1 --seconds 1800"
+# Fuzz the JPEG index and the plan's loader under the same sanitisers.
+# For a long run of each: make fuzz FUZZ="--seed 1 --seconds 1800"
 FUZZ ?= --runs 50000
 fuzz: dev
 	$(BIN)/python tests/io/fuzz_jpeg.py $(FUZZ)
+	$(BIN)/python tests/fuzz_plan.py $(FUZZ)
+
+# Build and install the C library with CMake alone. Then build classify.c on that, by its CMake package and by
+# pkg-config, and have both classify a photo. Python only writes the model and the photo.
+C := $(abspath build/c)
+c-library: $(VENV)/.base
+	cmake -S kernels -B $(C)/library
+	cmake --build $(C)/library --parallel $$(getconf _NPROCESSORS_ONLN)
+	cmake --install $(C)/library --prefix $(C)/prefix
+	cmake -S tests/cmake -B $(C)/client -DCMAKE_PREFIX_PATH=$(C)/prefix
+	cmake --build $(C)/client
+	export PKG_CONFIG_PATH=$$(dirname $$(find $(C)/prefix -name fixcore.pc)) && $(CC) kernels/examples/classify.c \
+		$$(pkg-config --cflags --libs fixcore) -Wl,-rpath,$$(pkg-config --variable libdir fixcore) -o $(C)/classify
+	$(BIN)/fixcore export coffee-leaves --format c --out $(C)/export
+	$(BIN)/python -c "import PIL.Image; PIL.Image.open('examples/leaves/rust.jpg').save('$(C)/rust.ppm')"
+	$(C)/client/classify $(C)/rust.ppm $(C)/export/model.plan | grep '^rust '
+	$(C)/classify $(C)/rust.ppm $(C)/export/model.plan | grep '^rust '
 
 # Test and time the GPU paths with the packages that $(PYTHON) already has. It installs nothing.
 GPU_JSON ?= runs/gpu-check.json

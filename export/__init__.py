@@ -1,4 +1,4 @@
-"""ONNX export. Needs the [train] extra, and onnxruntime to check the result."""
+"""Export to ONNX, which needs the [train] extra and onnxruntime, or to C, which needs nothing more."""
 
 from functools import partial
 from pathlib import Path
@@ -7,10 +7,23 @@ from fixcore import modelfile
 from fixcore._utils.files import StrPath, write_files
 from fixcore.config import Config
 from fixcore.errors import UsageError, require
+from fixcore.export.c_bundle import to_c
 
-__all__ = ["to_onnx"]
+__all__ = ["export", "to_c", "to_onnx"]
 
+FORMATS = ("onnx", "c")
 INPUT_TYPES = ("uint8", "uint16", "float32")
+
+
+def export(model: StrPath, out: StrPath, *, format: str = "onnx", input_type: str | None = None) -> list[Path]:
+    """`to_onnx` or `to_c`, by the `format`. It returns the path of every file that it wrote."""
+    if format not in FORMATS:
+        raise UsageError(f"format must be {' or '.join(FORMATS)}, not {format!r}")
+    if format == "onnx":
+        return [*to_onnx(model, out, input_type=input_type), *Path(out).glob("overview.onnx")]
+    if input_type is not None:
+        raise UsageError("the input type is for ONNX alone: the C library takes every type of pixel")
+    return to_c(model, out)
 
 
 def to_onnx(model: StrPath, out_dir: StrPath, *, input_type: str | None = None) -> tuple[Path, Path]:

@@ -1,18 +1,19 @@
-"""Checking the graphs against torch's `decode_step`, on whole episodes.
+"""Checking an export against torch's `decode_step`, on whole episodes.
 
 One rounding can move a crop by a pixel and send two engines down different paths. So torch does not play
 episodes of its own: it follows the graph's fixations, and each belief, move and stop on the way must agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
-from fixcore.config import BUDGET, Config
+from fixcore.config import BUDGET
 from fixcore.errors import FixcoreError
+from fixcore.export.cases import Arrays, cases
 from fixcore.nn import Model
 from fixcore.nn.glimpse import image_sizes, look, shrink
 from fixcore.nn.step import Step, begin, decode_step, stop_limits
@@ -23,16 +24,15 @@ TOLERANCE = 1e-4
 INT8_TOLERANCE = 0.05  # Engines that differ in a last bit may round an input to different bytes, and that spreads.
 LOGIT_SPAN = 4  # A probability changes by at most a quarter as much as its logit.
 
-Arrays = dict[str, NDArray[Any]]
 
+class Engine:
+    """What is checked. Like `model.onnx`, it takes arrays by name, and gives arrays by name."""
 
-class Graph:
-    def __init__(self, name: str, data: bytes, tolerance: float = TOLERANCE) -> None:
-        self.name, self.session, self.tolerance = name, open_session(data), tolerance
+    def __init__(self, name: str, run: Callable[[Arrays], Arrays], tolerance: float) -> None:
+        self.name, self._run, self.tolerance = name, run, tolerance
 
     def __call__(self, feeds: Arrays) -> Arrays:
-        names = [output.name for output in self.session.get_outputs()]
-        return dict(zip(names, self.session.run(names, feeds), strict=True))
+        return self._run(feeds)
 
     def compare(self, what: str, got: Any, expected: Any, unit: float = 1) -> None:
         got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
@@ -40,13 +40,18 @@ class Graph:
             raise FixcoreError(f"{self.name} differs from the torch model in its {what}, so nothing was written")
 
 
+class Graph(Engine):
+    def __init__(self, name: str, data: bytes, tolerance: float = TOLERANCE) -> None:
+        self.session = session = open_session(data)
+        names = [output.name for output in session.get_outputs()]
+        super().__init__(name, lambda feeds: dict(zip(names, session.run(names, feeds), strict=True)), tolerance)
+
+
 def verify(model: Model, files: dict[str, bytes], input_type: DTypeLike = np.uint8) -> None:
     """Raise if any of the graphs, which are by file name, differs from `model`."""
-    # The overview is float32 in any model.
-    rounded = any(node.dtype == "int8" for node in model.config.encoder_convs)
-    loose = INT8_TOLERANCE if rounded else TOLERANCE
+    loose = _tolerance(model)  # The overview is float32 in any model.
     graphs = {name: Graph(name, data, TOLERANCE if name == "overview.onnx" else loose) for name, data in files.items()}
-    for feeds, rule in _cases(model.config, np.dtype(input_type)):
+    for feeds, rule in cases(model.config, np.dtype(input_type)):
         _check_episodes(model, graphs["model.onnx"], feeds, rule)
         if "threshold" not in feeds:
             _check_steps(model, graphs["step.onnx"], feeds, rule.budget)
@@ -54,32 +59,18 @@ def verify(model: Model, files: dict[str, bytes], input_type: DTypeLike = np.uin
             _check_overview(model, graphs["overview.onnx"], feeds["image"])
 
 
-def _cases(config: Config, dtype: np.dtype[Any]) -> Iterator[tuple[Arrays, StopRule]]:
-    """Batches of 1 and 3, wide and tall, grey and colour, with each optional input given and left out."""
-    rng, window = np.random.default_rng(0), min(config.window, 128)
-    short, long = 4 * window + 1, 6 * window + 4
-
-    def images(count: int, height: int, width: int, channels: int) -> NDArray[Any]:
-        """Noise on patches, since noise alone is flat once it is pooled."""
-        patch = window // 4 + 1
-        patches = rng.random((count, height // patch + 1, width // patch + 1, channels), np.float32)
-        pixels = patches.repeat(patch, axis=1).repeat(patch, axis=2)[:, :height, :width]
-        pixels = (pixels + rng.random(pixels.shape, np.float32)) / 2
-        return (pixels if dtype.kind == "f" else pixels * np.iinfo(dtype).max).astype(dtype)
-
-    starts = np.array([[1.3, long - 0.6], [np.nan, np.nan], [-40.0, short / 3]], np.float32)
-    own = StopRule.of(config, config.fixations)
-    everything: Arrays = {"max_fixations": np.array(config.cache_length, np.int64), "early_stop": np.array(False)}
-    yield {"image": images(1, short, long, config.channels)}, own
-    yield {"image": images(3, short, long, config.channels), "start": starts}, own
-    tall = images(3, long, short, config.channels)
-    yield {"image": tall, "start": starts, **everything}, StopRule(config.cache_length)
-    for threshold in (0.3, 0.6):
-        feeds = {"image": images(3, short, long, 4 - config.channels), "start": starts[:, ::-1].copy()}
-        yield feeds | {"threshold": np.array(threshold, np.float32)}, StopRule(config.fixations, (threshold,))
+def verify_episodes(model: Model, name: str, run: Callable[[Arrays], Arrays]) -> None:
+    """Raise if a function that stands for `model.onnx`, but for its `familiar`, differs from `model`."""
+    engine = Engine(name, run, _tolerance(model))
+    for feeds, rule in cases(model.config, np.dtype(np.uint8)):
+        _check_episodes(model, engine, feeds, rule)
 
 
-def _check_episodes(model: Model, graph: Graph, feeds: Arrays, rule: StopRule) -> None:
+def _tolerance(model: Model) -> float:
+    return INT8_TOLERANCE if any(node.dtype == "int8" for node in model.config.encoder_convs) else TOLERANCE
+
+
+def _check_episodes(model: Model, graph: Engine, feeds: Arrays, rule: StopRule) -> None:
     got, (images, start) = graph(feeds), _tensors(feeds)
     size, limits, steps = image_sizes(images), stop_limits(model, rule), got["steps"]
     graph.compare("budget", budget := got["fixations"].shape[1], rule.budget)
@@ -97,7 +88,7 @@ def _check_episodes(model: Model, graph: Graph, feeds: Arrays, rule: StopRule) -
             live & _clear(model, step, rule, t, graph.tolerance),
         )
         graph.compare("stop_reason", reason[judged], step.reason.numpy()[judged])
-        if t == 0 and model.config.familiarity:
+        if t == 0 and model.config.familiarity and isinstance(graph, Graph):
             _check_familiar(model, graph, got["familiar"], step.features)
         center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
 

@@ -19,10 +19,10 @@ from fixcore._utils.files import StrPath
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends import BACKENDS
 from fixcore.errors import FixcoreError
+from fixcore.frames import pool_frame
 from fixcore.io.decode import load_image
 from fixcore.io.sources import ArraySource, image_size, open_source, read_glimpse
 from fixcore.predictor import Predictor
-from fixcore.stepping import pool_frame
 
 SMALL, LARGE, BATCH = 50, 4096, 1024
 

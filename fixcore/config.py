@@ -23,7 +23,7 @@ WIDEST_RETINA = 2**14  # The side of a glimpse's coarsest scale, in pixels of th
 MOST_LAYERS = 256  # Of the transformer.
 SEEN = ("seen_widths", "seen_heights", "seen_brightness")
 RECORDED = (*SEEN, "usual_size", "camera_tests")  # All that training notes of its images.
-STATISTICS = 131  # What csrc/camera.h measures of a thumbnail.
+STATISTICS = 131  # What csrc/core/camera.h measures of a thumbnail.
 VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
@@ -204,6 +204,11 @@ class Config:
         return self.familiarity or bool(self.camera_tests)
 
     @property
+    def background_index(self) -> int:
+        """Its place among the classes, or -1 if there is none."""
+        return self.classes.index(self.background) if self.background else -1
+
+    @property
     def window(self) -> int:
         """The side of the retina's finest scale, in pixels of the image. Each further scale doubles it."""
         return self.size * self.glimpse_pool
@@ -216,6 +221,13 @@ class Config:
     @property
     def encoder_convs(self) -> tuple[Node, ...]:
         return self.convs if self.encoder == "conv" else ()
+
+    def trained_sizes(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The least and the most. A few odd images among many of one size do not make a model one for many sizes."""
+        if self.usual_size:
+            usual = self.usual_size[0], self.usual_size[1]
+            return usual, usual
+        return (self.seen_widths[0], self.seen_heights[0]), (self.seen_widths[1], self.seen_heights[1])
 
     def encoder_shapes(self) -> list[Shape]:
         """The shape of what the encoder's graph takes, then of each node's map."""

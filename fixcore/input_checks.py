@@ -1,7 +1,7 @@
-"""Whether an image is like those that a model was trained on, by its size and by statistics of its pixels."""
+"""Whether an image is like those that a model was trained on. The core judges, and this says why in a warning."""
 
-import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,33 +12,26 @@ from fixcore.adapt import Placement
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.io.pixels import check_pixel_count
-from fixcore.io.sources import read_sample
+from fixcore.io.sources import callback_source
 from fixcore.kernels import _native
 from fixcore.layers import overview_density
+from fixcore.plan import compile_checks
 
-SIZE_SLACK = 2.5  # A factor.
-BRIGHTNESS_SLACK = 0.25
-SATURATED = 0.98  # A brightness.
-FLAT = 0.05  # A blank frame varies by less than this many of the training's standard deviations.
 LARGEST_MAP = 2**30  # The values in any one layer of an overview.
 
 
 class InputValidator:
     """Judges each image, and warns of the first that is unlike the training.
 
-    A model with `camera_tests` judges by those, and any other by the brightness and the spread of a grid of pixels.
     In each method, `depth` counts the calls between the user's and that one.
     """
 
-    def __init__(self, config: Config) -> None:
-        self._config, self._density, self.warned = config, overview_density(config), False
-        self._camera = camera.CameraCheck(config) if config.camera_tests else None
-        shortest, longest = map(max, config.seen_widths or (0, math.inf), config.seen_heights or (0, math.inf))
-        darkest, lightest = config.seen_brightness or (-math.inf, math.inf)
-        self._shortest, self._longest = shortest / SIZE_SLACK, longest * SIZE_SLACK  # Of an image's longer side.
-        self._dark = darkest - BRIGHTNESS_SLACK
-        self._light = min(lightest + BRIGHTNESS_SLACK, max(SATURATED, (lightest + 1) / 2))
-        self._flat = FLAT * min(config.std)
+    def __init__(self, config: Config, warned: bool = False) -> None:
+        self._config, self._density, self.warned = config, overview_density(config), warned
+        self._checks = _native.Checks(compile_checks(config))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputValidator, (self._config, self.warned)
 
     def check_cost(self, width: int, height: int, in_memory: bool = False) -> None:
         """Refuse an image that is too large for the model's overview."""
@@ -52,75 +45,67 @@ class InputValidator:
 
     def check(self, pixels: Any, depth: int) -> bool:
         """Whether (H, W, C) pixels are familiar."""
-        if self._camera or type(pixels) is not np.ndarray:
-            return bool(self.check_batch(pixels[None], depth + 1)[0])
-        height, width, _ = pixels.shape
+        if type(pixels) is not np.ndarray:
+            return self.check_batch(pixels[None], depth + 1)[0]
         if self._density:
-            self.check_cost(width, height, in_memory=True)
-        brightness, blank = _native.grid_stats(pixels, self._flat)
-        return self._usual(width, height, brightness, depth + 1) and not blank
+            self.check_cost(pixels.shape[1], pixels.shape[0], in_memory=True)
+        if fault := self._checks.judge(pixels):
+            self._explain(fault, pixels.shape[1], pixels.shape[0], depth + 1)
+        return not fault
 
-    def check_batch(self, pixels: Any, depth: int) -> NDArray[np.bool_]:
+    def check_batch(self, pixels: Any, depth: int) -> list[bool]:
         """The same for an (N, H, W, C) array, or a tensor on a GPU."""
-        count, height, width, _ = pixels.shape
+        _, height, width, _ = pixels.shape
         self.check_cost(width, height, in_memory=True)
-        if self._camera:
-            return np.array(self.check_statistics(width, height, camera.measure(pixels, self._config), depth + 1), bool)
-        stats = _native.grid_stats_batch if isinstance(pixels, np.ndarray) else _grid_stats_on_device
-        brightness, blank = stats(pixels, self._flat)
-        usual = (self._dark <= brightness) & (brightness <= self._light)
-        if count:
-            self._usual(width, height, float(brightness[usual.argmin()]), depth + 1)
-        return usual & ~blank & self._is_usual_size(width, height)
+        if isinstance(pixels, np.ndarray):
+            faults = self._checks.judge_batch(pixels)
+        elif self._config.camera_tests:
+            faults = self._checks.judge_camera((width, height), camera.measure(pixels, self._config))
+        else:
+            grids = zip(*_grid_stats_on_device(pixels, self._checks.flat), strict=True)
+            faults = [self._checks.judge_grid((width, height), *grid) for grid in grids]
+        return self._passed(faults, width, height, depth + 1)
 
     def check_source(self, source: Any, pooled: NDArray[np.float32] | None, depth: int) -> bool:
         """The same for an `ImageSource`. `pooled` is what its overview takes, if that has been read."""
         width, height = source.size
-        if self._camera and self._is_usual_size(width, height):
-            statistics = camera.measure_source(source, self._config, pooled)
-            return self.check_statistics(width, height, statistics, depth + 1)[0]
-        sample: Any
-        if pooled is not None:  # Zero padding may have darkened the last row and column.
-            sample = pooled[: max(len(pooled) - 1, 1), : max(pooled.shape[1] - 1, 1)]
-        elif (sample := read_sample(source)) is None:
-            return self._usual(width, height, None, depth + 1)
-        brightness, blank = _native.grid_stats(sample, self._flat)
-        return self._usual(width, height, brightness, depth + 1) and not blank
+        if pooled is None:
+            fault = self._checks.judge_source(callback_source(source))
+        else:
+            fault = self._checks.judge_pooled((width, height), pooled)
+        return self._passed([fault], width, height, depth + 1)[0]
 
     def check_statistics(self, width: int, height: int, statistics: NDArray[np.float32], depth: int) -> list[bool]:
         """The same for images of one size, by what `camera.measure` gives for them."""
-        assert self._camera
-        verdicts = []
-        for i, excesses in enumerate(self._camera.excess(statistics).tolist()):
-            symptom = self._camera.symptom(statistics[i]) if max(excesses) > 0 else ""
-            verdicts.append(self._usual(width, height, self._camera.brightness(statistics[i]), depth + 1, symptom))
-        return verdicts
+        return self._passed(self._checks.judge_camera((width, height), statistics), width, height, depth + 1)
 
     def check_placement(self, placement: Placement, depth: int) -> bool:
         """Whether a photo that is scaled up had pixels enough for the detail that the model looks at."""
-        config, (width, height) = self._config, placement.original
-        if not config.is_for_photos or max(placement.scaled) <= SIZE_SLACK * config.glimpse_pool * max(width, height):
+        if self._checks.has_detail(placement.original, placement.scaled):
             return True
-        self._warn(f" It is only {width}×{height}, and they were {seen_sizes(config)}.", depth + 1)
+        width, height = placement.original
+        self._warn(f" It is only {width}×{height}, and they were {seen_sizes(self._config)}.", depth + 1)
         return False
 
-    def _is_usual_size(self, width: int, height: int) -> bool:
-        return self._shortest <= max(width, height) <= self._longest
+    def _passed(self, faults: Sequence[_native.Verdict | None], width: int, height: int, depth: int) -> list[bool]:
+        for fault in filter(None, faults):
+            self._explain(fault, width, height, depth + 1)
+        return [fault is None for fault in faults]
 
-    def _usual(self, width: int, height: int, brightness: float | None, depth: int, symptom: str = "") -> bool:
-        sized = self._shortest <= (height if height > width else width) <= self._longest
-        lit = brightness is None or not (brightness < self._dark or brightness > self._light)
-        if sized and lit and not symptom:
-            return True
-        if not self.warned:
-            causes = ""
-            if not sized:
-                seen = seen_sizes(self._config)
-                causes += f" It is {width}×{height}, and they were {seen}: pass resize=True (--resize)."
-            if brightness is not None and not lit:
-                causes += self._exposure(brightness)
-            self._warn(causes or f" It looks like one that {symptom}: check the camera.", depth + 1)
-        return False
+    def _explain(self, fault: _native.Verdict, width: int, height: int, depth: int) -> None:
+        """An image that is only blank draws no warning."""
+        if self.warned:
+            return
+        causes = ""
+        if fault.odd_size:
+            causes += f" It is {width}×{height}, and they were {seen_sizes(self._config)}: pass resize=True (--resize)."
+        if fault.odd_light:
+            causes += self._exposure(fault.brightness)
+        if not causes and fault.failed_test >= 0:
+            test = self._config.camera_tests[fault.failed_test]
+            causes = f" It looks like one that {test.symptom}: check the camera."
+        if causes:
+            self._warn(causes, depth + 1)
 
     def _warn(self, causes: str, depth: int) -> None:
         if not self.warned:
@@ -131,7 +116,7 @@ class InputValidator:
     def _exposure(self, brightness: float) -> str:
         least, most = self._config.seen_brightness
         # Training on both sides of mid-grey means photos, whose negatives are no more familiar.
-        helps = self._dark <= 1 - brightness <= self._light and not least < 0.5 < most
+        helps = self._checks.is_lit(1 - brightness) and not least < 0.5 < most
         fix = "pass invert=True (--invert)" if helps else "change its exposure, or train on images like it"
         return f" Its brightness is {brightness:.2f}, and theirs was {least:.2f} to {most:.2f}: {fix}."
 

@@ -14,13 +14,14 @@ from fixcore.adapt import Placement, adapt, check_fixes, place
 from fixcore.backends import Episode, Episodes, gather, open_backend
 from fixcore.config import STOP_REASONS, Config
 from fixcore.errors import FixcoreError, UsageError
+from fixcore.frames import Frame, frame_size, pool_frame
 from fixcore.input_checks import InputValidator
 from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
 from fixcore.io.decode import is_source, view_image
 from fixcore.io.pixels import Pixels, load_batch, on_device
+from fixcore.kernels import _native
 from fixcore.modelfile import DEFAULT_MODEL, resolve
-from fixcore.results import Batch, Prediction, best_index, check_beliefs, kept_for_plots
-from fixcore.stepping import Frame, frame_size, play, pool_frame
+from fixcore.results import Batch, Prediction, check_beliefs, kept_for_plots
 from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
@@ -46,6 +47,7 @@ class Predictor:
         self.threads: int = threads
         self.config: Config = self._metadata.config
         self.classes: tuple[str, ...] = self.config.classes
+        self._may_scale = self.config.is_for_photos
         self._validator = InputValidator(self.config)
         self._rules: dict[tuple[int | None, bool], StopRule] = {}  # Making one would take a tenth of a short call.
 
@@ -126,7 +128,8 @@ class Predictor:
             episodes = self._run(pixels, starts, rule, depth=2)
         probs, steps, fixations, beliefs, reasons, familiar = episodes
         check_beliefs(probs, whole=True)
-        index, names = best_index(self.config, probs), np.array(STOP_REASONS)[reasons]
+        index = _native.best_classes(probs, self.config.multilabel, self.config.background_index)
+        names = np.array(STOP_REASONS)[reasons]
         return Batch(index, probs, steps, fixations, beliefs, names, familiar, self.config, images, placement)
 
     def stream(self, *, start: ArrayLike | None = None, resize: bool | None = None) -> Stream:
@@ -158,7 +161,7 @@ class Predictor:
         """`depth` counts the calls between the user's and a warning."""
         config, placement = self.config, None
         frame = original = open_frame(image, config, self._gpu, resize)
-        if resize or invert or config.is_for_photos:
+        if resize or invert or self._may_scale:
             frame, placement = adapt_frame(original, config, resize, invert)
         if placement:
             usual = self._validator.check_placement(placement, depth)
@@ -180,7 +183,7 @@ class Predictor:
             self._validator.check_cost(*frame.size)
             pooled = pool_frame(frame, config)
             usual = self._validator.check_source(frame, pooled, depth)
-            beliefs, fixations, reason, familiar = play(self._backend, frame, pooled, start[0], rule)
+            beliefs, fixations, reason, familiar = self._backend.run_frame(frame, pooled, start, rule)
         elif config.camera_tests:
             return self._run(frame[None], start, rule, depth + 1).first()
         else:
@@ -193,7 +196,6 @@ class Predictor:
     def _run(self, pixels: Any, starts: NDArray[np.float32], rule: StopRule, depth: int) -> Episodes:
         """The episodes of (N, H, W, C) pixels, which are familiar only if they pass every check."""
         count, height, width, _ = pixels.shape
-        usual: Sequence[bool] | NDArray[np.bool_]
         if self.config.camera_tests:
             self._validator.check_cost(width, height, in_memory=True)
             episodes, statistics = self._backend.run_measured(pixels, starts, rule)
@@ -205,7 +207,7 @@ class Predictor:
             check_seen(self.config, pixels, episodes.fixations)
         if count == 1 and usual[0]:  # What follows would show in a single call.
             return episodes
-        return episodes._replace(familiar=np.logical_and(episodes.familiar, usual))
+        return episodes._replace(familiar=episodes.familiar & np.array(usual, bool))
 
     def _run_adapted(
         self, pixels: Pixels, placement: Placement, starts: NDArray[np.float32], rule: StopRule
@@ -219,7 +221,7 @@ class Predictor:
             def play_one(i: int) -> Episode:
                 return self._play(frames[i], starts[i : i + 1], rule, depth=5)
 
-            episodes = gather(list(ordered_map(play_one, range(len(frames)), self.threads)), rule)
+            episodes = gather(list(ordered_map(play_one, range(len(frames)), self.threads)), rule, len(self.classes))
         return episodes._replace(fixations=placement.outward(episodes.fixations), familiar=episodes.familiar & usual)
 
     def _rule(self, max_fixations: int | None, early_stop: bool, threshold: float | None) -> StopRule:

@@ -16,23 +16,15 @@ from fixcore.adapt import Placement, adapt
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.io.sources import ImageSource, open_source
+from fixcore.kernels import _native
 
-PRESENT = 0.5  # With several labels, the probability from which a class is present.
+PRESENT = _native.PRESENT  # With several labels, the probability from which a class is present.
 
 
 def check_beliefs(beliefs: NDArray[np.float32], whole: bool) -> None:
     """NaN would pass for the first class. A softmax spreads it, so in one image's beliefs the last value shows it."""
     if math.isnan(beliefs.sum() if whole else beliefs.item(-1)):
         raise FixcoreError("the model gave NaN in place of probabilities: its weights or its graph are damaged")
-
-
-def best_index(config: Config, probs: NDArray[np.float32]) -> NDArray[np.int64]:
-    """The answer for (..., classes) probabilities. With several labels, any that is present beats the background."""
-    if not (config.multilabel and config.background):
-        return probs.argmax(axis=-1)
-    background = config.classes.index(config.background)
-    others = np.where(np.arange(len(config.classes)) == background, 0, probs)
-    return np.where(others.max(axis=-1) >= PRESENT, others.argmax(axis=-1), background)
 
 
 def kept_for_plots(image: Any, opened: Any, placement: Placement | None) -> Any:
@@ -67,7 +59,7 @@ class Prediction:
 
     @property
     def index(self) -> int:
-        return int(best_index(self._config, self.probs))
+        return _native.best_class(self.probs, self._config.multilabel, self._config.background_index)
 
     @property
     def label(self) -> str:
@@ -79,7 +71,7 @@ class Prediction:
         config = self._config
         if not config.multilabel:
             return [self.label]
-        return [name for name, prob in self.top(len(config.classes)) if prob >= PRESENT and name != config.background]
+        return [config.classes[i] for i in _native.present_classes(self.probs, config.background_index)]
 
     @property
     def score(self) -> float:

@@ -9,11 +9,11 @@ from fixcore.adapt import Placement
 from fixcore.backends import Backend, Step
 from fixcore.config import STOP_REASONS
 from fixcore.errors import FixcoreError
+from fixcore.frames import pool_frame
 from fixcore.input_checks import InputValidator
 from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
 from fixcore.io.decode import is_source
 from fixcore.results import Prediction, check_beliefs
-from fixcore.stepping import begin, cut_glimpse, frame_size, pool_frame
 from fixcore.stopping import StopRule
 
 
@@ -33,7 +33,6 @@ class Stream:
         self._resize, self._may_scale = resize, bool(resize) or (resize is None and config.is_for_photos)
         self._rule = StopRule.of(config, None)
         self._capacity = config.cache_length if config.core == "transformer" else None
-        self._size, self._size_array = (0, 0), np.zeros(2, np.float32)
         self.reset()
 
     def reset(self) -> None:
@@ -81,14 +80,13 @@ class Stream:
             usual &= self._validator.check_source(frame, pooled, depth=1)
         else:
             usual &= self._validator.check(frame, depth=1)
-            pooled = None if advance else pool_frame(frame, config)
+            pooled = None
         if not advance:
-            center, advance = begin(self._backend, frame, pooled, center, self._rule)
+            own, advance = self._backend.begin(frame, pooled, self._rule)
+            center = _filled(center, own)
         if is_float(frame):
             check_seen(config, frame[None], center[None, None])
-        if (size := frame_size(frame)) != self._size:  # Making the array for each frame would show in a native step.
-            self._size, self._size_array = size, np.array(size, np.float32)
-        belief, self._next, reason, familiar = advance(cut_glimpse(frame, center, config), center, self._size_array)
+        belief, self._next, reason, familiar = advance(frame, center)
         self._advance, self._steps, self._placement, self._wanted = advance, self._steps + 1, placement, None
         check_beliefs(belief, config.multilabel)
         fixations, familiar = (placement.outward(center) if placement else center)[None], usual and familiar

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,24 @@ from fixcore.stopping import StopRule
 
 _Floats = NDArray[np.float32]
 _Integers = NDArray[np.int64]
+_Size = tuple[int, int]
+
+PRESENT: float
+
+class CallbackSource:
+    """An image that the core reads by calling back. An exception from a callback reaches the core's caller."""
+
+    def __init__(
+        self,
+        size: _Size,
+        channels: int,
+        read: Callable[[int, int, int, int, int], NDArray[Any]],
+        sample: Callable[[], NDArray[Any] | None] | None,
+        pooled: NDArray[Any] | None,
+        /,
+    ) -> None: ...
+
+_Frame = NDArray[Any] | CallbackSource  # An array is (H, W, C).
 
 def crop(
     pixels: NDArray[Any],
@@ -20,20 +38,32 @@ def crop(
 ) -> _Floats:
     """(N, H, W, C) pixels and (N, T, 2) centres to (N, T, scales, C, size, size)."""
 
-def glimpse(pixels: NDArray[Any], center: _Floats, size: int, scales: int, pool: int, edge: bool, /) -> _Floats:
-    """The same for (H, W, C) pixels and one (2,) centre, in less time: (scales, C, size, size)."""
+def glimpse(frame: _Frame, center: _Floats, size: int, scales: int, pool: int, edge: bool, /) -> _Floats:
+    """The same for a frame and one (2,) centre, in less time: (scales, C, size, size)."""
 
 def pool(pixels: NDArray[Any], block: int, padding_mode: str = "zeros", instruction_set: str = "") -> _Floats:
     """(N, H, W, C) pixels to the (N, ⌈H / block⌉, ⌈W / block⌉, C) means of their blocks."""
 
+def block_means(pixels: NDArray[Any], block: int, /) -> _Floats:
+    """The same for (H, W, C) pixels and a block of any size. One that the edge cuts is the mean of its own pixels."""
+
+def place(size: _Size, least: _Size, most: _Size, for_photos: bool, forced: bool, /) -> tuple[_Size, _Size]:
+    """The sizes to which an image is scaled and padded, for a model that was trained on this range."""
+
+class Resampling:
+    """How one region of a scaled image is made from the original's `box`, read in blocks of `block`."""
+
+    box: tuple[int, int, int, int]
+    block: int
+    is_exact: bool  # Whether what is read is the region already.
+    def __init__(self, original: _Size, scaled: _Size, wanted: tuple[int, int, int, int], factor: int, /) -> None: ...
+    def apply(self, pixels: NDArray[Any], /) -> NDArray[Any]: ...
+
 def brightness(pixels: NDArray[Any]) -> float:
     """The mean of a sparse grid of (H, W, C) pixels, from 0 to 1."""
 
-def grid_stats(pixels: NDArray[Any], flat: float, /) -> tuple[float, bool]:
-    """The brightness, and whether a denser grid is blank: each channel within `flat`, from 0 to 1, of one value."""
-
 def grid_stats_batch(pixels: NDArray[Any], flat: float, /) -> tuple[_Floats, NDArray[np.bool_]]:
-    """The same for (N, H, W, C) pixels."""
+    """Of (N, H, W, C) pixels: the brightness, and whether a denser grid is blank, all within `flat` of one value."""
 
 def camera_statistics(pixels: NDArray[Any], block: int, settings: tuple[float, bool], /) -> _Floats:
     """(N, H, W, C) pixels to the (N, 131) statistics of their blocks' means, under `fixcore.camera.settings`."""
@@ -41,31 +71,59 @@ def camera_statistics(pixels: NDArray[Any], block: int, settings: tuple[float, b
 def instruction_sets() -> list[str]:
     """What this processor can run, fastest first. The last is always "portable", and "" names the first."""
 
+def stop_reason(rule: StopRule, step: int, confidence: float, stop_odds: float, /) -> int:
+    """The rule's verdict on a step, as an index into `STOP_REASONS`."""
+
+def best_class(probs: _Floats, multilabel: bool, background: int, /) -> int:
+    """The answer for (classes,) probabilities. With several labels, any that is present beats the background."""
+
+def best_classes(probs: _Floats, multilabel: bool, background: int, /) -> _Integers:
+    """The same for (N, classes)."""
+
+def present_classes(probs: _Floats, background: int, /) -> list[int]:
+    """Those of `PRESENT` or more but the background, likeliest first."""
+
+class Verdict:
+    """What is unfamiliar about an image."""
+
+    odd_size: bool
+    odd_light: bool
+    blank: bool
+    failed_test: int  # The camera's test that it fails by most, or -1.
+    brightness: float
+
+class Checks:
+    """csrc/core/checks.h describes them. A familiar image's verdict is None."""
+
+    flat: float
+    def __init__(self, plan: bytes, /) -> None: ...
+    def is_lit(self, brightness: float, /) -> bool: ...
+    def has_detail(self, original: _Size, scaled: _Size, /) -> bool: ...
+    def judge(self, pixels: NDArray[Any], /) -> Verdict | None: ...
+    def judge_batch(self, pixels: NDArray[Any], /) -> list[Verdict | None]: ...
+    def judge_camera(self, size: _Size, statistics: _Floats, /) -> list[Verdict | None]: ...
+    def judge_grid(self, size: _Size, brightness: float, blank: bool, /) -> Verdict | None: ...
+    def judge_pooled(self, size: _Size, pooled: NDArray[Any], /) -> Verdict | None: ...
+    def judge_source(self, source: CallbackSource, /) -> Verdict | None: ...
+
 class Engine:
-    def __init__(
-        self,
-        numbers: Mapping[str, int],
-        layers: Sequence[tuple[str, tuple[int, ...], int, int]],
-        tensors: Mapping[str, NDArray[Any]],
-        instruction_set: str,
-        /,
-    ) -> None: ...
+    def __init__(self, plan: bytes, instruction_set: str, /) -> None: ...
     def run(
         self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, /
     ) -> tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]]:
         """The fields of `fixcore.backends.Episodes`."""
     def run_measured(
-        self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, settings: tuple[float, bool], /
+        self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, /
     ) -> tuple[tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]], _Floats]:
         """What `run` gives, and the `camera_statistics` of the thumbnails that the overview took."""
-    def run_one(self, pixels: NDArray[Any], start: _Floats, rule: StopRule, /) -> tuple[_Floats, _Floats, int, bool]:
-        """(H, W, C) pixels to a `fixcore.backends.Episode`."""
+    def run_one(self, frame: _Frame, start: _Floats, rule: StopRule, /) -> tuple[_Floats, _Floats, int, bool]:
+        """A frame to a `fixcore.backends.Episode`."""
 
 class Stepper:
-    """One episode, whose glimpses the caller cuts."""
+    """One episode, which the caller steps a frame at a time."""
 
-    def __init__(self, engine: Engine, image_size: _Floats, pooled: NDArray[Any] | None, rule: StopRule, /) -> None: ...
+    def __init__(self, engine: Engine, first: _Frame, rule: StopRule, /) -> None: ...
     def center(self) -> _Floats:
         """Where the model would look next."""
-    def step(self, glimpse: _Floats, center: _Floats, image_size: _Floats, /) -> tuple[_Floats, _Floats, int, bool]:
+    def step(self, frame: _Frame, center: _Floats, /) -> tuple[_Floats, _Floats, int, bool]:
         """A `fixcore.backends.Step`."""

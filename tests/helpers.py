@@ -23,6 +23,7 @@ from fixcore.training.quantization import quantize
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "examples" / "digits"
 SMALL_MNIST = ROOT / "tests" / "data" / "mnist"
+LIBRARY_SOURCES = [path for part in ("core", "sources", "c") for path in (ROOT / "kernels/csrc" / part).glob("*.cpp")]
 
 # Unlike the default model in every way that the native engine allows, with sizes that fit no vector width.
 ODD = Config(

@@ -184,6 +184,15 @@ def test_the_parts_of_a_scaled_source_are_those_of_the_whole(size):
         assert abs(thumbnail / (255 if thumbnail.dtype == np.uint8 else 1) - block_means(whole, factor)).mean() < 0.01
 
 
+@pytest.mark.parametrize("size", [(77, 103), (301, 399), (450, 600), (299, 1)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_scaling_is_pillows_bicubic(size, channels):
+    pixels = noise(400, 300, channels)
+    photo = Image.fromarray(pixels.squeeze()).resize((size[0], 400), Image.Resampling.BICUBIC)  # Across, then down.
+    found = AdaptedSource(ArraySource(pixels), size, invert=False).thumbnail(1)
+    np.testing.assert_array_equal(found, np.atleast_3d(photo.resize(size, Image.Resampling.BICUBIC)))
+
+
 @pytest.mark.parametrize("config", [DIGITS, ONE_SIZE], ids=["whole", "in parts"])
 @pytest.mark.parametrize("kind", ["<u2", ">u2", "f4", "f8"])
 @pytest.mark.parametrize(("resize", "invert"), [(True, False), (False, True), (True, True)])

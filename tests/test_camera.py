@@ -16,8 +16,9 @@ from fixcore import Predictor, camera, load_image, modelfile
 from fixcore.backends import BACKENDS
 from fixcore.config import STATISTICS, CameraTest
 from fixcore.errors import UsageError
-from fixcore.io.sources import ArraySource
+from fixcore.io.sources import ArraySource, read_pooled
 from fixcore.kernels import _native
+from fixcore.plan import compile_checks
 
 from helpers import PHOTO, ROOT, Recording, noise
 
@@ -104,8 +105,17 @@ def test_the_engine_a_source_and_a_tensor_measure_alike(open_predictor, size, ch
     assert expected.shape == (1, STATISTICS) and np.isfinite(expected).all()
     by_engine = predictor._backend.run_measured(pixels[None], start, predictor._rule(None, True, None))[1]
     by_tensor = camera.measure(torch.from_numpy(pixels)[None], config)
-    for found in (by_engine, by_tensor, camera.measure_source(ArraySource(pixels), config)):
+    for found in (by_engine, by_tensor):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+    # Each statistic alone is a test that the source must fail just under its value, and pass just over it.
+    pooled = read_pooled(ArraySource(pixels), config)
+    for value, weights in zip(expected[0].tolist(), np.eye(STATISTICS).tolist(), strict=True):
+        tests = tuple(CameraTest("is odd", tuple(weights), value + margin) for margin in (1e-4, -1e-4))
+        for test, failed in zip(tests, (-1, 0), strict=True):
+            checks = _native.Checks(compile_checks(replace(config, camera_tests=(test,))))
+            verdict = checks.judge_pooled(size[::-1], pooled)
+            assert (verdict.failed_test if verdict else -1) == failed
 
 
 def test_the_statistics_are_what_model_files_were_fitted_to():

@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.thesis.rows import BEST, CANVASES, SEEDS, STOP_BUDGET, TABLES, UNGUIDED
 from benchmarks.thesis.runs import Run
 from fixcore import Predictor, modelfile
-from fixcore.backends import beyond_native
 from fixcore.nn import Model
+from fixcore.plan import beyond_native
 from fixcore.training.calibration import calibrate_stop
 from fixcore.training.data import mnist
 from fixcore.training.evaluate import play

@@ -10,22 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import camera
-from fixcore.config import Config
+from fixcore.config import BUDGET
 from fixcore.errors import FixcoreError, UsageError, require
+from fixcore.frames import Frame
 from fixcore.modelfile import Metadata, is_onnx, read_metadata
+from fixcore.plan import beyond_native
 from fixcore.stopping import StopRule
 
 BACKENDS = ("native", "onnx", "torch")
 DEVICES = ("cpu", "cuda")
-
-# What the native engine runs, in the order of its enums.
-NATIVE = {
-    "encoder": ("conv", "ram"),
-    "core": ("transformer", "rnn", "lstm"),
-    "action": ("polar", "xy_linear", "overview"),
-    "position_code": ("concat_xy", "none"),
-}
-
 
 Floats = NDArray[np.float32]
 
@@ -50,8 +43,8 @@ Episode = tuple[Floats, Floats, int, bool]
 
 # The (classes,) belief, the (2,) next centre, the stop reason (BUDGET to go on), and whether the image is familiar.
 StepResult = tuple[Floats, Floats, int, bool]
-# Takes a (scales, C, size, size) glimpse from 0 to 1 in the image's own colours, its (2,) centre and the image's size.
-Step = Callable[[Any, Floats, Floats], StepResult]
+# Makes one fixation on a frame, at a (2,) centre.
+Step = Callable[[Frame, Floats], StepResult]
 
 
 class Backend(Protocol):
@@ -75,10 +68,23 @@ class Backend(Protocol):
         """What `run` gives, and the statistics by which `fixcore.camera` judges each image."""
         return self.run(pixels, starts, rule), camera.measure(pixels, self.metadata.config)
 
-    def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
-        """An episode whose glimpses the caller cuts: the model's own first centre, and the function that steps it.
+    def run_frame(self, frame: Frame, pooled: Any, start: Floats, rule: StopRule) -> Episode:
+        """`run_one` for a frame of any kind, of which only the glimpses are read. `pooled` is as for `begin`."""
+        own, step = self.begin(frame, pooled, rule)
+        center = np.where(np.isnan(start[0]), own, start[0])
+        beliefs: list[Floats] = []
+        centers: list[Floats] = []
+        reason = BUDGET
+        while reason == BUDGET and len(centers) != rule.budget:
+            centers.append(center)
+            belief, center, reason, familiar = step(frame, center)
+            beliefs.append(belief)
+        return np.array(beliefs), np.array(centers), reason, familiar
 
-        `image_size` is (width, height). `pooled` is the (h, w, C) image that an overview takes, or else None.
+    def begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+        """An episode that the caller steps: the model's own first centre, and the function that steps it.
+
+        An overview takes this first frame. `pooled` is the frame's `pool_frame`, or None if that has not been read.
         The caller keeps to the rule's budget, and to the length of a transformer's cache.
         """
         ...
@@ -88,17 +94,16 @@ class Backend(Protocol):
         return ""
 
 
-def gather(each: Sequence[Episode], rule: StopRule) -> Episodes:
-    """Episodes that were played one at a time, as `run` gives them. There must be one at least."""
-    paths, centers, reasons, familiar = zip(*each, strict=True)
-    shape = len(each), rule.budget or 0
-    fixations = np.full((*shape, 2), np.nan, np.float32)
-    beliefs = np.full((*shape, paths[0].shape[1]), np.nan, np.float32)
-    steps = np.array([len(path) for path in paths], np.int64)
-    for i, count in enumerate(steps):
-        beliefs[i, :count], fixations[i, :count] = paths[i], centers[i]
-    probs = beliefs[np.arange(len(each)), steps - 1]
-    return Episodes(probs, steps, fixations, beliefs, np.array(reasons, np.int64), np.array(familiar))
+def gather(each: Sequence[Episode], rule: StopRule, classes: int) -> Episodes:
+    """Episodes that were played one at a time, as `run` gives them."""
+    count, budget = len(each), rule.budget or 0
+    fixations = np.full((count, budget, 2), np.nan, np.float32)
+    beliefs = np.full((count, budget, classes), np.nan, np.float32)
+    steps, reasons, familiar = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, bool)
+    for i, (believed, visited, reason, known) in enumerate(each):
+        beliefs[i, : len(visited)], fixations[i, : len(visited)] = believed, visited
+        steps[i], reasons[i], familiar[i] = len(visited), reason, known
+    return Episodes(beliefs[np.arange(count), steps - 1], steps, fixations, beliefs, reasons, familiar)
 
 
 def require_backend(name: str, device: str = "cpu") -> None:
@@ -109,11 +114,6 @@ def require_backend(name: str, device: str = "cpu") -> None:
         require("the onnx backend", onnxruntime="onnx" if device == "cpu" else "gpu")
     if name == "torch":
         require("the torch backend", torch="train" if device == "cpu" else "gpu")
-
-
-def beyond_native(config: Config) -> str:
-    """The setting that keeps a model off the native engine, or ""."""
-    return ", ".join(f"{key} = {getattr(config, key)!r}" for key in NATIVE if getattr(config, key) not in NATIVE[key])
 
 
 def open_backend(path: Path, name: str, device: str, threads: int) -> Backend:

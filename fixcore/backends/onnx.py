@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 import fixcore
 from fixcore import export, modelfile
 from fixcore._utils.files import cache_dir
-from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
-from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
+from fixcore.backends import Backend, Episodes, Floats, Step, StepResult, gather
+from fixcore.config import Config
 from fixcore.errors import FixcoreError, describe
+from fixcore.frames import Frame, cut_glimpse, frame_size, pool_frame
 from fixcore.io.pixels import Pixels, check_pixel_count, white_level
+from fixcore.kernels import _native
 from fixcore.sessions import current_gpu, open_session, runtime
-from fixcore.stepping import play, pool_frame
 from fixcore.stopping import StopRule
 
 Arrays = dict[str, NDArray[Any]]
@@ -101,8 +102,10 @@ class OnnxBackend(Backend):
             feeds["image"] = _converted_on_device(pixels, graph.image_type, self._gpu)
         return Episodes(**{"familiar": np.ones(len(pixels), bool)} | graph.run(feeds, self._bind))
 
-    def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         config, graph = self.metadata.config, self._open("step.onnx")
+        image_size = np.array(frame_size(frame), np.float32)
+        pooled = pool_frame(frame, config) if pooled is None else pooled
         start, steps, verdict, state = image_size * np.array([config.start], np.float32), 0, None, {}
         if pooled is not None:
             state = self._survey(image_size, _on_host(pooled))
@@ -111,9 +114,10 @@ class OnnxBackend(Backend):
             if name.startswith("state_") and name not in state:
                 state[name] = np.zeros([1, *value.shape[1:]], np.float32)
 
-        def step(glimpse: Any, center: Floats, image_size: Floats) -> StepResult:
+        def step(frame: Frame, center: Floats) -> StepResult:
             nonlocal state, steps, verdict
-            seen = _on_host(glimpse)[None]
+            seen = _on_host(cut_glimpse(frame, center, config))[None]
+            image_size = np.array(frame_size(frame), np.float32)
             if seen.shape[2] != config.channels:
                 seen = np.einsum("nsiyx,io->nsoyx", seen, config.colour_matrix(seen.shape[2]))
             feeds = dict(state, glimpse=seen, center=center[None], step=np.array(steps), image_size=image_size)
@@ -121,10 +125,8 @@ class OnnxBackend(Backend):
             state = {name: got[f"next_{name}"] for name in state}
             verdict = got.get("familiar", np.array(True)) if verdict is None else verdict
             belief, confidence = _belief(config, got["logits"][0])
-            if (threshold := rule.threshold(steps)) is not None and confidence >= threshold:
-                reason = CONFIDENT
-            else:  # A rule that asks the stop head is the model's own, which is the one behind `stop`.
-                reason = POLICY if rule.asks_head(steps) and got["stop"][0] else BUDGET
+            # A rule that asks the stop head is the model's own, which is the one behind `stop`.
+            reason = _native.stop_reason(rule, steps, float(confidence), float(got["stop"][0]))
             steps += 1
             return belief, got["next_center"][0], reason, bool(verdict)
 
@@ -141,13 +143,8 @@ class OnnxBackend(Backend):
 
     def _run_in_steps(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
         """For pixels that `model.onnx` would round, and for an optional input that it has lost, as in onnxslim."""
-        config, count = self.metadata.config, len(pixels)
-        centers, beliefs = (np.full((count, rule.budget or 0, n), np.nan, np.float32) for n in (2, len(config.classes)))
-        steps, reasons, familiar = (np.zeros(count, dtype) for dtype in (np.int64, np.int64, bool))
-        for i, (frame, start) in enumerate(zip(pixels, starts, strict=True)):
-            believed, visited, reasons[i], familiar[i] = play(self, frame, pool_frame(frame, config), start, rule)
-            steps[i], beliefs[i, : len(visited)], centers[i, : len(visited)] = len(visited), believed, visited
-        return Episodes(beliefs[np.arange(count), steps - 1], steps, centers, beliefs, reasons, familiar)
+        each = [self.run_frame(frame, None, start[None], rule) for frame, start in zip(pixels, starts, strict=True)]
+        return gather(each, rule, len(self.metadata.config.classes))
 
     def _stepping_files(self) -> list[str]:
         return ["step.onnx", "overview.onnx"] if self.metadata.config.has_overview else ["step.onnx"]

@@ -14,6 +14,7 @@ from fixcore import modelfile
 from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
 from fixcore.backends.cuda import GraphRunner
 from fixcore.devices import torch_device, torch_threads
+from fixcore.frames import Frame, cut_glimpse, frame_size, pool_frame
 from fixcore.io.pixels import usual_type, white_level
 from fixcore.nn import Model, rollout
 from fixcore.nn.glimpse import Images, Thumbnail, recolour
@@ -69,17 +70,20 @@ class TorchBackend(Backend):
                 images = self._tensor(pixels).permute(0, 3, 1, 2)
             return Episodes(*(tensor.numpy() for tensor in self._runner.play(images, self._tensor(starts), rule)))
 
-    def begin(self, image_size: Floats, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+        config = self.metadata.config
+        pooled = pool_frame(frame, config) if pooled is None else pooled
         with self._inferring():
             if isinstance(pooled, np.ndarray):  # A large one may come as integers.
                 pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)
-            size = self._tensor(image_size)
+            size = self._tensor(np.array(frame_size(frame), np.float32))
             thumbnail = Thumbnail(size, None if pooled is None else self._tensor(pooled).permute(2, 0, 1)[None])
             start, state = self._runner.begin(thumbnail, size.new_full((1, 2), torch.nan))
         steps, familiar = 0, True
 
-        def step(glimpse: Any, center: Floats, image_size: Floats) -> StepResult:
+        def step(frame: Frame, center: Floats) -> StepResult:
             nonlocal state, steps, familiar
+            glimpse, image_size = cut_glimpse(frame, center, config), np.array(frame_size(frame), np.float32)
             with self._inferring():
                 seen, at = recolour(self._model, self._tensor(glimpse)[None]), self._tensor(center)[None]
                 belief, following, reason, known, state = self._runner.step(

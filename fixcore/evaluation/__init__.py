@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fixcore import stepping
 from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import progress
 from fixcore.adapt import check_fixes
@@ -18,6 +17,7 @@ from fixcore.datasets import Row
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
+from fixcore.frames import Frame, frame_size
 from fixcore.inputs import adapt_frame, open_frame
 from fixcore.io.pixels import Pixels
 from fixcore.predictor import Predictor
@@ -97,16 +97,16 @@ class Evaluation:
         except FixcoreError as error:
             return error if case.name in str(error) else FixcoreError(f"{case.name}: {error}")
 
-    def _at_random(self, frame: stepping.Frame, number: int) -> NDArray[np.float32] | None:
+    def _at_random(self, frame: Frame, number: int) -> NDArray[np.float32] | None:
         """The same network's beliefs after each of some uniform fixations, if this image is in the sample."""
         if not self._every or number % self._every:
             return None
         config = self.predictor.config
         frame, _ = adapt_frame(frame, config, self.options.get("resize"), self.options.get("invert", False))
-        size = np.array(stepping.frame_size(frame), np.float32)
-        _, step = self.predictor._backend.begin(size, stepping.pool_frame(frame, config), StopRule(self._budget))
+        size = np.array(frame_size(frame), np.float32)
+        _, step = self.predictor._backend.begin(frame, None, StopRule(self._budget))
         centers = np.random.default_rng(number).random((self._budget, 2), np.float32) * size
-        return np.array([step(stepping.cut_glimpse(frame, center, config), center, size)[0] for center in centers])
+        return np.array([step(frame, center)[0] for center in centers])
 
 
 def play_catch(predictor: Predictor, side: int, games: int = GAMES) -> dict[str, Any]:

@@ -16,7 +16,6 @@ Pixels = NDArray[Any]
 MOST_PIXELS = 2**30  # In an image that is decoded or copied. An array that is only fixated may have more.
 LARGE_THUMBNAIL = 2**20  # Pixels. Beyond it, a thumbnail stays in integers, which take a quarter of the memory.
 _USUAL_TYPES = frozenset(map(np.dtype, (np.uint8, np.uint16, np.float32, np.float64)))
-_LARGEST_NATIVE_BLOCK = 256
 
 
 def view_array(source: Any, batched: bool = False) -> Pixels:
@@ -86,13 +85,7 @@ def to_uint8(pixels: Pixels) -> NDArray[np.uint8]:
 
 def block_means(pixels: Pixels, factor: int) -> Pixels:
     """The means of square blocks, of which those at the edge may be smaller. A factor over 1 gives float32."""
-    if factor == 1:
-        return pixels
-    if factor <= _LARGEST_NATIVE_BLOCK:
-        return _native.pool(pixels[None], factor, "edge")[0]
-    tops, lefts = (np.arange(0, side, factor) for side in pixels.shape[:2])
-    sums = np.add.reduceat([pixels[top : top + factor].mean(axis=0) for top in tops], lefts, axis=1)
-    return (sums / (np.diff(lefts, append=pixels.shape[1])[:, None] * white_level(pixels))).astype(np.float32)
+    return pixels if factor == 1 else _native.block_means(pixels, factor)
 
 
 def full_range(samples: Pixels, bits: int) -> Pixels:

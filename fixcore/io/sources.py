@@ -1,6 +1,7 @@
 """Image sources, which give a thumbnail and regions, and what a model reads from one."""
 
 import math
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -21,8 +22,6 @@ from fixcore.io.pixels import (
     white_level,
 )
 from fixcore.kernels import _native
-
-_SMALL = 2**20  # Pixels.
 
 
 @runtime_checkable
@@ -87,16 +86,23 @@ def image_size(image: Any) -> tuple[int, int]:
         return file.size
 
 
+def callback_source(source: ImageSource, pooled: Pixels | None = None) -> _native.CallbackSource:
+    """The source as the core reads it. `pooled` is what the overview takes, if that has been read."""
+    sample = getattr(source, "sparse_sample", None)
+    return _native.CallbackSource(source.size, source.channels, partial(read_box, source), sample, pooled)
+
+
 def read_glimpse(source: ImageSource, center: NDArray[np.float32], config: Config) -> NDArray[np.float32]:
     """The (scales, C, size, size) glimpse at (x, y) in the source's own colours: what `crop` gives for the array."""
-    (x, y), (width, height) = center.tolist(), source.size
-    if not (math.isfinite(x) and math.isfinite(y)):
-        return np.zeros((config.scales, source.channels, config.size, config.size), np.float32)
-    side = config.window << (config.scales - 1)
-    (x0, x1), (y0, y1) = _span(x, side, width), _span(y, side, height)
-    window = read_region(source, x0, y0, x1, y1, 1)
-    inside, edge = np.array([x - x0, y - y0], np.float32), config.padding_mode == "edge"
-    return _native.glimpse(window, inside, config.size, config.scales, config.glimpse_pool, edge)
+    edge = config.padding_mode == "edge"
+    return _native.glimpse(callback_source(source), center, config.size, config.scales, config.glimpse_pool, edge)
+
+
+def read_box(source: ImageSource, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
+    """A region or, if that is the whole image, the thumbnail."""
+    if (x0, y0, x1, y1) == (0, 0, *source.size):
+        return read_thumbnail(source, factor)
+    return read_region(source, x0, y0, x1, y1, factor)
 
 
 def read_region(source: ImageSource, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
@@ -108,13 +114,6 @@ def read_thumbnail(source: ImageSource, factor: int) -> Pixels:
     columns, rows = (-(-side // factor) for side in source.size)
     check_pixel_count(columns, rows, "that is the thumbnail that the model would take")
     return _checked(source.thumbnail(factor), (rows, columns, source.channels), "thumbnail")
-
-
-def read_sample(source: ImageSource) -> Pixels | None:
-    """Pixels from all over the image, by which to judge its exposure. None if that would mean reading much of it."""
-    if cheap := getattr(source, "sparse_sample", None):
-        return cheap()
-    return read_thumbnail(source, max(source.size) // 64 + 1) if math.prod(source.size) <= _SMALL else None
 
 
 def read_pooled(source: ImageSource, config: Config) -> Pixels:
@@ -132,12 +131,6 @@ def read_pooled(source: ImageSource, config: Config) -> Pixels:
         for edge, extent in (pooled[-1], height), (pooled[:, -1], width):
             edge[:] = edge * ((extent % block or block) / block)
     return pooled
-
-
-def _span(center: float, side: int, extent: int) -> tuple[int, int]:
-    """The pixels under a window, with one to spare for the crop's rounding. Failing any, the nearest one."""
-    first = math.floor(center - (side - 1) / 2)
-    return min(max(first, 0), extent - 1), min(max(first + side + 1, 1), extent)
 
 
 def _checked(pixels: Any, shape: tuple[int, int, int], method: str) -> Pixels:

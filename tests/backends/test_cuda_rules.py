@@ -13,11 +13,11 @@ from torch._subclasses import FakeTensorMode
 
 from fixcore import Predictor, kernels
 from fixcore.backends import cuda
+from fixcore.frames import cut_glimpse, pool_frame
 from fixcore.kernels import reference
 from fixcore.nn import Model, policies
 from fixcore.nn.glimpse import image_sizes, look
 from fixcore.nn.step import stop_limits
-from fixcore.stepping import cut_glimpse, pool_frame
 from fixcore.stopping import StopRule
 
 from helpers import KINDS, ODD, PHOTO, noise, random_model, run_python, save_model

@@ -9,8 +9,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fixcore import Predictor, stepping
-from fixcore.backends import NATIVE
+from fixcore import Predictor
+from fixcore.backends import Backend
 from fixcore.backends.native import NativeBackend
 from fixcore.config import Config
 from fixcore.graph import Node, Shape, map_shapes
@@ -19,9 +19,10 @@ from fixcore.modelfile import Metadata
 from fixcore.nn.glimpse import look, overview_map
 from fixcore.nn.overview import visit
 from fixcore.nn.step import begin, decode_step, stop_limits
+from fixcore.plan import NATIVE
 from fixcore.stopping import StopRule
 
-from helpers import BRANCHING, KINDS, ODD, PHOTO, in_int8, noise, random_model
+from helpers import BRANCHING, KINDS, ODD, PHOTO, Recording, in_int8, noise, random_model
 
 every_instruction_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 OVERVIEW_CONVS = st.builds(Node, st.integers(1, 20), st.sampled_from([1, 3, 5]), st.integers(1, 3))
@@ -179,7 +180,7 @@ def test_a_heavy_encoder_matches_torch(instruction_set):
 def test_encoding_fixations_ahead_changes_no_bit(thresholds):
     engine, image = NativeBackend(Metadata(HEAVY), random_model(HEAVY).weights()), noise(90, 120, 3)
     rule, start = StopRule(HEAVY.cache_length, thresholds), np.float32([np.nan, 7])
-    stepped = stepping.play(engine, image, stepping.pool_frame(image, HEAVY), start, rule)
+    stepped = Backend.run_frame(engine, image, None, start[None], rule)
     np.testing.assert_equal(stepped, engine.run_one(image, start[None], rule))
 
 
@@ -213,17 +214,29 @@ def test_familiarity_ends_where_torch_ends_it(config, channels, novelty):
 
 @settings(max_examples=60)
 @given(config=configs(), channels=st.sampled_from([1, 3]), threshold=st.none() | st.floats(0, 0.6))
-def test_stepping_on_the_hosts_glimpses_changes_no_bit(config, channels, threshold):
-    engine, image = NativeBackend(Metadata(config), random_model(config).weights()), noise(23, 41, channels)
+def test_reading_by_callbacks_changes_no_bit(config, channels, threshold):
+    """An overview's blocks are whole here: the mean of one that is cut is rounded twice on its way from a source."""
+    side = 5 * config.overview_pool
+    engine, image = NativeBackend(Metadata(config), random_model(config).weights()), noise(side, 2 * side, channels)
     rule, start = StopRule(config.cache_length, (None, threshold), config.stop_head), np.float32([np.nan, 7])
-    stepped = stepping.play(engine, image, stepping.pool_frame(image, config), start, rule)
-    np.testing.assert_equal(stepped, engine.run_one(image, start[None], rule))
+    np.testing.assert_equal(
+        engine.run_frame(Recording(image), None, start[None], rule), engine.run_one(image, start[None], rule)
+    )
+
+
+@settings(max_examples=60)
+@given(config=configs(), channels=st.sampled_from([1, 3]), threshold=st.none() | st.floats(0, 0.6))
+def test_stepping_a_frame_at_a_time_changes_no_bit(config, channels, threshold):
+    engine, image = NativeBackend(Metadata(config), random_model(config).weights()), noise(23, 41, channels)
+    rule, start = StopRule(config.cache_length, (None, threshold)), np.float32([[np.nan, 7]])
+    np.testing.assert_equal(Backend.run_frame(engine, image, None, start, rule), engine.run_one(image, start, rule))
 
 
 def test_an_overview_takes_a_thumbnail_of_integers():
     engine, thumbnail = NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()), noise(30, 50, 3)
     kinds = (np.float32(thumbnail) / 255, thumbnail, thumbnail * np.uint16(257), 1 - np.float32(thumbnail) / 255)
-    *same, other = (engine.begin(np.float32([200, 120]), pooled, StopRule(1))[0].tolist() for pooled in kinds)
+    source = Recording(noise(120, 200, 3))
+    *same, other = (engine.begin(source, pooled, StopRule(1))[0].tolist() for pooled in kinds)
     assert same == [same[0]] * 3 and other != same[0]
 
 
@@ -279,13 +292,13 @@ def test_the_extension_refuses_what_would_take_it_out_of_bounds():
         with pytest.raises(ValueError, match="must"):
             engine.run(*arguments[:2], StopRule(arguments[2]))
 
-    size, glimpse = np.float32([9, 9]), np.zeros((2, 3, 7, 7), np.float32)
-    center, step = engine.begin(size, None, StopRule(None))
-    for arguments in [(glimpse[1:], center, size), (glimpse, center[1:], size), (glimpse, center, -size)]:
+    frame = noise(9, 9, 3)
+    center, step = engine.begin(frame, None, StopRule(None))
+    for arguments in [(frame[..., :2], center), (frame, center[1:]), (frame[:0], center)]:
         with pytest.raises(ValueError, match="must"):
             step(*arguments)
     with pytest.raises(ValueError, match="cache is full"):
         for _ in range(ODD.cache_length + 1):
-            step(glimpse, center, size)
-    with pytest.raises(ValueError, match="pooled"):
-        NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()).begin(size, None, StopRule(None))
+            step(frame, center)
+    with pytest.raises(ValueError, match="a row and a column for each block"):
+        NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()).begin(Recording(frame), frame, StopRule(None))

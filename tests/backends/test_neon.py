@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from fixcore import Predictor, modelfile
-from fixcore.backends.native import engine_numbers, engine_tables
-from fixcore.layers import layers
+from fixcore.plan import compile_model
 
 from helpers import BRANCHING, ROOT, in_int8, noise, random_model, save_model
 
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.skipif(not os.environ.get("FIXCORE_TEST_NEON"), reason=
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     path, folder = tmp_path_factory.mktemp("neon") / "engine", ROOT / "kernels" / "csrc"
-    sources = [ROOT / "tests" / "neon_main.cpp", *(file for file in folder.glob("*.cpp") if file.stem != "module")]
+    sources = [ROOT / "tests" / "neon_main.cpp", *folder.glob("core/*.cpp")]
     flags = ["-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread", "-static"]
     subprocess.run(["aarch64-linux-gnu-g++", *flags, "-I", folder, *sources, "-o", path], check=True)
     return path
@@ -41,14 +40,10 @@ def test_arm_agrees_with_this_machine(program, tmp_path, scenes, odd_file, name)
     metadata, weights = modelfile.load(file)
     pixels = noise(200, 33, 58, 3) if odd else scenes.images.movedim(1, 3).numpy()
     c, starts = metadata.config, scenes.starts.numpy()
-    for name, array in (weights | engine_tables(c) | {"starts": starts}).items():
-        array.astype(np.float32).tofile(tmp_path / name)
+    (tmp_path / "plan").write_bytes(compile_model(c, weights))
+    starts.astype(np.float32).tofile(tmp_path / "starts")
     pixels.tofile(tmp_path / "pixels")
-    numbers = engine_numbers(c) | dict(zip("NHWC", pixels.shape, strict=True))
-    (tmp_path / "numbers").write_text("".join(f"{name} {value:d}\n" for name, value in numbers.items()))
-    lines = (" ".join(map(str, (x.name, x.stride, x.padding, *x.shape))) for x in layers(c).values())
-    (tmp_path / "layers").write_text("\n".join(lines))
-    subprocess.run(["qemu-aarch64", program], cwd=tmp_path, check=True)
+    subprocess.run(["qemu-aarch64", program, *map(str, pixels.shape)], cwd=tmp_path, check=True)
 
     expected = Predictor(file).batch(pixels, start=starts, max_fixations=c.cache_length, early_stop=False).beliefs
     got = np.fromfile(tmp_path / "beliefs", np.float32).reshape(expected.shape)

@@ -10,7 +10,7 @@ import click
 from jpegs import SAMPLINGS, jpeg, picture
 
 ROOT = Path(__file__).resolve().parents[2]
-SOURCES, BUILD = ROOT / "kernels" / "csrc" / "jpeg", ROOT / "build" / "fuzz"
+SOURCES, BUILD = ROOT / "kernels" / "csrc" / "sources" / "jpeg", ROOT / "build" / "fuzz"
 COMPILE = ["g++", "-std=c++17", "-O2", "-g1", "-fopenmp-simd", f"-I{SOURCES}", "-D_GLIBCXX_ASSERTIONS"]
 COMPILE += ["-D_GLIBCXX_SANITIZE_VECTOR", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover"]
 

@@ -9,12 +9,13 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fixcore.backends.native import NativeBackend, engine_numbers, engine_tables
+from fixcore import plan
+from fixcore.backends import Backend
+from fixcore.backends.native import NativeBackend
 from fixcore.io.pixels import white_level
+from fixcore.io.sources import ArraySource
 from fixcore.kernels import _native, reference
-from fixcore.layers import layers
 from fixcore.modelfile import Metadata
-from fixcore.stepping import play, pool_frame
 from fixcore.stopping import StopRule
 
 from helpers import KINDS, PHOTO, noise, random_model
@@ -99,27 +100,22 @@ def test_an_image_is_blank_if_its_grid_is_flat(array, flat):
     spreads = (grid - grid[..., :1, :1]).abs().amax(dim=(1, 2, 3)).numpy()
     means, blank = _native.grid_stats_batch(pixels, flat)
     assert ((blank == (spreads <= flat)) | np.isclose(spreads, flat, atol=1e-6)).all()
-    assert _native.grid_stats(pixels[-1], flat) == (means[-1], blank[-1]) and means[0] == _native.brightness(pixels[0])
+    assert means[0] == _native.brightness(pixels[0])
 
 
 @settings(max_examples=400)
 @given(st.sampled_from(list(MODELS)), st.data(), st.sampled_from([-1, 0, 1, 2, 3, 7, 2**14, 2**40]))
 def test_a_config_or_layer_that_the_tensors_do_not_fit_is_refused_or_runs(kind, data, value):
     config = MODELS[kind]
-    numbers, listed = engine_numbers(config), layers(config)
-    name = data.draw(st.sampled_from([*numbers, *listed]))
-    if name in numbers:
-        numbers[name] = value
-    else:
-        layer = listed.pop(name)
-        shapes = [{"shape": (*layer.shape[:i], value, *layer.shape[i + 1 :])} for i in range(len(layer.shape) + 1)]
-        if change := data.draw(st.sampled_from([{}, {"stride": value}, {"padding": value}, *shapes])):
-            listed[name] = layer._replace(**change)
+    arrays = plan.model_arrays(config, weights_of(kind))
+    name = data.draw(st.sampled_from([name for name, array in arrays.items() if np.asarray(array).dtype == np.int64]))
+    numbers = np.ravel(arrays.pop(name)).tolist()
+    if (place := data.draw(st.integers(-1, len(numbers)))) >= 0:  # Or else it is left out.
+        arrays[name] = [*numbers[:place], value, *numbers[place + 1 :]]
     try:
-        rows = [(layer.name, layer.shape, layer.stride, layer.padding) for layer in listed.values()]
-        engine = _native.Engine(numbers, rows, weights_of(kind) | engine_tables(config), "")
+        engine = _native.Engine(plan.pack(arrays), "")
     except ValueError as error:
-        assert any(cause in str(error) for cause in ("out of range", "wrong size", "does not fit"))
+        assert any(cause in str(error) for cause in ("out of range", "wrong size", "does not fit the graph"))
     else:
         episodes = engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), StopRule(4), 1)
         assert episodes[1].tolist() == [4] * 5
@@ -135,4 +131,6 @@ def test_wild_weights_pixels_and_centres_run_to_the_end(kind, scale):
     for pixels in (noise(4, 19, 23, 3), np.full((4, 1, 1, 1), np.nan), np.full((4, 40, 9, 1), np.inf)):
         assert engine.run(pixels, starts, StopRule(5)).steps.tolist() == [5] * 4
         for image, start in zip(pixels, starts, strict=True):
-            assert play(engine, image, pool_frame(image, config), start, StopRule(5))[0].shape == (5, 3)
+            assert Backend.run_frame(engine, image, None, start[None], StopRule(5))[0].shape == (5, 3)
+    for start in starts:
+        assert engine.run_frame(ArraySource(noise(19, 23, 3)), None, start[None], StopRule(5))[0].shape == (5, 3)

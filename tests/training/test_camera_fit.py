@@ -7,9 +7,11 @@ import pytest
 from PIL import Image
 
 from benchmarks.failures import FAILURES
-from fixcore import Predictor, camera, load_image, training
+from fixcore import Predictor, load_image, training
 from fixcore.datasets import read_manifest
 from fixcore.io.sources import ArraySource, open_source
+from fixcore.kernels import _native
+from fixcore.plan import compile_checks
 from fixcore.training.camera import fit_camera_tests
 
 from helpers import PHOTO
@@ -34,8 +36,8 @@ def fitted(images, config=CONFIG):
 
 
 def passing(config, images):
-    statistics = camera.measure(np.stack(list(images)), config)
-    return np.mean(camera.CameraCheck(config).excess(statistics).max(axis=1) <= 0)
+    verdicts = _native.Checks(compile_checks(config)).judge_batch(np.stack(list(images)))
+    return np.mean([not verdict or verdict.failed_test < 0 for verdict in verdicts])
 
 
 def failed(failure, images):

@@ -1,0 +1,163 @@
+// The bindings of the engine: whole episodes, and episodes that are stepped a frame at a time.
+#include "../core/engine.h"
+#include "../core/model.h"
+#include "arrays.h"
+
+namespace fixcore {
+namespace {
+
+// From a fixcore.stopping.StopRule.
+StopRule read_rule(py::handle rule) {
+  const auto name = [](const char* text) { return py::handle(PyUnicode_InternFromString(text)); };
+  static const py::handle kBudget = name("budget"), kThresholds = name("thresholds"), kLearned = name("learned");
+  const auto thresholds = rule.attr(kThresholds).cast<py::tuple>();
+  expect(!thresholds.empty(), "a rule must have a threshold or None");
+  StopRule read{rule.attr(kBudget).cast<std::optional<Index>>().value_or(0), {}, rule.attr(kLearned).cast<bool>()};
+  read.thresholds.reserve(thresholds.size());
+  for (const py::handle threshold : thresholds) {
+    read.thresholds.push_back(threshold.is_none() ? std::numeric_limits<float>::infinity() : threshold.cast<float>());
+  }
+  return read;
+}
+
+class Engine {
+ public:
+  const Ops& ops;
+  const Model model;
+
+  Engine(std::string_view plan, const std::string& instruction_set)
+      : ops(ops_named(instruction_set)), model(Plan(plan)) {}
+
+  py::tuple run(const py::array& pixels, const Floats& starts, py::handle rule, Index threads) const {
+    return run_batch(view(pixels), starts, rule, nullptr, threads);
+  }
+
+  py::tuple run_measured(const py::array& pixels, const Floats& starts, py::handle rule, Index threads) const {
+    expect(model.network.config.has_overview(), "only an overview can measure an image");
+    const Images images = view(pixels);
+    Floats statistics(Shape{images.count, CameraStatistics::kCount});
+    auto* out = reinterpret_cast<CameraStatistics*>(statistics.mutable_data());
+    return py::make_tuple(run_batch(images, starts, rule, out, threads), statistics);
+  }
+
+  py::tuple run_one(py::handle frame, const Floats& start, py::handle given_rule) const {
+    const FrameSource source(frame);
+    const Source* sources[] = {&*source};
+    const StopRule rule = budgeted(given_rule);
+    const Request request{sources, 1, points(start, 1), rule};
+    const Index classes = model.network.config.classes;
+    std::vector<float> beliefs(rule.budget * classes);
+    std::vector<Point> path(rule.budget);
+    Index steps;
+    StopReason reason;
+    bool familiar;
+    {
+      py::gil_scoped_release release;
+      fixcore::run(model.network, ops, request, {&steps, path.data(), beliefs.data(), &reason, &familiar}, 1);
+    }
+    return py::make_tuple(copy_of(beliefs.data(), {steps, classes}), copy_of(path.data(), {steps, 2}), Index(reason),
+                          familiar);
+  }
+
+ private:
+  py::tuple run_batch(const Images& images, const Floats& starts, py::handle given_rule, CameraStatistics* statistics,
+                      Index threads) const {
+    const StopRule rule = budgeted(given_rule);
+    const Index count = with_colours(images).count, budget = rule.budget, classes = model.network.config.classes;
+    std::vector<ArraySource> arrays;
+    std::vector<const Source*> sources;
+    arrays.reserve(count);
+    for (Index image = 0; image < count; ++image) sources.push_back(&arrays.emplace_back(images, image));
+    const Request request{sources.data(), count, points(starts, count), rule, model.checks.camera};
+
+    Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
+    py::array_t<Index> steps(count), reasons(count);
+    py::array_t<bool> familiar(count);
+    const Episodes out{steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()), beliefs.mutable_data(),
+                       reinterpret_cast<StopReason*>(reasons.mutable_data()), familiar.mutable_data(), statistics};
+    {
+      py::gil_scoped_release release;
+      fixcore::run(model.network, ops, request, out, threads);
+    }
+    for (Index image = 0; image < count; ++image) {
+      const float* last = out.beliefs + (image * budget + out.steps[image] - 1) * classes;
+      std::copy_n(last, classes, probs.mutable_data() + image * classes);
+    }
+    return py::make_tuple(probs, steps, path, beliefs, reasons, familiar);
+  }
+
+  static const Point* points(const Floats& starts, Index count) {
+    expect(starts.ndim() == 2 && starts.shape(0) == count && starts.shape(1) == 2, "starts must be (N, 2)");
+    return reinterpret_cast<const Point*>(starts.data());
+  }
+
+  StopRule budgeted(py::handle given) const {
+    StopRule rule = read_rule(given);
+    expect(rule.budget >= 1 && rule.budget <= model.network.config.cache_length,
+           "the budget must be 1 to the cache length");
+    return rule;
+  }
+};
+
+class BoundStepper {
+ public:
+  BoundStepper(const Engine& engine, py::handle first, py::handle given_rule) : config_(engine.model.network.config) {
+    const FrameSource source(first);
+    const StopRule rule = read_rule(given_rule);
+    py::gil_scoped_release release;
+    stepper_.emplace(engine.model.network, engine.ops, rule, *source);
+  }
+
+  Floats center() {
+    const Point next = stepper_->center();
+    return copy_of(&next, {2});
+  }
+
+  py::tuple step(py::handle frame, const Floats& at) {
+    const FrameSource source(frame);
+    const Point fixation = point(at);
+    expect(!stepping_, "an episode must be stepped by one thread at a time");
+    expect(!stepper_->is_full(), "the cache is full");
+    Floats belief(config_.classes);
+    float* out = belief.mutable_data();
+    Stepper::Result result;
+    {
+      const Raised flag(stepping_);
+      std::optional<py::gil_scoped_release> release;
+      if (config_.retina.size > kWidest) release.emplace();  // A small glimpse's step is over before a thread wakes.
+      result = stepper_->step(*source, fixation, out);
+    }
+    return py::make_tuple(belief, center(), Index(result.reason), result.familiar);
+  }
+
+ private:
+  // Holds a flag up for as long as it lives.
+  struct Raised {
+    explicit Raised(bool& flag) : flag(flag) { flag = true; }
+    ~Raised() { flag = false; }
+    bool& flag;
+  };
+
+  const Config& config_;
+  std::optional<Stepper> stepper_;
+  bool stepping_ = false;  // The GIL guards it.
+};
+
+}  // namespace
+
+void bind_episodes(py::module_& module) {
+  py::class_<Engine>(module, "Engine")
+      .def(py::init<std::string_view, const std::string&>())
+      .def("run", &Engine::run)
+      .def("run_measured", &Engine::run_measured)
+      .def("run_one", &Engine::run_one);
+  py::class_<BoundStepper>(module, "Stepper")
+      .def(py::init<const Engine&, py::handle, py::handle>(), py::keep_alive<1, 2>())
+      .def("center", &BoundStepper::center)
+      .def("step", &BoundStepper::step);
+  module.def("stop_reason", [](py::handle rule, Index step, float confidence, float stop_odds) {
+    return Index(read_rule(rule).reason(step, confidence, stop_odds));
+  });
+}
+
+}  // namespace fixcore
