@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -78,6 +79,10 @@ def run_or_check(words):
         case ["pip", "install", "-e", target]:
             for extra in re.findall(r"\w+", target):
                 assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text(encoding="utf-8"), extra
+        case ["cmake", "-S", folder, "-B", _]:
+            assert (ROOT / folder / "CMakeLists.txt").exists(), folder
+        case ["cmake", "--build" | "--install", *_]:  # make c-library runs these.
+            pass
         case ["make", target]:
             assert f"\n{target}:" in (ROOT / "Makefile").read_text(encoding="utf-8"), target
         case ["python", "-m", module, *arguments]:  # It is read, as importing it may need [bench].
@@ -94,9 +99,12 @@ def run_or_check(words):
 def test_snippets_run_in_order(page):
     names = {"__name__": "__main__"}
     for language, code in SNIPPET.findall(page.read_text(encoding="utf-8")):
-        assert language in {"python", "sh", "toml", "csv", "mermaid"}
+        assert language in {"python", "c", "sh", "toml", "csv", "mermaid"}
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+        elif language == "c":
+            flags = ["-std=c99", "-pedantic", "-Wall", "-Werror", "-fsyntax-only", f"-I{ROOT / 'kernels' / 'include'}"]
+            subprocess.run(["cc", *flags, "-x", "c", "-"], input=code, text=True, check=True)
         elif language == "sh":
             for line in code.splitlines():
                 run_or_check(shlex.split(line, comments=True))

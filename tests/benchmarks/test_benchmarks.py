@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from benchmarks import gpu_check
+from benchmarks import c_library, gpu_check
 from benchmarks.dense import CHANNELS
 from benchmarks.pages import DOCS, fill
 from benchmarks.speed import dense, floor, measure
@@ -24,6 +24,12 @@ def test_a_pages_tables_are_those_of_its_results(page, benchmark):
     results = json.loads((DOCS / page / "results.json").read_text(encoding="utf-8"))
     tables = import_module(f"benchmarks.{benchmark}.report").tables(results)
     assert fill(text, tables) == text and all(table in text for table in tables.values())
+
+
+def test_the_c_page_has_the_table_of_its_results_and_each_case_runs():
+    results = json.loads((DOCS / "c" / "results.json").read_text(encoding="utf-8"))
+    assert c_library.tables(results)["calls"] in (DOCS / "c.md").read_text(encoding="utf-8")
+    assert c_library.measure(seconds=0).keys() == results["microseconds"].keys()
 
 
 def test_the_floor_counts_the_work_of_an_episode():
