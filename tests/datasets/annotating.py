@@ -104,3 +104,10 @@ def write_masks(out, boxes, size=SIZE, ending=".png", values=None):
 
 def _classes(boxes):
     return sorted({box[4] for some in boxes.values() for box in some})
+
+
+BOXES = {"1.jpg": [(4, 5, 20, 15, "dent"), (30, 20, 51, 33, "rust")], "2.jpg": [(8, 8, 24, 16, "rust")], "3.jpg": []}
+
+
+def within(folder, boxes=BOXES):
+    return {f"{folder}/{name}": some for name, some in boxes.items()}
