@@ -1,7 +1,6 @@
 """python -m benchmarks.encoders, from the checkout."""
 
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ import torch
 from onnxruntime import quantization
 
 from benchmarks.pages import Results, markdown, publish, save
-from fixcore._utils.timing import machine
+from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends.native import NativeBackend
 from fixcore.cli import common
 from fixcore.config import Config
@@ -30,7 +29,7 @@ from fixcore.stopping import StopRule
 from fixcore.training.conversion import convert
 from fixcore.training.quantization import quantize
 
-SIZE, COUNTS, ROUNDS = 64, (1, 6), 15
+SIZE, COUNTS = 64, (1, 6)
 RIVAL = "onnxruntime"
 
 
@@ -63,19 +62,6 @@ def rival_graphs(model: Model, glimpses: np.ndarray) -> dict[str, bytes]:
         return {"float32": plain.read_bytes(), "int8": rounded.read_bytes()}
 
 
-def in_turns(calls: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
-    """The median over the rounds of each one's fastest call, in milliseconds."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
-            best, end = np.inf, time.perf_counter() + seconds / ROUNDS
-            while (began := time.perf_counter()) < end:
-                call()
-                best = min(best, time.perf_counter() - began)
-            times[name].append(best)
-    return {name: round(1000 * float(np.median(each)), 3) for name, each in times.items()}
-
-
 def measure(seconds: float) -> dict[str, float]:
     """By engine, type and the number of glimpses. The native engine plays a whole episode, and its rival does not."""
     model, rng = resnet_model(), np.random.default_rng(0)
@@ -93,7 +79,7 @@ def measure(seconds: float) -> dict[str, float]:
             for name in _native.instruction_sets():
                 engine = NativeBackend(Metadata(one.config), one.weights(), instruction_set=name)
                 calls[f"{name}/{dtype}/{count}"] = partial(engine.run_one, image, start, StopRule(count))
-    return in_turns(calls, seconds)
+    return {name: round(1000 * timing.p50, 3) for name, timing in time_in_turns(calls, seconds).items()}
 
 
 def tables(results: Results) -> dict[str, str]:
