@@ -19,7 +19,7 @@ from fixcore import Predictor, calibration, modelfile
 from fixcore.cli import common
 from fixcore.datasets import Manifest, Options, Row, read_manifest
 from fixcore.evaluation.unseen import rows_to_calibrate
-from fixcore.io.sources import image_size
+from fixcore.io.loading import image_size
 from fixcore.metrics import balanced_accuracy
 
 MODELS = {"coffee-leaves": "coffee-leaves", "road-signs": "crossing-signs"}  # By the set that each learned from.

@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from fixcore.errors import FixcoreError
-from fixcore.io.decode import load_image
+from fixcore.io.loading import load_image
 from fixcore.io.sources import ImageSource
 from fixcore.predictor import Predictor
 from fixcore.results import Batch, Prediction

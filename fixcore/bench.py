@@ -20,8 +20,8 @@ from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends import BACKENDS
 from fixcore.errors import FixcoreError
 from fixcore.frames import pool_frame
-from fixcore.io.decode import load_image
-from fixcore.io.sources import ArraySource, image_size, open_source, read_glimpse
+from fixcore.io.loading import image_size, load_image, open_source
+from fixcore.io.sources import ArraySource, read_glimpse
 from fixcore.predictor import Predictor
 
 SMALL, LARGE, BATCH = 50, 4096, 1024

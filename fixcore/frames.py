@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore.config import Config
-from fixcore.io.decode import is_source
-from fixcore.io.sources import read_glimpse, read_pooled
+from fixcore.io.sources import is_source, read_glimpse, read_pooled
 from fixcore.kernels import _native, crop
 
 # An (H, W, C) array, an `ImageSource`, or an (H, W, C) tensor on a GPU, from which nothing is brought to the host.

@@ -9,9 +9,9 @@ from fixcore.adapt import Placement, adapt, place
 from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.frames import frame_size
-from fixcore.io.decode import is_source, open_file
+from fixcore.io.loading import open_file, open_source
 from fixcore.io.pixels import check_floats, is_array, on_device, view_array
-from fixcore.io.sources import ArraySource, open_source
+from fixcore.io.sources import ArraySource, is_source
 from fixcore.kernels import _native, crop
 
 _FARTHEST = 2.0**31  # Outside any image, and small enough for float32 arithmetic to stay finite.

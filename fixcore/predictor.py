@@ -17,8 +17,9 @@ from fixcore.errors import FixcoreError, UsageError
 from fixcore.frames import Frame, frame_size, pool_frame
 from fixcore.input_checks import InputValidator
 from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
-from fixcore.io.decode import is_source, view_image
+from fixcore.io.loading import view_image
 from fixcore.io.pixels import Pixels, load_batch, on_device
+from fixcore.io.sources import is_source
 from fixcore.kernels import _native
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction, check_beliefs, kept_for_plots

@@ -15,7 +15,8 @@ from fixcore._utils.schema import whole_number
 from fixcore.adapt import Placement, adapt
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.io.sources import ImageSource, open_source
+from fixcore.io.loading import open_source
+from fixcore.io.sources import ImageSource
 from fixcore.kernels import _native
 
 PRESENT = _native.PRESENT  # With several labels, the probability from which a class is present.

@@ -12,7 +12,7 @@ from fixcore.errors import FixcoreError
 from fixcore.frames import pool_frame
 from fixcore.input_checks import InputValidator
 from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
-from fixcore.io.decode import is_source
+from fixcore.io.sources import is_source
 from fixcore.results import Prediction, check_beliefs
 from fixcore.stopping import StopRule
 

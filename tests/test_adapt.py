@@ -17,8 +17,9 @@ from fixcore import FixcoreError, Predictor, calibration
 from fixcore.adapt import AdaptedSource, adapt, place
 from fixcore.backends import BACKENDS
 from fixcore.io.jpeg import JpegFile, JpegSource
+from fixcore.io.loading import open_source
 from fixcore.io.pixels import block_means
-from fixcore.io.sources import ArraySource, open_source
+from fixcore.io.sources import ArraySource
 
 from helpers import ODD, PHOTO, ROOT, Recording, noise, run_cli
 

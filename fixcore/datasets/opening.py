@@ -12,7 +12,7 @@ from fixcore.datasets import copies
 from fixcore.datasets.boxes import in_pixels
 from fixcore.datasets.manifest import SHARES, Manifest, Row
 from fixcore.errors import FixcoreError
-from fixcore.io.sources import open_source
+from fixcore.io.loading import open_source
 
 
 class Opened(NamedTuple):

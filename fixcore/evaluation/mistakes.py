@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore.evaluation.scores import Case, reached
+from fixcore.io.loading import open_source
 from fixcore.io.pixels import to_uint8
-from fixcore.io.sources import open_source, read_thumbnail
+from fixcore.io.sources import read_thumbnail
 from fixcore.plot import draw_retina, stack
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction

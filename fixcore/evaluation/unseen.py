@@ -16,7 +16,7 @@ from fixcore.datasets.boxes import in_pixels
 from fixcore.datasets.copies import Fingerprint, lookalikes
 from fixcore.datasets.opening import Opened, open_rows
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.io.sources import image_size
+from fixcore.io.loading import image_size
 from fixcore.modelfile import Metadata
 
 MOST_LOOKS = 20_000  # In a model's record, of which each takes 68 bytes.

@@ -3,14 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, describe
 from fixcore.io.pixels import Pixels, check_pixel_count
-
-if TYPE_CHECKING:
-    from fixcore.io.sources import ImageSource
+from fixcore.io.sources import ImageSource
 
 
 class ImageFile(ABC):
@@ -23,7 +20,7 @@ class ImageFile(ABC):
         check_pixel_count(*self.size, "it would have to be decoded")
         return self._decode()
 
-    def in_parts(self, config: Config | None) -> "ImageSource | None":
+    def in_parts(self, config: Config | None) -> ImageSource | None:
         """A source that outlives the open file, where that serves this model better than decoding all of it."""
         return None
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from fixcore.io.decode import HEIF
 from fixcore.io.jpeg_segments import APP2, END_OF_IMAGE, MARKER, SOS, START_OF_IMAGE, segments
+from fixcore.io.loading import HEIF
 
 _READ_SIZE = 2**16
 _LONGEST_MATCH = 16  # Of the patterns that are searched for, in bytes.

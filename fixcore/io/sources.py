@@ -7,17 +7,14 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore.config import LONGEST_SIDE, Config
+from fixcore.config import Config
 from fixcore.errors import FixcoreError
-from fixcore.io.decode import is_source, open_file
-from fixcore.io.imagefile import ImageFile
 from fixcore.io.pixels import (
     LARGE_THUMBNAIL,
     Pixels,
     block_means,
     check_floats,
     check_pixel_count,
-    is_array,
     view_array,
     white_level,
 )
@@ -63,27 +60,9 @@ class ArraySource:
         return block_means(self.pixels[y0:y1, x0:x1], factor)
 
 
-def open_source(image: Any, config: Config | None = None) -> ImageSource:
-    """A source for anything that `load_image` takes.
-
-    A file that must be decoded whole gives an `ArraySource`, as does one for which that is faster with this model.
-    """
-    if is_array(image):
-        return ArraySource(view_array(image))
-    if is_source(image):
-        if image.channels not in (1, 3) or not all(1 <= side <= LONGEST_SIDE for side in image.size):
-            raise FixcoreError(f"an image source must have 1 or 3 channels, and sides from 1 to {LONGEST_SIDE:,}")
-        return image
-    with open_file(image) as file:
-        return file.in_parts(config) or ArraySource(file.decode())
-
-
-def image_size(image: Any) -> tuple[int, int]:
-    """The upright width and height. Of a file, only the header is parsed."""
-    if is_array(image) or is_source(image):
-        return open_source(image).size
-    with open_file(image) as file:
-        return file.size
+def is_source(source: object) -> bool:
+    """`isinstance(source, ImageSource)`, in a hundredth of the time."""
+    return all(hasattr(source, name) for name in ("region", "thumbnail", "size", "channels"))
 
 
 def callback_source(source: ImageSource, pooled: Pixels | None = None) -> _native.CallbackSource:
@@ -125,8 +104,8 @@ def read_pooled(source: ImageSource, config: Config) -> Pixels:
     pooled = read_thumbnail(source, block)
     if pooled.shape[0] * pooled.shape[1] <= LARGE_THUMBNAIL:
         pooled = np.divide(pooled, white_level(pooled), dtype=np.float32, order="C")
-    elif not isinstance(source, ImageFile):
-        pooled = pooled.copy()  # The source may keep what it gave.
+    elif getattr(source, "keeps_pixels", True):
+        pooled = pooled.copy()  # The edges are changed below.
     if config.padding_mode == "zeros":
         for edge, extent in (pooled[-1], height), (pooled[:, -1], width):
             edge[:] = edge * ((extent % block or block) / block)

@@ -71,6 +71,8 @@ def _open(file: IO[bytes], name: str, path: Path | None, **flags: Any) -> ImageF
 class TiffSource(ImageFile):
     """One image and its pyramid. It keeps no file open, so threads and forked processes may share it."""
 
+    keeps_pixels = False  # So `read_pooled` need not copy a thumbnail, which may take hundreds of megabytes.
+
     def __init__(self, series: TiffPageSeries, name: str, origin: Path | bytes) -> None:
         page = series.keyframe
         self._name, self._origin = name, origin

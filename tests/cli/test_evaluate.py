@@ -58,8 +58,7 @@ def test_a_tiled_file_is_never_decoded_whole(tmp_path, monkeypatch):
     for name in PHOTO.classes[:2]:
         (tmp_path / "data" / name).mkdir(parents=True)
         tifffile.imwrite(tmp_path / "data" / name / "1.tif", noise(700, 900, 3), tile=(64, 64))
-    for module in ("pixels", "decode"):
-        monkeypatch.setattr(f"fixcore.io.{module}.MOST_PIXELS", 700 * 900 - 1, raising=False)
+    monkeypatch.setattr("fixcore.io.pixels.MOST_PIXELS", 700 * 900 - 1)
     result = run_cli("evaluate", model, "--data", tmp_path / "data", "--json", "--mistakes", tmp_path / "sheet.png")
     assert json.loads(result.stdout)["random_fixations"]["images"] == 2
     assert Image.open(tmp_path / "sheet.png").height > plot.PANEL

@@ -13,9 +13,10 @@ from PIL import Image, ImageOps
 from fixcore import FixcoreError, Predictor, load_image
 from fixcore.config import Config
 from fixcore.io.jpeg import JpegFile, JpegSource
+from fixcore.io.loading import open_source
 from fixcore.io.orientation import Orientation
 from fixcore.io.pixels import block_means, white_level
-from fixcore.io.sources import ArraySource, open_source
+from fixcore.io.sources import ArraySource
 from fixcore.kernels._jpeg import Index
 
 from helpers import encoded

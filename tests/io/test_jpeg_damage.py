@@ -12,7 +12,7 @@ from PIL import Image
 from fixcore import FixcoreError, Predictor, load_image
 from fixcore.io.jpeg import JpegSource
 from fixcore.io.jpeg_segments import APP2, COM, DHT, SOS, encode_segment, segments
-from fixcore.io.sources import open_source
+from fixcore.io.loading import open_source
 from fixcore.kernels._jpeg import Index
 
 from helpers import encoded

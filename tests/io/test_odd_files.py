@@ -12,9 +12,9 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from fixcore import FixcoreError, errors, load_image
+from fixcore.io.loading import image_size, open_source
 from fixcore.io.pillow import PillowSource
 from fixcore.io.pixels import block_means
-from fixcore.io.sources import image_size, open_source
 
 from helpers import encoded, noise, run_python
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 from fixcore import FixcoreError, load_image
 from fixcore.io.jpeg_segments import DHT, SOS, encode_segment, segments
+from fixcore.io.loading import open_source
 from fixcore.io.pixels import block_means, white_level
-from fixcore.io.sources import open_source
 
 from jpegs import jpeg, picture
 

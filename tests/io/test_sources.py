@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from fixcore import FixcoreError
 from fixcore.config import Config
-from fixcore.io.sources import ArraySource, open_source, read_glimpse, read_pooled
+from fixcore.io.loading import open_source
+from fixcore.io.sources import ArraySource, read_glimpse, read_pooled
 
 from helpers import noise
 

@@ -13,9 +13,9 @@ from PIL import Image
 from fixcore import FixcoreError, Predictor, load_image
 from fixcore.config import Config
 from fixcore.io import tiff as reader
-from fixcore.io.decode import open_file
+from fixcore.io.loading import open_file, open_source
 from fixcore.io.pixels import block_means, white_level
-from fixcore.io.sources import ArraySource, open_source, read_pooled
+from fixcore.io.sources import ArraySource, read_pooled
 from fixcore.io.tiff_pages import Level
 from fixcore.kernels import _native
 

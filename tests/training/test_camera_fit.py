@@ -9,7 +9,8 @@ from PIL import Image
 from benchmarks.failures import FAILURES
 from fixcore import Predictor, load_image, training
 from fixcore.datasets import read_manifest
-from fixcore.io.sources import ArraySource, open_source
+from fixcore.io.loading import open_source
+from fixcore.io.sources import ArraySource
 from fixcore.kernels import _native
 from fixcore.plan import compile_checks
 from fixcore.training.camera import fit_camera_tests

@@ -12,8 +12,9 @@ from fixcore.datasets import Box
 from fixcore.datasets.copies import fingerprint, preview
 from fixcore.errors import FixcoreError
 from fixcore.io.jpeg import JpegSource
+from fixcore.io.loading import open_source
 from fixcore.io.pixels import Pixels, check_floats, usual_type, white_level
-from fixcore.io.sources import ArraySource, ImageSource, open_source, read_thumbnail
+from fixcore.io.sources import ArraySource, ImageSource, read_thumbnail
 from fixcore.kernels._native import brightness
 
 T = TypeVar("T")

@@ -11,10 +11,12 @@ from typing import IO, Any
 
 from PIL import Image, UnidentifiedImageError
 
+from fixcore.config import LONGEST_SIDE, Config
 from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile, reading
 from fixcore.io.pillow import PillowImage
 from fixcore.io.pixels import Pixels, check_pixel_count, is_array, usual_type, view_array
+from fixcore.io.sources import ArraySource, ImageSource, is_source
 
 HEIF = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
 
@@ -42,9 +44,27 @@ def view_image(source: Any) -> Pixels:
         return file.decode()
 
 
-def is_source(source: object) -> bool:
-    """`isinstance(source, ImageSource)`, in a hundredth of the time."""
-    return all(hasattr(source, name) for name in ("region", "thumbnail", "size", "channels"))
+def open_source(image: Any, config: Config | None = None) -> ImageSource:
+    """A source for anything that `load_image` takes.
+
+    A file that must be decoded whole gives an `ArraySource`, as does one for which that is faster with this model.
+    """
+    if is_array(image):
+        return ArraySource(view_array(image))
+    if is_source(image):
+        if image.channels not in (1, 3) or not all(1 <= side <= LONGEST_SIDE for side in image.size):
+            raise FixcoreError(f"an image source must have 1 or 3 channels, and sides from 1 to {LONGEST_SIDE:,}")
+        return image
+    with open_file(image) as file:
+        return file.in_parts(config) or ArraySource(file.decode())
+
+
+def image_size(image: Any) -> tuple[int, int]:
+    """The upright width and height. Of a file, only the header is parsed."""
+    if is_array(image) or is_source(image):
+        return open_source(image).size
+    with open_file(image) as file:
+        return file.size
 
 
 @contextmanager
