@@ -120,16 +120,17 @@ def _files(paths: Iterable[Path], recursive: bool, plots: Path | None, passed_ov
 
 
 def _in_folder(path: Path, recursive: bool, plots: Path | None, passed_over: Counter[str]) -> Iterator[_Input]:
-    follow = folders.following_links()
-
     def enter(folder: Path) -> bool:
-        return recursive and folder.resolve() != (plots and plots.resolve()) and follow(folder)
+        return recursive and folder.resolve() != (plots and plots.resolve())
 
     errors: list[OSError] = []
     empty = True
-    for file in folders.walk(path, errors.append, enter, passed_over):
-        empty = False
-        yield _Input(file)
+    for name in folders.walk(path, errors.append, enter):
+        if folders.is_image(name):
+            empty = False
+            yield _Input(path / name)
+        else:
+            passed_over[Path(name).suffix.lower()] += 1
     for error in errors:
         yield _Input(Path(error.filename), problem=f"cannot read folder {error.filename}: {describe(error)}")
     if empty and not errors:
