@@ -20,22 +20,25 @@ _INDEX_COST = 0.2  # For each pixel of the image.
 _WINDOW_COST = 1.5  # For each pixel that is decoded for a window.
 _CALL_COST = 25_000  # For each window.
 _WINDOW_MARGIN = 24  # The pixels by which whole blocks make a window's side longer, on average.
+_USUAL_FIXATIONS, _USUAL_WINDOW = 6, 96  # What is read where no model is given, and its side in pixels.
 
 
 class JpegFile(ImageFile):
     def __init__(self, data: bytes, name: str) -> None:
         self._data, self._name = data, name
-        self._frame, self._header = read_header(data)
+        self._header = read_header(data)
         info: dict[str, bytes] = {}
-        for marker, content, _ in self._header:
+        for marker, content, _ in self._header.segments:
             for key, start in _METADATA.items():
                 if marker == APP1 and content.startswith(start):
                     info.setdefault(key, content)
         self._orientation = Orientation.from_metadata(info)
-        self.size = self._orientation.size(self._frame.width, self._frame.height)
+        self.size = self._orientation.size(self._header.width, self._header.height)
 
     def in_parts(self, config: Config | None) -> "JpegSource | None":
-        fixations, side = (config.fixations, config.window << (config.scales - 1)) if config else (6, 96)
+        fixations, side = _USUAL_FIXATIONS, _USUAL_WINDOW
+        if config:
+            fixations, side = config.fixations, config.window * 2 ** (config.scales - 1)
         pixels = self.size[0] * self.size[1]
         window_cost = _WINDOW_COST * (side + _WINDOW_MARGIN) ** 2 + _CALL_COST
         if _INDEX_COST * pixels + fixations * window_cost > pixels:
@@ -48,8 +51,8 @@ class JpegFile(ImageFile):
             return None
 
     def _decode(self) -> Pixels:
-        # CMYK is stored inverted, as Adobe does, so the light that black ink leaves acts on the rest as alpha does.
-        return self._orientation.upright(on_black(full_range(decode_jpeg(self._data), self._frame.bits)))
+        samples = full_range(decode_jpeg(self._data, self._header), self._header.bits)
+        return self._orientation.upright(on_black(samples))  # CMYK is stored inverted, so K darkens as alpha does.
 
 
 class JpegSource:
@@ -88,7 +91,7 @@ class JpegSource:
 
 
 def _realigned(eighth: Pixels, first: int) -> Pixels:
-    """A flip brings the short row of blocks, of `first` pixels, to the top. This moves the grid back to the corner."""
+    """Blend each row of a flipped thumbnail with the next, since its top row stands for `first` pixels and not 8."""
     wide, blended = eighth.astype(np.uint16), eighth.copy()
     blended[:-1] = (wide[:-1] * first + wide[1:] * (8 - first) + 4) // 8
     return blended

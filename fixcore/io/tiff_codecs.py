@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
 
 from fixcore.io.jpeg_decode import decode_jpeg
-from fixcore.io.jpeg_segments import APP14, END_OF_IMAGE, START_OF_IMAGE, encode_segment
+from fixcore.io.jpeg_segments import APP14, END_OF_IMAGE, START_OF_IMAGE, encode_segment, read_header
 
 JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 JPEG_2000 = (
@@ -49,7 +49,12 @@ def _jpeg_decoder(page: TiffPage) -> Decoder:
         opening += page.jpegtables.removeprefix(START_OF_IMAGE).removesuffix(END_OF_IMAGE)
     if page.jpegheader:  # An NDPI page is one large JPEG, whose restart intervals serve as tiles.
         opening += page.jpegheader.removeprefix(START_OF_IMAGE)
-    return lambda data, _: decode_jpeg(opening + data.removeprefix(START_OF_IMAGE))
+
+    def decode(data: bytes, _: int) -> NDArray[Any]:
+        file = opening + data.removeprefix(START_OF_IMAGE)
+        return decode_jpeg(file, read_header(file))
+
+    return decode
 
 
 def _colour_jpeg_2000_decoder(page: TiffPage) -> Decoder:
