@@ -30,6 +30,7 @@ class ImageFile(ABC):
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    """Report any failure as one line that names the image."""
     try:
         yield
     except Exception as error:  # Decoders report damage with many kinds of exception.

@@ -1,11 +1,11 @@
-"""The way in for every image: it tells formats apart by content, and gives each to the library that reads it right."""
+"""Loading an image of any kind. Formats are told apart by content, and each goes to the library that reads it right."""
 
 import inspect
 import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -72,32 +72,31 @@ def open_file(source: Any) -> Iterator[ImageFile]:
     """The reader for a path, bytes, a file object or a PIL image. What fails within is reported under its name."""
     if isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
+        with reading(name), open(name, "rb") as file:  # noqa: PTH123 (making a Path takes as long as opening the file)
+            yield _reader(file, name, is_path=True) if file.seekable() else _reader(_rewound(file), name)
     elif isinstance(source, bytes | bytearray | memoryview):
-        name, source = "from bytes", io.BytesIO(source)
+        with reading("from bytes"):
+            yield _reader(io.BytesIO(source), "from bytes")
     elif isinstance(source, Image.Image) or hasattr(source, "read"):
         name = getattr(source, "filename", None) or getattr(source, "name", None) or f"from {type(source).__name__}"
+        with reading(name):
+            stream = _unread_file(source) if isinstance(source, Image.Image) else source
+            yield PillowImage(source) if stream is None else _reader(_rewound(stream), name)
     else:
         raise FixcoreError(
             "an image is a path, bytes, a file object, a PIL image, an array, a tensor or an ImageSource,"
             f" not {type(source).__name__}"
         )
-    with reading(name), ExitStack() as stack:
-        if isinstance(source, str | os.PathLike):
-            file = stack.enter_context(Path(name).open("rb"))
-            yield _reader(file, name, Path(name).absolute()) if file.seekable() else _reader(_rewound(file), name)
-        elif not isinstance(source, Image.Image):
-            yield _reader(_rewound(source), name)
-        elif _is_unread(source):
-            yield _reader(_rewound(source.fp), name)  # type: ignore[attr-defined]
-        else:
-            yield PillowImage(source)
 
 
-def _is_unread(image: Any) -> bool:
-    """Whether a PIL image still stands for nothing but its file, in a format of which Pillow misreads some kinds."""
-    if image.format in ("JPEG", "MPO"):  # draft() sets decoderconfig, and asks for another size than the file's.
-        return bool(image.fp and image.tile) and image.tell() == 0 and not image.decoderconfig
-    return image.format in ("PNG", "TIFF") and image.fp and image.tile and not image.is_animated
+def _unread_file(image: Any) -> IO[bytes] | None:
+    """The file behind a PIL image that is not loaded yet, if it is in a format of which Pillow misreads some kinds."""
+    if image.format not in ("JPEG", "MPO", "PNG", "TIFF") or not image.tile:
+        return None
+    if image.format in ("PNG", "TIFF"):
+        return None if image.is_animated else image.fp
+    drafted = bool(image.decoderconfig)  # The caller has asked for another size than the file's.
+    return None if drafted or image.tell() > 0 else image.fp
 
 
 def _rewound(stream: Any) -> IO[bytes]:
@@ -113,8 +112,8 @@ def _rewound(stream: Any) -> IO[bytes]:
     return io.BytesIO(stream.read())
 
 
-def _reader(file: IO[bytes], name: str, path: Path | None = None) -> ImageFile:
-    """Each format's libraries are imported when its first file is met."""
+def _reader(file: IO[bytes], name: str, is_path: bool = False) -> ImageFile:
+    """The reader for the format that the first bytes show. Each format's libraries are imported on first use."""
     start = file.read(40)
     file.seek(0)
     if start.startswith(b"\xff\xd8\xff"):
@@ -128,7 +127,7 @@ def _reader(file: IO[bytes], name: str, path: Path | None = None) -> ImageFile:
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         from fixcore.io.tiff import open_tiff
 
-        return open_tiff(file, name, path)
+        return open_tiff(name, Path(name).absolute() if is_path else file.read())
     if HEIF.match(start):
         from fixcore.io.heif import HeifFile
 
@@ -140,7 +139,7 @@ def _reader(file: IO[bytes], name: str, path: Path | None = None) -> ImageFile:
     except Image.DecompressionBombError as error:
         raise FixcoreError("it is over PIL.Image.MAX_IMAGE_PIXELS: save it as JPEG, PNG or TIFF") from error
     if image.format in ("PPM", "JPEG2000") and image.mode in ("RGB", "RGBA"):
-        from fixcore.io.deep_colour import ColourFile
+        from fixcore.io.deep_colour import DeepColourImage
 
-        return ColourFile(image, file)
+        return DeepColourImage(image, file)
     return PillowImage(image)

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 from fixcore.io.pixels import Pixels
 
 Box = tuple[int, int, int, int]  # x0, y0, x1, y1
+_BAND = 256  # Columns. NumPy copies fastest one channel at a time, in bands that stay in the cache.
 
 
 class Orientation(NamedTuple):
@@ -23,7 +24,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def from_metadata(cls, info: dict[Any, Any]) -> "Orientation":
-        """From the EXIF or XMP in what Pillow calls an image's `info`."""
+        """The orientation in the EXIF or XMP of what Pillow calls an image's `info`."""
         if not info:
             return cls()
         holder = Image.Image()
@@ -49,14 +50,13 @@ class Orientation(NamedTuple):
         return (y0, x0, y1, x1) if self.swap else (x0, y0, x1, y1)
 
     def upright(self, stored: Pixels) -> Pixels:
-        """Of (H, W, C) pixels. If they are turned, this is a contiguous copy."""
+        """Turn (H, W, C) pixels upright. If that changes them, the result is a contiguous copy."""
         if not any(self):
             return stored
-        view = (stored.swapaxes(0, 1) if self.swap else stored)[
-            :: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1
-        ]
+        view = stored.swapaxes(0, 1) if self.swap else stored
+        view = view[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
         turned = np.empty(view.shape, view.dtype)
-        for left in range(0, view.shape[1], 256):  # NumPy is fastest with one channel, of columns that stay in cache.
+        for left in range(0, view.shape[1], _BAND):
             for channel in range(view.shape[2]):
-                turned[:, left : left + 256, channel] = view[:, left : left + 256, channel]
+                turned[:, left : left + _BAND, channel] = view[:, left : left + _BAND, channel]
         return turned

@@ -9,9 +9,10 @@ from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile
 from fixcore.io.orientation import Orientation
-from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, narrow, view_array, without_alpha
+from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, to_uint16, view_array, without_alpha
 
 _LARGE = 2**22  # Pixels. Copying more into an array takes longer than the model does.
+_SAMPLE_SIZE = (63, 63)  # The grid of pixels that shows whether an image is familiar.
 
 
 class PillowImage(ImageFile):
@@ -39,7 +40,7 @@ class PillowImage(ImageFile):
         key = image.info.get("transparency")
         if image.mode.startswith("I"):  # Pillow's own conversion would clip these to white.
             deep = np.asarray(image)
-            return view_array(narrow(deep if key is None else np.where(deep == key, 0, deep)))
+            return view_array(to_uint16(deep if key is None else np.where(deep == key, 0, deep)))
         if image.mode == "F":
             check_floats(floats := np.asarray(image))
             return view_array(floats)
@@ -64,14 +65,14 @@ class PillowSource:
         return np.asarray(self._image.reduce(factor))
 
     def sparse_sample(self) -> Pixels:
-        return np.asarray(self._image.resize((63, 63), Image.Resampling.NEAREST))
+        return np.asarray(self._image.resize(_SAMPLE_SIZE, Image.Resampling.NEAREST))
 
     def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
         return np.asarray(self._image.reduce(factor, (x0, y0, x1, y1)))
 
 
 def _load(image: Any) -> None:
-    """Given the name of a TIFF that the caller opened, Pillow maps it, and mistakes the size of a turned page."""
+    """Load a PIL image. A TIFF's name is hidden meanwhile, or Pillow would map the file and garble a turned page."""
     if image.format != "TIFF":
         return image.load()
     name, image.filename = image.filename, ""
@@ -82,9 +83,9 @@ def _load(image: Any) -> None:
 
 
 def _with_true_key(image: Image.Image) -> Image.Image:
-    """In a PNG that it has loaded, Pillow stretched grey of 2 or 4 bits to 8, but not the value that is transparent."""
+    """Stretch a PNG's transparent grey from 2 or 4 bits to 8, as Pillow has stretched its pixels."""
     if image.format == "PNG" and image.mode == "L" and 0 < (key := image.info["transparency"]) < 16:
-        for stretch in (85, 17):
+        for stretch in (255 // 3, 255 // 15):
             if key * stretch < 256 and not (np.asarray(image) % stretch).any():
                 image = image.copy()
                 image.info["transparency"] = key * stretch

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from fixcore.io.jpeg_segments import APP2, END_OF_IMAGE, MARKER, SOS, START_OF_IMAGE, segments
+from fixcore.errors import FixcoreError
+from fixcore.io.jpeg_segments import APP2, END_OF_IMAGE, MARKER, SOS, START_OF_IMAGE, read_header
 from fixcore.io.loading import HEIF
 
 _READ_SIZE = 2**16
@@ -28,6 +29,7 @@ _PNG_BOUNDARY = re.compile(re.escape(_PNG_END) + b"|" + _PNG.pattern)
 _JPEG_OR_PNG = re.compile(_JPEG.pattern + b"|" + _PNG.pattern)
 _PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#[^\n]*\n)+(\d+)" * 3 + rb"\s")
 _LONGEST_PNM_HEADER = 4096
+_MPO_PICTURES = 0xB002  # The tag that lists them.
 _MOST_MPO_PADDING = 512  # The bytes by which a picture may be shorter than an MPO's index says.
 
 
@@ -111,26 +113,21 @@ def split_images(stream: BufferedReader) -> Iterator[bytes]:
         # An editor may drop the pictures and keep their list, so the first must also have its size.
         in_mpo = position in attached and (in_mpo or abs(attached[position] - len(image)) <= _MOST_MPO_PADDING)
         if not in_mpo:
-            attached = {position + offset: size for offset, size in _further_pictures(image)}
+            further = _further_pictures(image) if find_end is _jpeg_end else []
+            attached = {position + offset: size for offset, size in further}
             yield image
 
 
 def _end_finder(start: bytes) -> Callable[[_Buffer], int] | None:
-    if start.startswith(START_OF_IMAGE + b"\xff"):
-        return _jpeg_end
-    if _PNG.match(start):
-        return _png_end
-    if re.match(rb"P[56]\s", start):
-        return _pnm_end
-    if re.match(rb"BM....\0\0\0\0", start, re.DOTALL):
-        return _bmp_end
-    if re.match(rb"RIFF....WEBP", start, re.DOTALL):
-        return _webp_end
+    """The function that finds the end of an image with these first bytes, if its format is one that can be parted."""
+    for signature, find_end in _FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            return find_end
     return None
 
 
 def _is_other_format(start: bytes) -> bool:
-    """Such a file may hold JPEGs of its own, as a TIFF's tiles are."""
+    """Whether a file of another format starts so. It may hold JPEGs that are not frames, such as a TIFF's tiles."""
     Image.init()
     start = start.ljust(_LONGEST_MATCH)  # Pillow's tests fail on fewer bytes.
     return bool(HEIF.match(start)) or any(accepts and accepts(start) for _, accepts in Image.OPEN.values())
@@ -152,14 +149,14 @@ def _skip_to_next_image(buffer: _Buffer) -> bytes:
 
 
 def _is_image_at(buffer: _Buffer, start: int) -> bool:
-    """A motion photo's video holds a JPEG's first bytes now and then, but no second segment after them."""
+    """Whether a signature starts an image. One that a motion photo's video holds by chance has no second segment."""
     if _PNG.match(buffer.data, start):
         return True
     return _is_segment_at(buffer, start + 4 + int.from_bytes(buffer.peek(start + 4, 2)))
 
 
 def _jpeg_end(buffer: _Buffer, start: int = 0) -> int:
-    """After the end marker or, for a frame that has none, at the start of the next. Thumbnails lie within segments."""
+    """The position after the end marker or, if there is none, of the next frame. Thumbnails in segments are skipped."""
     at = start + len(START_OF_IMAGE)
     while (found := buffer.find(MARKER, at)) is not None:
         at = found + 2
@@ -218,28 +215,20 @@ def _frames_pass(buffer: _Buffer, start: int, end: int) -> bool:
     return False
 
 
-def _further_pictures(image: bytes) -> Iterator[tuple[int, int]]:
+def _further_pictures(image: bytes) -> list[tuple[int, int]]:
     """The offset and the size of each preview, gain map or second view that a JPEG lists. See CIPA DC-007, 5.2."""
-    if not _JPEG.match(image):
-        return
-    for marker, content, end in segments(image):
-        if marker == SOS:
-            return
-        if marker == APP2 and content.startswith(b"MPF\0"):
-            index = content[4:]  # Laid out as a TIFF, from whose start the offsets count.
-            order = "<" if index.startswith(b"II") else ">"
-            with suppress(struct.error):
-                (directory,) = struct.unpack_from(order + "I", index, 4)
-                (count,) = struct.unpack_from(order + "H", index, directory)
-                for entry in range(directory + 2, directory + 2 + 12 * count, 12):
-                    tag, _, length, at = struct.unpack_from(order + "HHII", index, entry)
-                    if tag == 0xB002:  # The list of pictures, of 16 bytes each. The first is this one.
-                        for size, offset in struct.iter_unpack(order + "4xII4x", index[at + 16 : at + length]):
-                            yield end - len(index) + offset, size
+    with suppress(FixcoreError, KeyError, TypeError, SyntaxError, struct.error):  # A damaged list names none.
+        for marker, content, end in read_header(image).segments:
+            if marker == APP2 and content.startswith(b"MPF\0"):
+                index, tags = content.removeprefix(b"MPF\0"), Image.Exif()  # Offsets count from the index's start.
+                tags.load(index)
+                _, *others = struct.iter_unpack(f"{tags.endian}4xII4x", tags[_MPO_PICTURES])
+                return [(end - len(index) + offset, size) for size, offset in others]
+    return []
 
 
 def _png_end(buffer: _Buffer) -> int:
-    """The chunks' lengths are not followed, since after a loss they would lead into the next image."""
+    """The position after IEND, or of the next PNG. After a loss, the chunks' lengths would lead into the next image."""
     found = buffer.find(_PNG_BOUNDARY, 1)
     if found is None:
         return len(buffer.data)
@@ -255,7 +244,7 @@ def _pnm_end(buffer: _Buffer) -> int:
 
 
 def _bmp_end(buffer: _Buffer) -> int:
-    """Some programs leave the file's size at 0. Such a file takes the rest of the stream."""
+    """The size in the header. Some programs leave it at 0, and such a file takes the rest of the stream."""
     return int.from_bytes(buffer.peek(2, 4), "little") or 2**32
 
 
@@ -263,4 +252,11 @@ def _webp_end(buffer: _Buffer) -> int:
     return 8 + int.from_bytes(buffer.peek(4, 4), "little")
 
 
+_FORMATS: dict[bytes, Callable[[_Buffer], int]] = {
+    rb"\xff\xd8\xff": _jpeg_end,
+    _PNG.pattern: _png_end,
+    rb"P[56]\s": _pnm_end,
+    rb"BM....\0\0\0\0": _bmp_end,
+    rb"RIFF....WEBP": _webp_end,
+}
 _BY_LENGTH = (_pnm_end, _bmp_end, _webp_end)  # After a loss in one of these, the next start cannot be found.

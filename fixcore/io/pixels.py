@@ -15,6 +15,7 @@ Pixels = NDArray[Any]
 
 MOST_PIXELS = 2**30  # In an image that is decoded or copied. An array that is only fixated may have more.
 LARGE_THUMBNAIL = 2**20  # Pixels. Beyond it, a thumbnail stays in integers, which take a quarter of the memory.
+_PIXEL_TYPES = {np.dtype(kind).char for kind in (bool, np.uint8, np.uint16, np.float16, np.float32, np.float64)}
 _USUAL_TYPES = frozenset(map(np.dtype, (np.uint8, np.uint16, np.float32, np.float64)))
 
 
@@ -28,7 +29,7 @@ def view_array(source: Any, batched: bool = False) -> Pixels:
             array = array.numpy(force=True)
         except (TypeError, RuntimeError) as error:
             raise FixcoreError(f"cannot read the pixels of this tensor: {describe(error)}") from error
-    if array.dtype.char in "BH?efd":
+    if array.dtype.char in _PIXEL_TYPES:
         return array
     if array.dtype.kind == "f":
         return array.astype(np.float32)
@@ -58,6 +59,7 @@ def white_level(pixels: Pixels) -> int:
 
 
 def usual_type(pixels: Pixels) -> Pixels:
+    """The pixels as uint8, uint16, float32 or float64, in the machine's byte order."""
     if pixels.dtype in _USUAL_TYPES:
         return pixels
     return pixels.astype(np.uint16 if pixels.dtype.kind == "u" else np.float32)
@@ -69,7 +71,7 @@ def check_pixel_count(width: int, height: int, reason: str) -> None:
 
 
 def check_floats(values: Any) -> None:
-    """Of an array or a tensor."""
+    """Raise unless all of an array or a tensor is from 0 to 1."""
     low, high = float(values.min()), float(values.max())
     if not (low >= -1e-3 and high <= 1 + 1e-3):  # The slack is for rounding in the caller's arithmetic.
         found = "NaN" if np.isnan(low) else f"values from {low:.4g} to {high:.4g}"
@@ -97,8 +99,8 @@ def full_range(samples: Pixels, bits: int) -> Pixels:
     return levels.take(samples, mode="clip")
 
 
-def narrow(samples: NDArray[np.integer]) -> Pixels:
-    """Integers of 32 bits or more name no white, so they are taken for 16-bit values in a wider type."""
+def to_uint16(samples: NDArray[np.integer]) -> Pixels:
+    """Narrow integers of 32 bits or more. No value of theirs is agreed to be white, so they must fit in 16 bits."""
     if (low := samples.min()) < 0 or samples.max() > 65535:
         found = f"values from {low} to {samples.max()}"
         raise FixcoreError(f"{samples.dtype.name} pixels must be from 0 to 65535, but this image has {found}")
@@ -106,7 +108,7 @@ def narrow(samples: NDArray[np.integer]) -> Pixels:
 
 
 def on_black(samples: Pixels) -> Pixels:
-    """(H, W) or (H, W, C) samples, without the alpha channel that comes last among 2 or 4."""
+    """Composite (H, W) or (H, W, C) samples on black. The last of 2 or 4 channels is alpha."""
     if samples.ndim == 2 or samples.shape[2] in (1, 3):
         return np.atleast_3d(samples)
     colour, alpha, white = samples[..., :-1], samples[..., -1:], white_level(samples)
@@ -120,7 +122,7 @@ def on_black(samples: Pixels) -> Pixels:
 
 
 def without_alpha(samples: Pixels) -> Pixels:
-    """As `on_black`, for a whole image. A drawing in nothing but black ink would vanish there, so it goes on white."""
+    """Composite a whole image on black, or on white if it is drawn in nothing but black ink."""
     pixels = on_black(samples)
     if samples.ndim == 3 and samples.shape[2] in (2, 4) and not pixels.any():
         alpha = samples[..., -1:]
@@ -140,17 +142,18 @@ def _is_tensor(source: object) -> bool:
 
 def _channels_last(source: Any, batched: bool) -> Any:
     """A checked [N]HWC view of an array or a tensor."""
+    axes = 4 if batched else 3
     if isinstance(source, np.ndarray):
         view, kind, layout = np.asarray(source), "an array", "HWC"
     else:
-        view, kind, layout = source.movedim(-3, -1) if source.ndim == 3 + batched else source, "a tensor", "CHW"
-    if view.ndim == 2 + batched:
+        view, kind, layout = source.movedim(-3, -1) if source.ndim == axes else source, "a tensor", "CHW"
+    if view.ndim == axes - 1:
         view = view[..., None]
     shape = view.shape
-    if len(shape) != 3 + batched or shape[-1] not in (1, 3):
-        n = "N" * batched
+    if len(shape) != axes or shape[-1] not in (1, 3):
+        layouts = f"NHW or N{layout}" if batched else f"HW or {layout}"
         hint = "; use Predictor.batch for a batch" if len(shape) == 4 and not batched else ""
-        raise FixcoreError(f"{kind} must be {n}HW or {n}{layout} with 1 or 3 channels, not {tuple(source.shape)}{hint}")
+        raise FixcoreError(f"{kind} must be {layouts} with 1 or 3 channels, not {tuple(source.shape)}{hint}")
     if not (shape[-3] and shape[-2]):
         raise FixcoreError(f"{kind} of shape {tuple(source.shape)} has no pixels")
     if shape[-3] > LONGEST_SIDE or shape[-2] > LONGEST_SIDE:

@@ -9,6 +9,7 @@ from contextlib import suppress
 import imagecodecs
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngStream
 
 from fixcore.errors import FixcoreError
 from fixcore.io.imagefile import ImageFile
@@ -16,6 +17,7 @@ from fixcore.io.orientation import Orientation
 from fixcore.io.pillow import PillowImage
 from fixcore.io.pixels import Pixels, without_alpha
 
+_FIRST_CONTENT, _COLOUR_TYPE = 16, 25  # The offsets of the header chunk's content, and of that field in it.
 _CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type, with the palette looked up.
 _LONGEST_SIDE = 1_000_000  # That libpng takes. A line-scan camera may pass it.
 _MAY_TURN = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
@@ -28,9 +30,9 @@ class PngFile(ImageFile):
     def __init__(self, data: bytes) -> None:
         self._data, chunks = data, list(_chunks(data))
         kinds = [kind for kind, _, _ in chunks]
-        if kinds[:1] != [b"IHDR"] or b"IDAT" not in kinds or data[25] not in _CHANNELS:
+        if kinds[:1] != [b"IHDR"] or b"IDAT" not in kinds or data[_COLOUR_TYPE] not in _CHANNELS:
             raise FixcoreError("it is a damaged PNG, without a valid header or without pixels")
-        width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
+        width, height, bits, colour_type = struct.unpack_from(">IIBB", data, _FIRST_CONTENT)
         self._type = np.uint16 if bits == 16 else np.uint8
         self._shape = (height, width, _CHANNELS[colour_type])
         self._keyed = colour_type <= 3 and b"tRNS" in kinds[: kinds.index(b"IDAT")]
@@ -55,21 +57,17 @@ class PngFile(ImageFile):
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
     """The kind of each chunk, and the start and length of its content."""
-    start = 16
+    start = _FIRST_CONTENT
     while start <= len(data):
         length, kind = struct.unpack_from(">I4s", data, start - 8)
         if kind == b"IEND":
             return
         yield kind, start, length
-        start += length + 12
+        start += length + 12  # Its checksum, then the next one's length and kind.
 
 
 def _orientation(data: bytes, chunks: list[tuple[bytes, int, int]]) -> Orientation:
-    """Pillow parses the chunks. Given the whole file, it would decode the pixels to reach those that follow them."""
-    if not chunks:
-        return Orientation()
-    from PIL.PngImagePlugin import PngStream
-
+    """The orientation in these chunks. Given the whole file, Pillow would decode the pixels to reach later chunks."""
     stream = PngStream(file := io.BytesIO(data))
     for kind, start, length in chunks:
         file.seek(start)

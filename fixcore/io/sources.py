@@ -90,7 +90,7 @@ def read_region(source: ImageSource, x0: int, y0: int, x1: int, y1: int, factor:
 
 
 def read_thumbnail(source: ImageSource, factor: int) -> Pixels:
-    columns, rows = (-(-side // factor) for side in source.size)
+    columns, rows = (math.ceil(side / factor) for side in source.size)
     check_pixel_count(columns, rows, "that is the thumbnail that the model would take")
     return _checked(source.thumbnail(factor), (rows, columns, source.channels), "thumbnail")
 
@@ -107,13 +107,14 @@ def read_pooled(source: ImageSource, config: Config) -> Pixels:
     elif getattr(source, "keeps_pixels", True):
         pooled = pooled.copy()  # The edges are changed below.
     if config.padding_mode == "zeros":
-        for edge, extent in (pooled[-1], height), (pooled[:, -1], width):
-            edge[:] = edge * ((extent % block or block) / block)
+        for edge, side in (pooled[-1], height), (pooled[:, -1], width):
+            if side % block:  # The blocks at this edge are partly padding.
+                edge[:] = edge * (side % block / block)
     return pooled
 
 
 def _checked(pixels: Any, shape: tuple[int, int, int], method: str) -> Pixels:
-    """A source may be the user's own."""
+    """Check what a method of a source returned, since the source may be the user's own."""
     if not isinstance(pixels, np.ndarray):
         raise FixcoreError(f"an image source's {method}() must return an array, not {type(pixels).__name__}")
     if (pixels := view_array(pixels)).shape != shape:

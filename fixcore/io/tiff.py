@@ -30,6 +30,7 @@ from fixcore.io.tiff_pages import AmbiguousTiffError, Level, Samples
 
 _CHUNK = 2**21  # About the most pixels that are decoded at a time for a thumbnail.
 _LARGE = 2**24  # The most pixels in an image of strips that is decoded whole, and in a strip that is decoded often.
+_MOST_SAMPLED = 2**19  # The most pixels in a level that is decoded only to see whether the image is familiar.
 _PATCH = 32  # The side of the patches in which two levels of a pyramid are compared, in pixels of the smaller.
 _MOST_LEVEL_ERROR = 6 / 255  # The mean difference between them that compression may account for.
 
@@ -41,31 +42,32 @@ _NDPI_FOCAL_PLANE = 65424  # The tag with a page's distance from the focus.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_tiff(file: IO[bytes], name: str, path: Path | None) -> ImageFile:
+def open_tiff(name: str, origin: Path | bytes) -> ImageFile:
     try:
-        try:
-            return _open(file, name, path)
-        except AmbiguousTiffError:
-            raise
-        except Exception:  # A description may be garbled or stale, or tell of other files. The pages themselves remain.
-            return _open(file, name, path, is_shaped=False, is_imagej=False, is_ome=False)
+        return _open(name, origin)
+    except AmbiguousTiffError:
+        raise
+    except Exception:  # A description may be garbled or stale, or tell of other files. The pages themselves remain.
+        pass
+    try:
+        return _open(name, origin, is_shaped=False, is_imagej=False, is_ome=False)
     except FixcoreError:
         raise
     except Exception as error:
         raise FixcoreError(f"it is a damaged TIFF, or of an unknown kind ({describe(error)})") from error
 
 
-def _open(file: IO[bytes], name: str, path: Path | None, **flags: Any) -> ImageFile:
-    file.seek(0)
-    with tifffile.TiffFile(file, name="image", _multifile=False, **flags) as tiff:
+def _open(name: str, origin: Path | bytes, **flags: Any) -> ImageFile:
+    with _file(origin) as file, tifffile.TiffFile(file, name="image", offset=0, _multifile=False, **flags) as tiff:
         series, *others = _images(tiff)
         if series.keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
             raise FixcoreError("it is a camera's raw file: develop it into a JPEG or an ordinary TIFF first")
         if (pages := sum(map(_page_count, [series, *others]))) > len(_channel_pages(series)):
             raise AmbiguousTiffError(f"it holds {pages} pages")
         if _needs_libtiff(series.keyframe):
-            return PillowImage(Image.open(file))
-        return TiffSource(series, name, path or _contents(file))
+            file.seek(0)
+            return PillowImage(Image.open(io.BytesIO(file.read())))
+        return TiffSource(series, name, origin)
 
 
 class TiffSource(ImageFile):
@@ -100,7 +102,7 @@ class TiffSource(ImageFile):
         return self.region(0, 0, *self.size, factor)
 
     def region(self, x0: int, y0: int, x1: int, y1: int, factor: int) -> Pixels:
-        """From the coarsest level whose pixels make up whole blocks."""
+        """Read a region from the coarsest level whose pixels make up whole blocks."""
         scale = max(scale for scale in self._levels if math.gcd(x0, y0, factor) % scale == 0)
         box = x0 // scale, y0 // scale, math.ceil(x1 / scale), math.ceil(y1 / scale)
         with reading(self._name), _file(self._origin) as file:
@@ -108,7 +110,7 @@ class TiffSource(ImageFile):
 
     def sparse_sample(self) -> Pixels | None:
         scale = max(self._levels)
-        return self.thumbnail(scale) if math.prod(self._levels[scale].size) <= _CHUNK // 4 else None
+        return self.thumbnail(scale) if math.prod(self._levels[scale].size) <= _MOST_SAMPLED else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._name, self._origin)
@@ -155,7 +157,7 @@ class TiffSource(ImageFile):
         return reduced
 
     def _crop(self, file: IO[bytes], level: Level, box: Box) -> Pixels:
-        """A level whose size was rounded down lacks a last row or column, and the one before stands in for it."""
+        """The upright pixels of a box. Where a level's size was rounded down, its last row or column is repeated."""
         (x0, y0, x1, y1), (width, height) = box, self._orientation.size(*level.size)
         inside = min(x0, width - 1), min(y0, height - 1), min(x1, width), min(y1, height)
         stored = level.read(file, self._orientation.stored_box(inside, (width, height)))
@@ -167,23 +169,22 @@ class TiffSource(ImageFile):
 def _images(tiff: tifffile.TiffFile) -> list[TiffPageSeries]:
     """One image or more, without previews, masks, and a slide's label and map.
 
-    A preview need not be marked as one, so that is also what a page of half the largest one's sides or less is.
+    A preview need not be marked as one, so any page with half the sides of the largest, or less, counts as one too.
     """
     if not tiff.series:
         raise FixcoreError("it is a damaged or truncated TIFF, which lists no image")
     found = [series for series in tiff.series if series.name.lower() not in _ATTACHMENTS] or tiff.series
-    largest = max(series.keyframe.imagewidth * series.keyframe.imagelength for series in found)
+    sizes = [(series.keyframe.imagewidth, series.keyframe.imagelength) for series in found]
+    largest = max(map(math.prod, sizes))
     large = []
-    for series in found:
-        page = series.keyframe
-        area = page.imagewidth * page.imagelength
-        if area == largest or 4 * (page.imagewidth - 1) * (page.imagelength - 1) > largest:  # Halves are rounded up.
+    for series, (width, height) in zip(found, sizes, strict=True):
+        if width * height == largest or (width - 1) * (height - 1) > largest / 4:  # Half of an odd side is rounded up.
             large.append(series)
     return [series for series in large if not (series.keyframe.is_reduced or series.keyframe.is_mask)] or large[:1]
 
 
 def _page_count(series: TiffPageSeries) -> int:
-    """Of those that are in this file. The focal planes of an NDPI slide count as one, if one is in focus."""
+    """How many of its pages are in this file. The focal planes of an NDPI slide count as one, if one is in focus."""
     if _in_focus(series) is not None:
         return 1
     if series.is_truncated:  # One page stands for a stack that follows it.
@@ -200,7 +201,7 @@ def _in_focus(series: TiffPageSeries) -> TiffPage | None:
 
 
 def _needs_libtiff(page: TiffPage) -> bool:
-    """tifffile leaves these colours unconverted, and lacks a few old kinds of compression."""
+    """Whether the page has colours that tifffile leaves unconverted, or an old compression that it lacks."""
     if page.compression == COMPRESSION.OJPEG or page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return True
     if page.photometric == PHOTOMETRIC.YCBCR:
@@ -224,14 +225,9 @@ def _scale(level: TiffPage, full: TiffPage) -> int | None:
     return scale if alike and all(abs(small - large / scale) <= 1 for small, large in sides) else None
 
 
-def _contents(file: IO[bytes]) -> bytes:
-    file.seek(0)
-    return file.read()
-
-
 def _reopen(name: str, origin: Path | bytes) -> ImageFile:
-    with reading(name), _file(origin) as file:
-        return open_tiff(file, name, origin if isinstance(origin, Path) else None)
+    with reading(name):
+        return open_tiff(name, origin)
 
 
 def _file(origin: Path | bytes) -> IO[bytes]:

@@ -1,5 +1,6 @@
 """Decoding one tile or strip of a TIFF. tifffile does it, but for JPEG's damage and JPEG 2000's colours."""
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
 
+from fixcore.io.deep_colour import CODESTREAM, COMPONENTS
 from fixcore.io.jpeg_decode import decode_jpeg
 from fixcore.io.jpeg_segments import APP14, END_OF_IMAGE, START_OF_IMAGE, encode_segment, read_header
 
@@ -22,7 +24,7 @@ JPEG_2000 = (
 # Adobe's segment, saying that the components are not YCbCr. One in the tile itself overrules it, as JFIF's does.
 _UNTRANSFORMED = encode_segment(APP14, b"Adobe\0\x64\0\0\0\0\0")
 
-_CODESTREAM = b"\xff\x4f\xff\x51"  # The start of JPEG 2000 that has no JP2 boxes around it.
+_COD = b"\xff\x52"  # The marker of JPEG 2000's coding style.
 _YCBCR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)  # BT.601, full range.
 
 # From a segment's bytes and its index to its (rows, columns, samples).
@@ -30,7 +32,7 @@ Decoder = Callable[[bytes, int], NDArray[Any]]
 
 
 def segment_decoder(page: TiffPage) -> Decoder:
-    """It keeps working once the file is closed."""
+    """A function that decodes the page's tiles or strips, even once the file is closed."""
     if page.compression in JPEG and page.bitspersample == 8 and page.shaped[-1] in (1, 3, 4):
         return _jpeg_decoder(page)
     if page.compression in JPEG_2000 and page.shaped[-1] == 3:
@@ -41,7 +43,7 @@ def segment_decoder(page: TiffPage) -> Decoder:
 
 
 def _jpeg_decoder(page: TiffPage) -> Decoder:
-    """Each segment is made a JPEG file, with the tables that the page keeps for all of them."""
+    """A decoder that makes each segment a JPEG file, with the tables that the page keeps for all of them."""
     opening = START_OF_IMAGE
     if page.photometric == PHOTOMETRIC.RGB:  # Aperio's tiles do not say so themselves.
         opening += _UNTRANSFORMED
@@ -58,7 +60,7 @@ def _jpeg_decoder(page: TiffPage) -> Decoder:
 
 
 def _colour_jpeg_2000_decoder(page: TiffPage) -> Decoder:
-    """A bare codestream does not say what its three components are, so the TIFF has to.
+    """A decoder to RGB, which takes from the TIFF what a bare codestream's three components are.
 
     Under the codes 33003 and 33004, Aperio and libvips store YCbCr, whatever the page's photometric tag says.
     tifffile stores RGB under any code, and leaves it to the codestream's own colour transform.
@@ -71,7 +73,7 @@ def _colour_jpeg_2000_decoder(page: TiffPage) -> Decoder:
 
     def decode(data: bytes, _: int) -> NDArray[Any]:
         samples = imagecodecs.jpeg2k_decode(data, planar=False)
-        if not data.startswith(_CODESTREAM) or _is_subsampled(data):  # imagecodecs has made RGB of these.
+        if not data.startswith(CODESTREAM) or _is_subsampled(data):  # imagecodecs has made RGB of these.
             return samples
         if tagged or (coded and not (by_tifffile and _has_colour_transform(data))):
             return _ycbcr_to_rgb(samples, bits)
@@ -81,15 +83,15 @@ def _colour_jpeg_2000_decoder(page: TiffPage) -> Decoder:
 
 
 def _is_subsampled(codestream: bytes) -> bool:
-    """The SIZ segment gives each component's depth and its two steps, from byte 42 on. See ITU-T T.800, A.5.1."""
-    return codestream[43:45] != codestream[46:48]
+    """Whether the first two components differ in their steps across and down."""
+    return codestream[COMPONENTS + 1 : COMPONENTS + 3] != codestream[COMPONENTS + 4 : COMPONENTS + 6]
 
 
 def _has_colour_transform(codestream: bytes) -> bool:
-    """The COD segment says so in its ninth byte. See ITU-T T.800, A.6.1."""
+    """Whether the COD segment asks for one, in its ninth byte. See ITU-T T.800, A.6.1."""
     at = 2
-    while codestream[at + 1] != 0x52:
-        at += 2 + int.from_bytes(codestream[at + 2 : at + 4])
+    while not codestream.startswith(_COD, at):
+        at += 2 + struct.unpack_from(">H", codestream, at + 2)[0]
     return codestream[at + 8] != 0
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import IO, Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from fixcore.errors import FixcoreError
 from fixcore.io.orientation import Box
-from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, full_range, narrow, on_black, white_level
+from fixcore.io.pixels import MOST_PIXELS, Pixels, check_floats, full_range, on_black, to_uint16, white_level
 from fixcore.io.tiff_codecs import segment_decoder
+
+_USUAL_BANDS = 4  # The limit on pixels allows for so many samples in each.
 
 
 class AmbiguousTiffError(FixcoreError):
@@ -33,14 +36,16 @@ class Level:
         self._raw = None  # The type of samples that lie in the file row after row, and so need no decoding.
         if page.is_final and not self.tiled and all(one.is_contiguous for one in pages):
             self._raw, self.segment_size = np.dtype(page.parent.byteorder + np.dtype(page.dtype).char), (width, 1)
-        if not 0 < math.prod(self.segment_size) * page.tiledepth * math.ceil(self._interleaved / 4) <= MOST_PIXELS:
+        segment_pixels = math.prod(self.segment_size) * page.tiledepth
+        if not 0 < segment_pixels * math.ceil(self._interleaved / _USUAL_BANDS) <= MOST_PIXELS:
             raise FixcoreError(f"a tile or a strip of it is empty, or over the limit of {MOST_PIXELS:,} pixels")
         self._columns = math.ceil(width / self.segment_size[0])
-        each = self._columns * math.ceil(height / self.segment_size[1]) * math.ceil(depth / page.tiledepth)
-        self._planes = [(one, plane * each) for one in pages for plane in range(planes)]  # With its first segment.
+        per_plane = self._columns * math.ceil(height / self.segment_size[1]) * math.ceil(depth / page.tiledepth)
+        # The page of each plane, and the index there of its first segment.
+        self._planes = [(one, plane * per_plane) for one in pages for plane in range(planes)]
         for one in pages:
             offsets, counts = one.dataoffsets, one.databytecounts
-            if min(len(offsets), len(counts)) < planes * each and not self._raw:
+            if min(len(offsets), len(counts)) < planes * per_plane and not self._raw:
                 raise FixcoreError("it is a damaged TIFF, which does not list all its tiles or strips")
             last = offsets.index(max(offsets))
             end = offsets[0] + page.nbytes if self._raw else offsets[last] + counts[last]
@@ -55,31 +60,31 @@ class Level:
 
     def read(self, file: IO[bytes], box: Box) -> NDArray[Any]:
         """The (H, W, samples) of a box of the stored image. A segment that the file leaves out is zeros."""
-        (x0, y0, x1, y1), (width, height), step = box, self.segment_size, self._interleaved
-        if (x1 - x0) * (y1 - y0) * step * len(self._planes) > 4 * MOST_PIXELS:
-            raise FixcoreError(f"its {step * len(self._planes)} bands are too many to decode at this size")
-        samples = np.zeros((y1 - y0, x1 - x0, step * len(self._planes)), self._dtype)
+        x0, y0, x1, y1 = box
+        bands = self._interleaved * len(self._planes)
+        if (x1 - x0) * (y1 - y0) * bands > _USUAL_BANDS * MOST_PIXELS:
+            raise FixcoreError(f"its {bands} bands are too many to decode at this size")
+        samples = np.zeros((y1 - y0, x1 - x0, bands), self._dtype)
+        width, height = self.segment_size
         for i, (page, first) in enumerate(self._planes):
-            plane = samples[..., i * step : (i + 1) * step]
-            if self._raw:
-                line = width * step * self._raw.itemsize
-                file.seek(page.dataoffsets[0] + (i % page.keyframe.shaped[0] * self.size[1] + y0) * line)
-                plane[:] = np.frombuffer(file.read((y1 - y0) * line), self._raw).reshape(-1, width, step)[:, x0:x1]
+            plane = samples[..., i * self._interleaved : (i + 1) * self._interleaved]
+            if self._raw:  # Each segment is a row.
+                row_bytes = width * self._interleaved * self._raw.itemsize
+                file.seek(page.dataoffsets[0] + (first + y0) * row_bytes)
+                rows = np.frombuffer(file.read((y1 - y0) * row_bytes), self._raw)
+                plane[:] = rows.reshape(-1, width, self._interleaved)[:, x0:x1]
                 continue
-            for top in range(y0 - y0 % height, y1, height):
-                for left in range(x0 - x0 % width, x1, width):
-                    index = first + top // height * self._columns + left // width
-                    if page.databytecounts[index]:
-                        part = self._segment(file, page, index)[
-                            max(y0 - top, 0) : y1 - top, max(x0 - left, 0) : x1 - left
-                        ]
-                        plane[max(top - y0, 0) : top + height - y0, max(left - x0, 0) : left + width - x0] = part
+            for top, left in product(range(y0 - y0 % height, y1, height), range(x0 - x0 % width, x1, width)):
+                index = first + top // height * self._columns + left // width
+                if page.databytecounts[index]:
+                    segment = self._segment(file, page, index)
+                    part = segment[max(y0 - top, 0) : y1 - top, max(x0 - left, 0) : x1 - left]
+                    plane[max(top - y0, 0) : top + height - y0, max(left - x0, 0) : left + width - x0] = part
         return samples
 
     def _segment(self, file: IO[bytes], page: Any, index: int) -> NDArray[Any]:
         file.seek(page.dataoffsets[index])
-        data = file.read(page.databytecounts[index])
-        return self._decode(data, index)
+        return self._decode(file.read(page.databytecounts[index]), index)
 
 
 class Samples:
@@ -102,21 +107,23 @@ class Samples:
         # Associated alpha is already multiplied into the colours.
         self._alpha = extras.index(EXTRASAMPLE.UNASSALPHA) - len(extras) if EXTRASAMPLE.UNASSALPHA in extras else None
         bands = count - sum(extra != EXTRASAMPLE.UNSPECIFIED for extra in extras)
-        self.colours = 4 if self._photometric == PHOTOMETRIC.SEPARATED else 3 if bands >= 3 else 1
+        self.colours = 3 if bands >= 3 else 1
+        if self._photometric == PHOTOMETRIC.SEPARATED:  # CMYK.
+            self.colours = 4
         if self._photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE) and bands > self.colours:
             raise AmbiguousTiffError(f"it holds {bands} bands and does not say which are its colours")
-        _, _, self.channels = (blank := self.to_pixels(np.zeros((1, 1, count), page.dtype))).shape
-        self.dtype = blank.dtype
+        blank = self.to_pixels(np.zeros((1, 1, count), page.dtype))
+        self.channels, self.dtype = blank.shape[2], blank.dtype
 
     def to_pixels(self, samples: NDArray[Any], flatten: Callable[[Pixels], Pixels] = on_black) -> Pixels:
-        """`flatten` takes the alpha channel away."""
+        """Convert (H, W, samples) to grey or RGB, with `flatten` to take away an alpha channel."""
         if self._palette is not None:
             pixels = self._palette.take(samples[..., 0], axis=0, mode="clip")
         else:
             pixels = self._levels(samples[..., : self.colours])
         if self._photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
             pixels = white_level(pixels) - pixels
-        pixels = on_black(pixels)  # The light that black ink leaves acts on the other three as alpha does.
+        pixels = on_black(pixels)  # The K of inverted CMYK darkens the other three as alpha does.
         if self._alpha is not None:
             pixels = flatten(np.dstack([pixels, self._levels(samples[..., self._alpha])]))
         return np.ascontiguousarray(pixels)
@@ -126,7 +133,7 @@ class Samples:
             check_floats(samples)
             return samples.astype(np.float32, copy=False)
         if samples.itemsize > 2:
-            return narrow(samples)
+            return to_uint16(samples)
         unsigned = samples.view(f"u{samples.itemsize}")
         # The least signed value is black, so that one value is one grey in every file and every tile.
         return full_range(unsigned ^ 2 ** (self._bits - 1) if samples.dtype.kind == "i" else unsigned, self._bits)
