@@ -54,7 +54,7 @@ def write_files(contents: Mapping[Path, bytes | None]) -> None:
 
 @contextmanager
 def _draft(path: Path, data: bytes) -> Iterator[Path]:
-    """A hidden file beside `path`. Its lock, which ends with the process, tells it from one that a crash left."""
+    """Write a hidden file beside `path`. Its lock, which ends with the process, tells it from one that a crash left."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # With no locks on the file system, no draft is taken for stale.
@@ -77,7 +77,7 @@ def _remove_stale_drafts(path: Path) -> None:
 
 @contextmanager
 def _locked(draft: Path) -> Iterator[None]:
-    """Raises an OSError if the lock is taken. No draft's name is used twice, so its lock file can be removed."""
+    """Lock a draft, or raise an OSError. No draft's name is used twice, so its lock file can be removed afterwards."""
     from filelock import FileLock  # It takes longer to import than a prediction does, which writes nothing.
 
     lock_file = draft.with_suffix(".lock")

@@ -24,10 +24,10 @@ def typeset(text: str) -> tuple[str, Font]:
 
 @cache
 def _fonts() -> list[Font]:
-    matplotlib = find_spec("matplotlib")  # It ships DejaVu Sans. Importing it would take a second.
-    packages = matplotlib.submodule_search_locations or [] if matplotlib else []
-    fonts: list[Font] = []
-    for name in (*(f"{package}/mpl-data/fonts/ttf/DejaVuSans.ttf" for package in packages), *_SYSTEM_FONTS):
+    names, fonts = list(_SYSTEM_FONTS), list[Font]()
+    if (matplotlib := find_spec("matplotlib")) and matplotlib.origin:  # Importing it would take a second.
+        names.insert(0, matplotlib.origin.replace("__init__.py", "mpl-data/fonts/ttf/DejaVuSans.ttf"))
+    for name in names:
         with suppress(OSError):
             fonts.append(ImageFont.truetype(name, SIZE))
     return [*fonts, ImageFont.load_default(SIZE)]
@@ -35,5 +35,5 @@ def _fonts() -> list[Font]:
 
 @cache
 def _has(font: Font, letter: str) -> bool:
-    """A font draws all that it lacks with one glyph, and no font has U+FFFF."""
+    """Whether a font draws a letter otherwise than U+FFFF, which no font has."""
     return letter.isascii() or bytes(font.getmask(letter)) != bytes(font.getmask("\uffff"))

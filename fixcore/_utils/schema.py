@@ -5,6 +5,7 @@ A validation library would cost more at import than a whole cold prediction does
 
 import math
 import reprlib
+import sys
 from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
 from numbers import Integral
@@ -36,7 +37,8 @@ def parse(kind: type[T], data: object, key: str = "") -> T:
     prefix = f"{key}." if key else ""
     table = _table(data, key)
     known = {field.name: field for field in fields(kind)}  # type: ignore[arg-type]
-    for name in sorted(map(str, table.keys() - known.keys())):
+    if unknown := table.keys() - known.keys():
+        name = min(map(str, unknown))
         close = get_close_matches(name, known, n=1)
         hint = f"did you mean {prefix + close[0]!r}?" if close else f"the keys are {', '.join(known)}"
         raise UsageError(f"unknown key {brief(prefix + name)}; {hint}")
@@ -70,7 +72,8 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         return parse(kind, value, key)
     if origin is UnionType:  # A plain value, or else a table.
-        return _convert(args[isinstance(value, dict)], value, key)
+        plain, table = args
+        return _convert(table if isinstance(value, dict) else plain, value, key)
     if origin is dict:
         return {name: _convert(args[1], item, f"{key}.{name}") for name, item in _table(value, key).items()}
     if origin is Literal:
@@ -82,7 +85,7 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         if not isinstance(value, list | tuple) or not (any_length or len(value) == len(args)):
             raise UsageError(f"{key} must be a list{'' if any_length else f' of {len(args)}'}, not {brief(value)}")
         return tuple(_convert(args[0], item, f"{key}[{i}]") for i, item in enumerate(value))
-    if kind is float and type(value) is int and abs(value) < 2**1023:
+    if kind is float and type(value) is int and abs(value) <= sys.float_info.max:
         value = float(value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):
         raise UsageError(f"{key} must be {_NAMES[kind]}, not {brief(value)}")

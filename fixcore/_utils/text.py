@@ -1,4 +1,4 @@
-"""Text from people and for them."""
+"""Reading text files, and writing messages and progress bars."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,8 @@ def plain(text: object) -> str:
 
 def counted(number: int, noun: str) -> str:
     """As in "1 image" and "1,200 images"."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
+    plural = noun + ("es" if noun.endswith(("s", "x")) else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def say(text: object) -> None:

@@ -29,16 +29,14 @@ def time_in_turns(calls: Mapping[str, Callable[[], object]], seconds: float) -> 
             if len(samples[name]) >= 3 and sum(samples[name]) > seconds:
                 continue  # A slow call has used up its time.
             call()  # Untimed: it brings the caches back.
-            now = time.perf_counter()
-            end = now + seconds / _ROUNDS
+            end = time.perf_counter() + seconds / _ROUNDS
             while True:
-                began = now
+                began = time.perf_counter()
                 call()
                 now = time.perf_counter()
                 samples[name].append(now - began)
                 if now >= end:
                     break
-                now = time.perf_counter()
     return {name: Timing(*np.percentile(times, [50, 99]).tolist()) for name, times in samples.items()}
 
 

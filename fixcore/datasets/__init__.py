@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fixcore._utils.files import StrPath
 from fixcore.datasets.copies import identical_files, leaked
-from fixcore.datasets.evidence import Evidence
+from fixcore.datasets.discovery import Contents
 from fixcore.datasets.labelling import choose_background, label_photos
 from fixcore.datasets.manifest import Box, Manifest, Options, Row
 from fixcore.datasets.splitting import group_photos, split_photos
@@ -14,42 +14,41 @@ __all__ = ["Box", "Manifest", "Options", "Row", "read_manifest"]
 
 
 def read_manifest(folder: StrPath, options: Options | None = None, model_background: str = "") -> Manifest:
-    """Labels come from the table, or else from folders of classes, or else from the annotations. No photo is decoded.
+    """Read a data set, without decoding any photo.
 
+    Labels come from the table, or else from folders of classes, or else from the annotations.
     `model_background` stands in for `options.background`, but need not be among the classes.
     """
     folder = Path(folder)
-    evidence = Evidence(folder, options or Options())
-    splits, groups = split_photos(evidence), group_photos(evidence)
-    labels = label_photos(evidence, splits)
-    background = choose_background(evidence, labels, splits, model_background)
+    contents = Contents(folder, options or Options())
+    splits, groups = split_photos(contents), group_photos(contents)
+    labels = label_photos(contents, splits)
+    background = choose_background(contents, labels, splits, model_background)
     classes = {background, *(name for names in labels.values() for name in names)} - {""}
 
-    rows, left_out = {}, evidence.left_out
+    rows, left_out = {}, contents.left_out
     for photo, names in labels.items():
         if not (names or background):
             left_out[photo] = "no label, and --background is none"
             continue
         own = tuple(sorted(names - {background})) or (background,)
-        sole = own[0] if len(own) == 1 else ""
-        boxes = tuple(
-            box if box.label in classes else box._replace(label=sole) for box in evidence.boxes.get(photo, ())
-        )
+        sole = own[0] if len(own) == 1 else ""  # A box whose label is no class takes that of its image.
+        drawn = contents.boxes.get(photo, ())
+        boxes = tuple(box if box.label in classes else box._replace(label=sole) for box in drawn)
         rows[photo] = Row(folder / photo, splits[photo], own, boxes, groups.get(photo, ""))
     copies = identical_files(folder, list(rows))
     left_out |= leaked(copies, {photo: row.split for photo, row in rows.items()})
 
     kept = [row for photo, row in rows.items() if photo not in left_out]
     has_splits = any(split != "train" for split in splits.values())
-    return Manifest(
-        folder, kept, background, has_splits, left_out, copies, evidence.notes + _odd_names(evidence, classes)
-    )
+    notes = contents.notes + _notes_on_classes(contents, classes)
+    return Manifest(folder, kept, background, has_splits, left_out, copies, notes)
 
 
-def _odd_names(evidence: Evidence, classes: set[str]) -> list[str]:
+def _notes_on_classes(contents: Contents, classes: set[str]) -> list[str]:
     notes, spellings = [], Counter(map(str.casefold, classes))
     if alike := sorted(name for name in classes if spellings[name.casefold()] > 1):
         notes.append(f"These are separate classes, though they differ only in case: {', '.join(alike)}.")
-    if others := sorted({box.label for boxes in evidence.boxes.values() for box in boxes} - classes - {""}):
+    if others := sorted({box.label for boxes in contents.boxes.values() for box in boxes} - classes - {""}):
         notes.append(f"Boxes of {', '.join(others[:20])} count for their image's label, as no class has that name.")
     return notes

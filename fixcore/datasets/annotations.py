@@ -1,21 +1,22 @@
 """Finding the annotations in a file or a folder, and the reader for their format."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fixcore._utils.text import read_text
 from fixcore.datasets.manifest import Options
-from fixcore.datasets.mask_files import is_named_as_mask
-from fixcore.datasets.names import spellings
+from fixcore.datasets.mask_detection import is_named_as_mask
+from fixcore.datasets.path_matching import spellings
 from fixcore.datasets.readers import coco, label_studio, labelme
 from fixcore.datasets.readers.box_table import read_box_tables
 from fixcore.datasets.readers.label_table import read_roboflow_tables
 from fixcore.datasets.readers.masks import read_masks
 from fixcore.datasets.readers.sidecars import OWN_FOLDER, sidecar_records
-from fixcore.datasets.readers.voc import read_xml
+from fixcore.datasets.readers.voc_and_cvat import read_xml
 from fixcore.datasets.readers.yolo import read_yolo
-from fixcore.datasets.records import Source, reading
+from fixcore.datasets.records import RecordSet, reading
 from fixcore.errors import FixcoreError
 from fixcore.io.folders import all_files, is_image
 
@@ -24,37 +25,42 @@ _BOX_TABLES = ("_annotations.csv", "annotations.csv", "boxes.csv")
 
 def read_given(
     path: Path, root: Path, others: list[Path], photos: Sequence[str], options: Options
-) -> tuple[Source, list[Path]]:
-    """The annotations, and the files with them that may list the splits. `others` are all but the photos in `root`."""
+) -> tuple[RecordSet, list[Path]]:
+    """Read --annotations, and find the files near it that may list splits. `others` are root's files but the photos."""
+    if not path.exists():
+        raise FixcoreError(f"there is no {path}")
     suffix = "" if path.is_dir() else path.suffix.lower()
-    if not path.exists() or suffix == ".zip":
-        raise FixcoreError(f"{path} is an archive: unpack it" if path.exists() else f"there is no {path}")
+    if suffix == ".zip":
+        raise FixcoreError(f"{path} is an archive: unpack it")
     if suffix in (".yaml", ".yml"):
-        path, suffix = path.parent if root.is_relative_to(path.parent) else root, ""
+        path = path.parent if root.is_relative_to(path.parent) else root
     if path.name == "Annotations" and path.with_name("labelmap.txt").exists():  # CVAT keeps some shapes beside it.
         path = path.parent
-    if path.is_file() and suffix not in (".xml", ".json"):
+    if not path.is_dir() and suffix not in (".xml", ".json"):
         return read_box_tables([path], options), []
 
-    files = [path] if suffix else others if path == root else [path / name for name in all_files(path)]
+    files = [path]
+    if path.is_dir():
+        files = others if path == root else [path / name for name in all_files(path)]
     images = [file for file in files if is_image(file.name)]
     if root.is_relative_to(path):  # Among the photos, only a mask's name or folder tells it from them.
         known = set(others)
         images = [file for file in images if file in known or (is_named_as_mask(file) and root not in file.parents)]
-    source = read_folder(path.parent if suffix else path, files, images, photos, options)
+    source = read_folder(path if path.is_dir() else path.parent, files, images, photos, options)
     if source is None:
         raise FixcoreError(f"{path} holds no annotations in a known format that are named after the images")
 
     nearby = [file for file in files if "ImageSets" in file.parts]
-    for export in (path, *[folder.parent for folder in (path, path.parent) if OWN_FOLDER.search(folder.name)]):
+    above_annotations = [folder.parent for folder in (path, path.parent) if OWN_FOLDER.search(folder.name)]
+    for export in (path, *above_annotations):
         nearby += [*export.glob("*.txt"), *export.glob("ImageSets/*/*.txt")]
     return source, sorted(set(nearby).difference(source.files)) if nearby else []
 
 
 def read_folder(
     root: Path, files: Sequence[Path], images: Sequence[Path], photos: Sequence[str], options: Options
-) -> Source | None:
-    """The first format among a folder's files that gives anything. The `images` among them are not photos."""
+) -> RecordSet | None:
+    """Read the first format among a folder's files that gives anything. The `images` among them are not photos."""
     # VOC has each mask twice, by class and by instance, and labelme adds previews.
     by_class = [file for file in images if {"SegmentationClass", "SegmentationClassPNG"}.intersection(file.parts)]
     images = [file for file in images if not file.parent.name.endswith("Visualization")]
@@ -70,10 +76,11 @@ def read_folder(
 
 def _formats(
     root: Path, files: Sequence[Path], masks: Sequence[Path], photos: Sequence[str], options: Options
-) -> Iterator[Source]:
-    by_suffix: dict[str, list[Path]] = {".xml": [], ".json": [], ".txt": [], ".csv": []}
+) -> Iterator[RecordSet]:
+    """Read the files as each format in turn, in the order of preference."""
+    by_suffix = defaultdict(list)
     for file in files:
-        by_suffix.get(file.suffix.lower(), []).append(file)
+        by_suffix[file.suffix.lower()].append(file)
 
     xml = read_xml(root, by_suffix[".xml"])
     if xml.records and masks and (root / "labelmap.txt").exists():  # CVAT's VOC has its polygons only as masks.
@@ -94,10 +101,10 @@ def _formats(
     yield read_roboflow_tables(by_suffix[".csv"])
 
 
-def _read_json(root: Path, files: Sequence[Path]) -> Source:
+def _read_json(root: Path, files: Sequence[Path]) -> RecordSet:
     if any(file.name.startswith("instances_") for file in files):
         files = [file for file in files if not file.name.startswith(coco.OTHER_TASKS)]
-    source = Source("COCO", [], [])
+    source = RecordSet("COCO", [], [])
     for file, record in zip(files, sidecar_records(root, files), strict=True):
         with reading(file):
             document = json.loads(read_text(file))

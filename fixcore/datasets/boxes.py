@@ -9,9 +9,11 @@ from fixcore.errors import FixcoreError
 
 Corners = tuple[float, float, float, float]
 
+_ASPECT_TOLERANCE = 0.01  # The share by which rounding may change the aspect ratio of a resized copy.
+
 
 def around(points: Sequence[object], least: float = 0) -> Corners:
-    """Of a shape given as x, y, x, y and so on. A point or a level line is widened to the `least` side."""
+    """The box around points given as x, y, x, y and so on. Its sides are at least `least`."""
     xs, ys = ([number("each point", value) for value in points[axis::2]] for axis in (0, 1))
     return min(xs), min(ys), max(*xs, min(xs) + least), max(*ys, min(ys) + least)
 
@@ -30,7 +32,7 @@ def turned(corners: Corners, degrees: object, pivot: tuple[float, float] | None 
 
 
 def has_area(box: Box) -> bool:
-    """A stray click has none. Corners that no tool would write are an error."""
+    """Whether a box is more than a stray click. Corners that no tool would write are an error."""
     width, height = box.x1 - box.x0, box.y1 - box.y0
     if width < 0 or height < 0:
         raise FixcoreError(f"{box.where}: a box's far corner must be to the right of its near one, and below it")
@@ -45,7 +47,7 @@ def in_pixels(row: Row, size: tuple[int, int]) -> tuple[Box, ...]:
     for box in row.boxes:
         across, down = box.size or size
         with reading(box.where):
-            if box.size != SHARES and abs(across / down * height / width - 1) > 0.01:
+            if box.size != SHARES and abs(across / down * height / width - 1) > _ASPECT_TOLERANCE:
                 exif = " once it is turned as its EXIF says" if (down, across) == size else ""
                 raise FixcoreError(
                     f"it is for an image of {across:g}×{down:g}, and {row.path} is {width}×{height}{exif}"

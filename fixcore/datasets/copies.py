@@ -16,13 +16,16 @@ from fixcore.io.pixels import Pixels
 from fixcore.io.sources import ImageSource, read_thumbnail
 
 WHOLE_UP_TO = 2**20  # Pixels. Larger images are known by a thumbnail.
+_PREVIEW_SIDE = 512  # About the longest side of that thumbnail, in pixels.
 _PROBE = 4096  # The bytes that are compared before whole files are.
 
 # A look is the signs of an image's 16×16 lowest frequencies. Saving it again or resizing it changes few of them.
-_SIDE, _FREQUENCIES, _SMALLEST = 32, 16, 64
+_SIDE, _FREQUENCIES = 32, 16  # The side in pixels to which an image is reduced, and the frequencies along it.
+_SMALLEST = 64  # The shortest side in pixels of an image that has a look.
 _COSINES = np.cos(np.pi * np.outer(np.arange(1, _FREQUENCIES + 1), np.arange(_SIDE) + 0.5) / _SIDE)
 _SAME, _SIMILAR = 16, 40  # The most signs in which a copy differs, and another photo of the same scene.
 _MOST_COPIES = 8  # More photos with one look are the frames of a fixed camera.
+_BATCH = 256  # The looks that are compared with all others at a time.
 
 
 class Fingerprint(NamedTuple):
@@ -32,27 +35,23 @@ class Fingerprint(NamedTuple):
 
 def identical_files(folder: Path, names: Sequence[str]) -> list[list[str]]:
     """The sets of files with the same bytes. A file is read only as far as it takes to tell it from the others."""
-    sizes = {}
 
     def size(name: str) -> int:
-        sizes[name] = os.stat(f"{folder}/{name}").st_size  # noqa: PTH116 (making a Path takes longer than the call)
-        return sizes[name]
+        return os.stat(f"{folder}/{name}").st_size  # noqa: PTH116 (making a Path takes longer than the call)
 
     def middle(name: str) -> bytes:
         with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
-            file.seek(max(sizes[name] - _PROBE, 0) // 2)
+            file.seek(max(file.seek(0, os.SEEK_END) - _PROBE, 0) // 2)
             return hashlib.blake2b(file.read(_PROBE), digest_size=16).digest()
 
     def whole(name: str) -> bytes:
-        if sizes[name] <= _PROBE:
-            return b""
         with (folder / name).open("rb") as file:
             return hashlib.file_digest(file, "blake2b").digest()
 
     sets = [list(names)]
     for key in (size, middle, whole):
         sets = [same for some in sets for same in _equal_by(key, some)]
-    return [same for same in sets if sizes[same[0]]]
+    return [same for same in sets if size(same[0]) > 0]
 
 
 def leaked(copies: Sequence[Sequence[str]], splits: Mapping[str, str]) -> dict[str, str]:
@@ -76,12 +75,12 @@ def preview(source: ImageSource) -> Pixels:
 
 
 def preview_factor(size: tuple[int, int]) -> int:
-    """A reduction that JPEGs and pyramids give cheaply, to 512 px or less."""
-    return int(np.clip(2 ** math.ceil(math.log2(max(size) / 512)), 8, 256))
+    """The factor for a preview: a power of two from 8 to 256, which JPEGs and pyramids give cheaply."""
+    return int(np.clip(2 ** math.ceil(math.log2(max(size) / _PREVIEW_SIDE)), 8, 256))
 
 
 def fingerprint(pixels: Pixels, size: tuple[int, int]) -> Fingerprint:
-    """From the `preview` of an image of this size."""
+    """Make a fingerprint from the `preview` of an image of this size."""
     digest = hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:12]
     if min(pixels.shape[:2]) < _SMALLEST:
         return Fingerprint(digest, "")
@@ -103,9 +102,9 @@ def lookalikes(looks: Sequence[str], known: Sequence[str]) -> Iterator[list[int]
     if it is unlike all the others.
     """
     others = _signs(known).reshape(len(known), _FREQUENCIES**2)
-    mirror = np.resize(np.array([-1, 1], np.float32), _FREQUENCIES)
-    for start in range(0, len(looks), 256):
-        signs = _signs(looks[start : start + 256])
+    mirror = np.resize(np.array([-1, 1], np.float32), _FREQUENCIES)  # A flip negates the odd frequencies.
+    for start in range(0, len(looks), _BATCH):
+        signs = _signs(looks[start : start + _BATCH])
         agreement = np.zeros((len(signs), len(others)), np.float32)
         for turned in (signs, signs.transpose(0, 2, 1)):
             for view in (turned, turned * mirror, turned * mirror[:, None], turned * np.outer(mirror, mirror)):
@@ -116,8 +115,8 @@ def lookalikes(looks: Sequence[str], known: Sequence[str]) -> Iterator[list[int]
 
 
 def merged(sets: Sequence[Sequence[str]]) -> list[list[str]]:
-    """The same names, where sets that share one have been joined."""
-    homes: dict[str, list[str]] = {}
+    """Join the sets that share a name, by union-find. The smaller of two is always moved into the larger."""
+    homes: dict[str, list[str]] = {}  # The joined set that each name is in so far.
     for names in sets:
         joined: list[str] = []
         for name in names:

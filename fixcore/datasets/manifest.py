@@ -49,13 +49,15 @@ class Options:
     unlisted: Literal["background", "skip"] | None = None
 
     def __post_init__(self) -> None:
-        for name, value, choices in (
-            ("folders", self.folders, ("classes", "splits", "batches")),
-            ("unlisted", self.unlisted, ("background", "skip")),
-            *(("each split of split_values", split, SPLITS) for split in (self.split_values or {}).values()),
-        ):
-            if value not in (None, *choices):
-                raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        _check_choice("folders", self.folders, ("classes", "splits", "batches"))
+        _check_choice("unlisted", self.unlisted, ("background", "skip"))
+        for split in (self.split_values or {}).values():
+            _check_choice("each split of split_values", split, SPLITS)
+
+
+def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ class Manifest:
 
 
 def in_class_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Alphabetical, or by value if all are whole numbers."""
+    """Sort classes alphabetically, or by value if all are whole numbers."""
     classes = sorted(names)
     if all(name.isascii() and name.isdigit() for name in classes):
-        classes.sort(key=lambda name: (len(name.lstrip("0")), name.lstrip("0")))
+        classes.sort(key=lambda name: (len(name.lstrip("0")), name.lstrip("0")))  # int() refuses very long numbers.
     return tuple(classes)

@@ -10,7 +10,7 @@ from typing import Any
 from fixcore.datasets.boxes import around
 from fixcore.datasets.manifest import Box, Manifest
 from fixcore.datasets.readers.table import Table
-from fixcore.datasets.records import Source, reading, stated_size
+from fixcore.datasets.records import RecordSet, reading, stated_size
 
 _PLAIN_LABEL = re.compile(r"[^\W\d_][\w-]*|0|[1-9]\d{0,9}")  # What no spreadsheet takes for a formula or a date.
 _FORMULA = ("=", "+", "-", "@")
@@ -41,7 +41,7 @@ def to_table(manifest: Manifest) -> bytes:
     return text.getvalue().encode("utf-8-sig", "backslashreplace")
 
 
-def add_own_columns(source: Source, table: Table) -> Source:
+def add_own_columns(source: RecordSet, table: Table) -> RecordSet:
     """The labels that were read from a table, with its boxes and background if `to_table` wrote it."""
     if (column := table.find("background_class")) is None:
         return source

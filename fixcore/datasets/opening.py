@@ -50,9 +50,8 @@ def after_opening(manifest: Manifest, opened: Mapping[Path, Opened | FixcoreErro
     left_out |= copies.leaked(same, {name: row.split for name, row in rows.items()})
     rows = {name: row for name, row in rows.items() if name not in left_out}
     alike = same_look({name: fingerprints[name] for name in rows}, {name: row.labels for name, row in rows.items()})
-    return replace(
-        manifest, rows=list(rows.values()), left_out=left_out, copies=copies.merged(same + alike), notes=notes
-    )
+    duplicates = copies.merged(same + alike)
+    return replace(manifest, rows=list(rows.values()), left_out=left_out, copies=duplicates, notes=notes)
 
 
 def same_look(fingerprints: Mapping[str, copies.Fingerprint], labels: Mapping[str, tuple[str, ...]]) -> list[list[str]]:

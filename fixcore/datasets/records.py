@@ -1,4 +1,4 @@
-"""What a reader gives: the records of a source, before their images are looked up."""
+"""What a reader gives: the records of a table or of annotations, before their images are looked up."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ class Record(NamedTuple):
 
 
 @dataclass
-class Source:
+class RecordSet:
     """A table, or a set of annotations in one format."""
 
     kind: str
@@ -70,6 +70,6 @@ def number(name: str, value: Any) -> float:
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, ...]:
-    """Tools that could not open the image leave these out, or write 0."""
+    """The size that an annotation states, or () if its tool could not open the image and wrote 0 or nothing."""
     size = number("width", width or 0), number("height", height or 0)
     return size if min(size) > 0 else ()

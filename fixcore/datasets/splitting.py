@@ -2,9 +2,9 @@
 
 import re
 
-from fixcore.datasets.evidence import Evidence
-from fixcore.datasets.names import absolute
-from fixcore.datasets.readers.folders import OUTSIDE
+from fixcore.datasets.discovery import Contents
+from fixcore.datasets.path_matching import absolute
+from fixcore.datasets.readers.folders import OUTSIDE, is_division
 from fixcore.datasets.readers.split_lists import read_split_lists
 from fixcore.errors import FixcoreError, UsageError, describe
 
@@ -12,17 +12,17 @@ _ROBOFLOW_VERSION = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")  # Its augmented versi
 _FEWEST_ORIGINALS = 10  # With fewer such starts, the photos were uploaded under one name.
 
 
-def split_photos(evidence: Evidence) -> dict[str, str]:
-    """A table's own column decides. Otherwise a photo is kept from training if any list or folder says so."""
-    listed = _listed(evidence)
-    lists_all = {"train"} < set(listed.values())
+def split_photos(contents: Contents) -> dict[str, str]:
+    """Each photo's split: its table's, or else val or test if any list or folder says so, or else train."""
+    listed = _listed(contents)
+    lists_all = is_division(listed.values())
     # One file of annotations is no division, whatever it is called.
-    by_subset = len({record.subset for records in evidence.annotations.values() for record in records}) > 1
+    by_subset = len({record.subset for records in contents.annotations.values() for record in records}) > 1
 
     splits = {}
-    for photo, place in evidence.places.items():
-        drawn = evidence.annotations.get(photo, [])
-        stated = [one for one in evidence.table.get(photo, []) if one.split] or [one for one in drawn if one.split]
+    for photo, place in contents.places.items():
+        drawn = contents.annotations.get(photo, [])
+        stated = [one for one in contents.table.get(photo, []) if one.split] or [one for one in drawn if one.split]
         votes = [listed.get(photo), place.split, *(one.subset for one in drawn if by_subset)]
         if stated:
             splits[photo] = stated[0].split
@@ -31,23 +31,23 @@ def split_photos(evidence: Evidence) -> dict[str, str]:
         elif "val" in votes or "test" in votes:
             splits[photo] = "val" if "val" in votes else "test"
         elif lists_all and photo not in listed:
-            evidence.left_out[photo] = "in no list of a split"
+            contents.left_out[photo] = "in no list of a split"
         elif place.split == OUTSIDE and "train" not in votes:
-            evidence.left_out[photo] = "in no folder of a split"
+            contents.left_out[photo] = "in no folder of a split"
         else:
             splits[photo] = "train"
     return splits
 
 
-def _listed(evidence: Evidence) -> dict[str, str]:
+def _listed(contents: Contents) -> dict[str, str]:
     """The split of each photo that is in a list of one."""
     listed, for_training = dict[str, str](), None
-    for file, members in read_split_lists(evidence.files.lists, evidence.index, evidence.folder).items():
-        name = absolute(file).removeprefix(f"{absolute(evidence.folder)}/")
+    for file, members in read_split_lists(contents.split_lists, contents.index, contents.folder).items():
+        name = absolute(file).removeprefix(f"{absolute(contents.folder)}/")
         if members:
-            evidence.left_out.pop(name, None)
-        elif name in evidence.left_out:
-            evidence.left_out[name] = "named as a list of a split, but it names none of the images"
+            contents.left_out.pop(name, None)
+        elif name in contents.left_out:
+            contents.left_out[name] = "named as a list of a split, but it names none of the images"
         if "train" in members.values():
             for_training = file
         listed |= {photo: split for photo, split in members.items() if listed.get(photo, "train") == "train"}
@@ -56,15 +56,14 @@ def _listed(evidence: Evidence) -> dict[str, str]:
     return listed
 
 
-def group_photos(evidence: Evidence) -> dict[str, str]:
-    """What --group captures, or else matches, in a photo's name or else in its path. Or else the table's column."""
-    photos, expression = evidence.files.photos, evidence.options.group
+def group_photos(contents: Contents) -> dict[str, str]:
+    """The group of each photo that has one: by --group, or else by the table's column or by Roboflow's names."""
+    photos, expression = contents.photos, contents.options.group
     if not expression:
-        versions = {
-            photo: match[1] for photo in photos if ".rf." in photo and (match := _ROBOFLOW_VERSION.search(photo))
-        }
+        matches = (_ROBOFLOW_VERSION.search(photo) for photo in photos if ".rf." in photo)
+        versions = {match.string: match[1] for match in matches if match}
         groups = versions if len(set(versions.values())) >= _FEWEST_ORIGINALS else {}
-        rows = (evidence.table or evidence.annotations).items()
+        rows = (contents.table or contents.annotations).items()
         return groups | {photo: record.group for photo, records in rows for record in records if record.group}
     try:
         pattern = re.compile(expression)

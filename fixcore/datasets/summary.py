@@ -26,9 +26,8 @@ def to_dict(manifest: Manifest) -> dict[str, Any]:
 def describe(manifest: Manifest) -> list[str]:
     counts, classes = _counts(manifest), manifest.classes
     several = ", with several labels an image" if any(len(row.labels) > 1 for row in manifest.rows) else ""
-    lines = [
-        f"{manifest.folder} has {counted(len(manifest.rows), 'image')} in {counted(len(classes), 'class')}{several}."
-    ]
+    size = f"{counted(len(manifest.rows), 'image')} in {counted(len(classes), 'class')}"
+    lines = [f"{manifest.folder} has {size}{several}."]
     width = max(map(len, ["class", *classes[:_MOST_CLASSES]]))
     lines.append(f"  {'class':{width}}" + "".join(f"{split:>9}" for split in counts))
     for name in classes[:_MOST_CLASSES]:
@@ -40,13 +39,8 @@ def describe(manifest: Manifest) -> list[str]:
     lines.append(f"Boxes: {sum(boxed):,}, in {counted(len(boxed), 'image')}." if boxed else "Boxes: none.")
     hint = "none. If a class means that there is nothing to find, name it as --background"
     lines.append(f"Background: {manifest.background or hint}.")
-    return (
-        lines
-        + _describe_groups(manifest)
-        + describe_copies(manifest)
-        + manifest.notes
-        + describe_left_out(manifest.left_out)
-    )
+    lines += _describe_groups(manifest) + describe_copies(manifest)
+    return lines + manifest.notes + describe_left_out(manifest.left_out)
 
 
 def describe_left_out(left_out: Mapping[str, str]) -> list[str]:
@@ -67,10 +61,8 @@ def describe_copies(manifest: Manifest) -> list[str]:
     rows, first = {manifest.name(row): row for row in manifest.rows}, manifest.copies[0]
     count = counted(sum(len(same) - 1 for same in manifest.copies), "image")
     lines = [f"Duplicates: {count}, such as {first[1]} of {first[0]}. Copies are trained on or held out together."]
-    for field, problem in (
-        ("labels", "have different labels"),
-        ("split", "are in different splits, which flatters the score"),
-    ):
+    problems = {"labels": "have different labels", "split": "are in different splits, which flatters the score"}
+    for field, problem in problems.items():
         for same in manifest.copies:
             if len(kinds := {getattr(rows[name], field): name for name in same if name in rows}) > 1:
                 lines.append(f"Warning: some duplicates {problem}, such as {' and '.join(kinds.values())}.")

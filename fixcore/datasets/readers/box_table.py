@@ -7,7 +7,7 @@ from pathlib import Path
 from fixcore.datasets.manifest import Box, Options
 from fixcore.datasets.readers.columns import LABEL, PATH, read_rows
 from fixcore.datasets.readers.table import Table, decimal_mark, read_table, spreadsheet_number
-from fixcore.datasets.records import Record, Source, reading, stated_size
+from fixcore.datasets.records import Record, RecordSet, reading, stated_size
 from fixcore.errors import FixcoreError
 
 CORNERS = [
@@ -19,15 +19,15 @@ CORNERS = [
 RETINANET = ["path", "x1", "y1", "x2", "y2", "class"]  # Its table has no header.
 
 
-def read_box_tables(files: Sequence[Path], options: Options) -> Source:
+def read_box_tables(files: Sequence[Path], options: Options) -> RecordSet:
     if options.labels:  # The flags for columns are then for that table.
         options = Options(split_column="none")
     records = [record for file in files for record in _read(file, options)]
-    return Source("a table of boxes", records, list(files), omits_empty=all(record.boxes for record in records))
+    return RecordSet("a table of boxes", records, list(files), omits_empty=all(record.boxes for record in records))
 
 
 def _read(file: Path, options: Options) -> list[Record]:
-    """A row without corners is an image without a box."""
+    """Read one table. A row without corners is an image without a box."""
     table = read_table(file, [options.path_column or "path", *PATH])
     if table.header in ([""] * 5, [""] * 6):
         table = replace(table, header=RETINANET[: len(table.header)])

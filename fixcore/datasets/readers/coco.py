@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fixcore.datasets.boxes import around, turned
+from fixcore.datasets.boxes import Corners, around, turned
 from fixcore.datasets.manifest import SHARES, Box
-from fixcore.datasets.names import absolute, spellings
+from fixcore.datasets.path_matching import absolute, spellings
 from fixcore.datasets.readers.folders import subset_of
 from fixcore.datasets.records import Record, number, stated_size
 from fixcore.errors import FixcoreError
@@ -51,7 +51,7 @@ def read_coco(document: dict[str, Any], file: Path) -> Iterator[Record]:
         yield Record(where, spellings(str(image["file_name"])), labels, boxes, subset=subset, relative_to=folder)
 
 
-def _corners(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
+def _corners(annotation: dict[str, Any]) -> Corners:
     if not annotation.get("bbox"):
         return around([value for polygon in annotation["segmentation"] for value in polygon])
     if len(annotation["bbox"]) != 4:
@@ -62,7 +62,7 @@ def _corners(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
 
 
 def _label_studio_box(annotation: dict[str, Any], label: str, size: tuple[float, ...], where: str) -> Box:
-    """The stated size is from before any turn by EXIF. Polygons are scaled to it, and rectangles are upright."""
+    """A box from Label Studio, which states the size before any turn by EXIF, and scales only polygons to that."""
     x0, y0, x1, y1 = _corners(annotation)
     if size and annotation.get("segmentation"):
         return Box(x0 / size[0], y0 / size[1], x1 / size[0], y1 / size[1], label, SHARES, where)

@@ -3,9 +3,9 @@
 import re
 
 from fixcore.datasets.manifest import Options
-from fixcore.datasets.names import absolute, spellings
+from fixcore.datasets.path_matching import absolute, spellings
 from fixcore.datasets.readers.folders import split_named, subset_of
-from fixcore.datasets.readers.table import Table, plain
+from fixcore.datasets.readers.table import Table, normalised
 from fixcore.datasets.records import Record
 from fixcore.errors import FixcoreError
 from fixcore.io.folders import is_image
@@ -35,11 +35,11 @@ def read_rows(table: Table, options: Options) -> tuple[list[Record], list[int]]:
         records.append(Record(where, spellings(cells[path]), (), (), stated, subset, own, relative_to=folder))
     has_header = any(table.header)
     rest = [i for i, heading in enumerate(table.header) if i not in (path, split) and (heading or not has_header)]
-    return records, [i for i in rest if plain(table.header[i]) not in PATH]
+    return records, [i for i in rest if normalised(table.header[i]) not in PATH]
 
 
 def _path_column(table: Table, heading: str | None) -> int:
-    """The one that holds the names of image files, or has a usual heading, or else the first with the most values."""
+    """The column that holds the names of image files, or has a usual heading, or else has the most values."""
     if heading:
         return table.named(heading, "--path-column")
     files = [i for i, cell in enumerate(next(iter(table.rows.values()), [])) if is_image(cell.partition("?")[0])]
@@ -53,11 +53,11 @@ def _path_column(table: Table, heading: str | None) -> int:
 
 
 def _split_column(table: Table, heading: str | None, path: int) -> int | None:
-    """The one that has a usual heading, or that holds the names of splits."""
+    """The column that has a usual heading, or that holds the names of splits."""
     if heading:
         return None if heading == "none" else table.named(heading, "--split-column")
     found = []
-    for column, name in enumerate(map(plain, table.header)):
+    for column, name in enumerate(map(normalised, table.header)):
         if name in SPLIT or "split" in name or (name.startswith("is") and _marked_split(name)):
             found.append(column)
         elif _marked_split(name) in ("val", "test") and len(table.header) > 2 and is_yes_or_no(table, column):
@@ -83,7 +83,7 @@ def is_yes_or_no(table: Table, column: int) -> bool:
 def _splits(table: Table, column: int, options: Options) -> dict[str, str]:
     """The split that each value in the column stands for."""
     heading, splits = table.header[column], {"": ""}
-    marked = _marked_split(plain(heading))
+    marked = _marked_split(normalised(heading))
     for value in sorted(set(table.cells(column)) - {""}):
         splits[value] = (options.split_values or {}).get(value) or split_named(value)
         if not splits[value] and marked and value.lower() in YES | NO:

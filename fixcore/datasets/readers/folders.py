@@ -39,6 +39,12 @@ def subset_of(folders: Iterable[str]) -> str:
     return splits[-1] if splits else ""
 
 
+def is_division(splits: Iterable[str]) -> bool:
+    """Whether the splits include train and another."""
+    kinds = set(splits)
+    return "train" in kinds and len(kinds) > 1
+
+
 def read_folders(images: Iterable[str], labels: Collection[str], choice: str | None) -> dict[str, Place]:
     """The place of each image. `labels` are those that a table or annotations give, and `choice` is --folders."""
     folders = {image: tuple(image.split("/")[:-1]) for image in images}
@@ -86,27 +92,28 @@ def _splits_in(
     splits = {name: split for name, split in splits.items() if inside[name] or name not in classes}  # As in val/train/.
     others, kinds = inside.keys() - splits.keys(), set(splits.values())
 
-    if repeats:
-        clear = False
-    elif not others:
-        return splits if len(kinds) == len(splits) or len(kinds) > 1 else {}  # test1/ and test2/ are batches.
-    elif not all(map(_ALSO_A_WORD.fullmatch, splits)) or {"train"} < kinds or classes & others:
-        return {} if choice == "classes" and not classes else splits
-    else:  # They are classes if they are among the labels, or if as splits they would leave nothing to learn from.
-        starving = not classes and (kinds == {"train"} or (len(inside) == 2 and not labels))
-        clear = not splits or bool(splits.keys() & labels) or starving
-    if choice or clear:
-        return splits | dict.fromkeys(repeats, "val") if choice in ("splits", "batches") else {}
+    if not repeats:
+        if not others:
+            return splits if len(kinds) == len(splits) or len(kinds) > 1 else {}  # test1/ and test2/ are batches.
+        if not all(map(_ALSO_A_WORD.fullmatch, splits)) or is_division(kinds) or classes & others:
+            return {} if choice == "classes" and not classes else splits
+        leaves_nothing_to_learn = not classes and (kinds == {"train"} or (len(inside) == 2 and not labels))
+        if not choice and (not splits or splits.keys() & labels or leaves_nothing_to_learn):
+            return {}
+    if choice:
+        return {} if choice == "classes" else splits | dict.fromkeys(repeats, "val")
     folder = "/".join((*parent, min(repeats or splits)))
     raise FixcoreError(f"{folder}/ could be a split or a class: pass --folders splits, or classes")
 
 
 def _named_like_splits(names: Iterable[str]) -> dict[str, str]:
-    """Their splits. seg_train is one beside seg_test, which starts alike, but freight_train alone is not."""
+    """The split of each name that has one. seg_train is one beside seg_test, but freight_train alone is not."""
     by_start: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
-        start, _, last = ("", "", name) if subset_of([name]) else re.sub("[ -]", "_", name).rpartition("_")
+        start, last = "", name
+        if not subset_of([name]):
+            start, _, last = re.sub("[ -]", "_", name).rpartition("_")
         if split := subset_of([last]):
             by_start[start][name] = split
-    families = [family for start, family in by_start.items() if not start or {"train"} < set(family.values())]
+    families = [family for start, family in by_start.items() if not start or is_division(family.values())]
     return {name: split for family in families for name, split in family.items()}

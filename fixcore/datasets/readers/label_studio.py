@@ -6,7 +6,7 @@ from typing import Any
 
 from fixcore.datasets.boxes import around, turned
 from fixcore.datasets.manifest import SHARES, Box
-from fixcore.datasets.names import spellings
+from fixcore.datasets.path_matching import spellings
 from fixcore.datasets.records import Record
 
 
@@ -15,7 +15,7 @@ def is_label_studio(document: Any) -> bool:
 
 
 def read_label_studio(tasks: list[dict[str, Any]], file: Path) -> Iterator[Record]:
-    """A task that nobody has finished gives no record."""
+    """A record for each task that somebody has finished."""
     for task in tasks:
         if finished := [one for one in task.get("annotations", []) if not one.get("was_cancelled")]:
             image = task["data"].get("image") or next(iter(task["data"].values()), "")
@@ -24,7 +24,7 @@ def read_label_studio(tasks: list[dict[str, Any]], file: Path) -> Iterator[Recor
 
 
 def with_results(record: Record, results: Sequence[dict[str, Any]]) -> Record:
-    """Shapes are in percent of the upright image's sides. A rectangle is turned about its first corner."""
+    """Add results to a record. Shapes are in percent of the upright sides, and turned about their first corner."""
     labels, boxes = list(record.labels), list(record.boxes)
     for result in results:
         names = [name for key, value in result.items() if key.endswith(("labels", "choices")) for name in value]

@@ -10,17 +10,17 @@ from pathlib import Path
 from fixcore.datasets.manifest import Options
 from fixcore.datasets.readers import label_studio
 from fixcore.datasets.readers.columns import LABEL, NO, PATH, YES, is_yes_or_no, read_rows
-from fixcore.datasets.readers.table import Table, plain, read_table
-from fixcore.datasets.records import Record, Source, reading
+from fixcore.datasets.readers.table import Table, normalised, read_table
+from fixcore.datasets.records import Record, RecordSet, reading
 from fixcore.errors import FixcoreError
 
 _SEPARATORS = {"semicolon": r"[;\n]", "comma": ",", "space": r"\s+"}
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+")  # As pandas writes a column of numbers that has gaps.
 
 
-def read_label_table(table: Table, options: Options) -> Source:
+def read_label_table(table: Table, options: Options) -> RecordSet:
     records, rest = read_rows(table, options)
-    source = Source("a table of labels", [], [table.file])
+    source = RecordSet("a table of labels", [], [table.file])
     column, flags = _label_columns(table, rest, options.label_column)
     if column == table.find("group"):
         records = [record._replace(group="") for record in records]
@@ -39,9 +39,9 @@ def read_label_table(table: Table, options: Options) -> Source:
     return source
 
 
-def read_roboflow_tables(files: Sequence[Path]) -> Source:
-    """A _classes.csv in each split, where the column Unlabeled marks the images that nobody has labelled."""
-    source = Source("Roboflow's tables of labels", [], [file for file in files if file.name == "_classes.csv"])
+def read_roboflow_tables(files: Sequence[Path]) -> RecordSet:
+    """Read each split's _classes.csv, where the column Unlabeled marks the images that nobody has labelled."""
+    source = RecordSet("Roboflow's tables of labels", [], [file for file in files if file.name == "_classes.csv"])
     for file in source.files:
         records = read_label_table(read_table(file, PATH), Options(split_column="none")).records
         source.records += [record for record in records if record.labels != ["Unlabeled"]]
@@ -56,7 +56,7 @@ def _label_columns(table: Table, rest: list[int], given: str | None) -> tuple[in
         rest = [table.named(heading.strip(), "--label-column") for heading in given.split(",")]
     elif (column := table.find("labels", "label")) is not None:
         return column, []
-    elif len(usual := [i for i in rest if plain(table.header[i]) in LABEL]) == 1:
+    elif len(usual := [i for i in rest if normalised(table.header[i]) in LABEL]) == 1:
         return usual[0], []
     elif len(rest) > 1:
         rest = [i for i in rest if i != table.find("group")]
@@ -74,7 +74,7 @@ def _label_columns(table: Table, rest: list[int], given: str | None) -> tuple[in
 
 
 def _separator(table: Table, column: int, given: str | None, notes: list[str]) -> re.Pattern[str] | None:
-    """What stands between labels. Anything but a bar may instead be part of a name, so the whole column decides."""
+    """The pattern between labels. Anything but a bar may instead be part of a name, so the whole column decides."""
     if given:
         return None if given == "none" else re.compile(_SEPARATORS.get(given) or re.escape(given))
     cells = {cell for cell in table.cells(column) if cell and cell[0] not in "[{" and not _WHOLE_NUMBER.fullmatch(cell)}
@@ -82,7 +82,7 @@ def _separator(table: Table, column: int, given: str | None, notes: list[str]) -
         return re.compile(r"[|;\n]")
     for name, mark in _SEPARATORS.items():
         if joined := [cell for cell in cells if re.search(mark, cell)]:
-            separates = _separates(name, cells, plain(table.header[column]))
+            separates = _separates(name, cells, normalised(table.header[column]))
             if separates is None:
                 flag = f"--label-separator {name}, or none"
                 raise FixcoreError(f"{table.file}: {min(joined)!r} could be one label or several: pass {flag}")
@@ -99,20 +99,21 @@ def _separates(name: str, cells: set[str], heading: str) -> bool | None:
     split = [re.split(rf"\s*{_SEPARATORS[name]}\s*", cell) for cell in cells]
     parts = {part for some in split if len(some) > 1 for part in some} - {""}
     some_alone, all_alone = bool(parts & cells), parts <= cells
-    cells_a_word = len(cells) / len({part for some in split for part in some})  # Over 1, words recur in new mixes.
+    words = {part for some in split for part in some}
+    recombined = len(cells) > len(words)  # Words recur in new combinations.
     plural = heading in ("labels", "tags", "classes", "categories")
     if name == "space":  # Names such as "helmet", "no helmet", "vest" and "no vest" recur too.
-        many_mixes = cells_a_word >= 2 and len(set(map(len, split))) > 1
-        if many_mixes or (plural and all_alone) or (heading == "tags" and cells_a_word > 1):
+        often_recombined = len(cells) >= 2 * len(words) and len(set(map(len, split))) > 1
+        if often_recombined or (plural and all_alone) or (heading == "tags" and recombined):
             return True
-        return None if plural and cells_a_word > 1 else False
-    if not (some_alone or cells_a_word > 1):
+        return None if plural and recombined else False
+    if not (some_alone or recombined):
         return False
     return True if all_alone or plural or name == "semicolon" else None
 
 
 def _with_labels(record: Record, cell: str, separator: re.Pattern[str] | None) -> Record:
-    """The cell is plain text, a list as JSON or pandas writes one, or Label Studio's results."""
+    """Add a cell's labels, which are text, a list as JSON or pandas writes one, or Label Studio's results."""
     if whole := _WHOLE_NUMBER.fullmatch(cell):
         return record._replace(labels=[whole[1]])
     value = None

@@ -15,7 +15,7 @@ def is_labelme(document: Any) -> bool:
 
 
 def read_labelme(document: dict[str, Any], record: Record) -> list[Record]:
-    """No record for an image that is flagged to be ignored."""
+    """The image's record, or none if it is flagged to be ignored."""
     flags = [name for name, chosen in (document.get("flags") or {}).items() if chosen]
     size, boxes = stated_size(document.get("imageWidth"), document.get("imageHeight")), []
     for shape in document["shapes"]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from fixcore.datasets.names import spellings
+from fixcore.datasets.path_matching import spellings
 from fixcore.datasets.readers.folders import subset_of
 from fixcore.datasets.records import Record, reading
 
@@ -23,7 +23,8 @@ def sidecar_records(root: Path, files: Sequence[Path], ending: re.Pattern[str] |
     """A record with only the image's names, for each file under `root`. The `ending` of a name is not the image's."""
     depth = len(root.parts)
     # The image's path may start with the root's own name, or below it, or below a folder that all the files are in.
-    cuts = depth - 1, depth, depth + (len({file.parts[depth] for file in files}) == 1)
+    in_one_folder = len({file.parts[depth] for file in files}) == 1
+    cuts = depth - 1, depth, depth + 1 if in_one_folder else depth
     for file in files:
         starts, subset = _starts(file.parts[:-1], cuts)
         stem = file.stem
@@ -40,7 +41,7 @@ def _starts(folders: tuple[str, ...], cuts: tuple[int, ...]) -> tuple[list[str],
 
 
 def read_small(file: Path) -> bytes:
-    """Without a buffer, which takes longer to set up than such a file takes to read."""
+    """Read a small file without a buffer, which would take longer to set up than the reading does."""
     with file.open("rb", buffering=0) as opened:
         return opened.readall()
 

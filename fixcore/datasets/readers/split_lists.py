@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fixcore._utils.text import read_text
-from fixcore.datasets.names import ImageIndex, absolute, spellings
+from fixcore.datasets.path_matching import ImageIndex, absolute, spellings
 from fixcore.datasets.readers.folders import split_named
 from fixcore.datasets.readers.yolo import read_yaml
 from fixcore.datasets.records import Record, reading
@@ -14,7 +14,7 @@ Lists = dict[Path, dict[str, str]]  # For each file, the split of each image tha
 
 
 def read_split_lists(files: Sequence[Path], index: ImageIndex, folder: Path) -> Lists:
-    """`files` are the texts and YAML files of the data set that are not annotations."""
+    """Read the lists among `files`, which are the texts and YAML files of the data set that are not annotations."""
     named = {}
     for file in files:
         if file.suffix.lower() == ".txt" and (split := split_named(file.stem.removeprefix("autosplit_"))):

@@ -14,6 +14,7 @@ from fixcore.errors import FixcoreError, describe
 from fixcore.io.folders import is_image
 
 _FIRST_ROWS = 40  # Those in which the delimiter and the header are looked for.
+_FIRST_LETTERS = 2**16  # With the wrong delimiter, a quoted cell could run to the end of the file.
 _THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -26,8 +27,8 @@ class Table:
 
     def find(self, *headings: str) -> int | None:
         """The column with the first of these headings that any has, whatever its case, spaces and underscores."""
-        names = list(map(plain, self.header))
-        for heading in map(plain, headings):
+        names = list(map(normalised, self.header))
+        for heading in map(normalised, headings):
             if names.count(heading) > 1:
                 raise FixcoreError(f"{self.file}: the header names {heading} more than once")
             if heading in names:
@@ -49,7 +50,7 @@ class Table:
 
 
 def read_table(file: Path, headings: Sequence[str] = ()) -> Table:
-    """Titles above the header are passed over. A row that has one of the `headings` is surely the header."""
+    """Read a table, passing over any title. A row that has one of the `headings` is surely the header."""
     with reading(file):
         if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
             raise FixcoreError("it is a spreadsheet's own file: save it as CSV")
@@ -58,14 +59,14 @@ def read_table(file: Path, headings: Sequence[str] = ()) -> Table:
     text = text[hint.end() :] if hint else text
 
     def cell_counts(delimiter: str) -> tuple[int, int]:
-        counts = [len(cells) for _, cells in islice(_rows(file, text[:65536], delimiter), _FIRST_ROWS)]
+        counts = [len(cells) for _, cells in islice(_rows(file, text[:_FIRST_LETTERS], delimiter), _FIRST_ROWS)]
         return sum(count > 1 for count in counts), sum(counts)
 
     delimiter = hint[1] if hint else max(",;\t|", key=cell_counts)
     rows = list(_rows(file, text, delimiter))
     if not (first := [cells for _, cells in rows[:_FIRST_ROWS] if len(cells) > 1]):
         raise FixcoreError(f"{file} is not a table with a column of paths and another of labels or corners")
-    header = _header(first, set(map(plain, headings)))
+    header = _header(first, set(map(normalised, headings)))
     start = next(i for i, (_, cells) in enumerate(rows) if cells is header)
     if any(map(is_image, header)):
         header = [""] * max(map(len, first))
@@ -78,7 +79,8 @@ def read_table(file: Path, headings: Sequence[str] = ()) -> Table:
     return Table(file, header, body, delimiter)
 
 
-def plain(heading: str) -> str:
+def normalised(heading: str) -> str:
+    """A heading without its letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", heading.casefold())
 
 
@@ -94,13 +96,15 @@ def decimal_mark(cells: Sequence[str], delimiter: str) -> str:
 
 
 def spreadsheet_number(name: str, cell: str, decimal: str) -> float:
+    """A cell's number, whatever groups its digits. `decimal` is what `decimal_mark` gave."""
     if cell.isdecimal() or (decimal == "." and cell.replace(".", "", 1).isdecimal()):
         return number(name, cell)
     if not decimal and _THOUSANDS_OR_DECIMAL.fullmatch(cell):
         whole, fraction = re.sub("[.,]", "", cell), cell.replace(",", ".")
         raise FixcoreError(f"{name} is {cell!r}, which could be {whole} or {fraction}: save it without thousands marks")
     decimal = decimal or ("," if cell.rfind(",") > cell.rfind(".") else ".")
-    grouping = rf"(?<=\d)[{',' if decimal == '.' else '.'}\s'\u2019](?=\d{{3}}(\D|$))"
+    thousands = "," if decimal == "." else "."
+    grouping = rf"(?<=\d)[{thousands}\s'\u2019](?=\d{{3}}(\D|$))"
     digits = re.sub(grouping, "", cell).replace(decimal, ".").replace("\u2212", "-")
     return number(name, digits if re.fullmatch(r"[-+.\deE]+", digits) else cell)
 
@@ -110,7 +114,7 @@ def _header(rows: list[list[str]], headings: set[str]) -> list[str]:
     for cells in rows:
         if any(map(is_image, cells)):
             break
-        if headings.intersection(map(plain, cells)) and len(list(filter(None, cells))) > 1:
+        if headings.intersection(map(normalised, cells)) and len(list(filter(None, cells))) > 1:
             return cells
     widths = [max(i for i, cell in enumerate(cells) if cell) for cells in rows]
     usual = sorted(widths)[len(widths) // 2]

@@ -9,7 +9,7 @@ from fixcore._utils.text import read_text
 from fixcore.datasets.boxes import around
 from fixcore.datasets.manifest import SHARES, Box
 from fixcore.datasets.readers.sidecars import NearestLegend, read_small, sidecar_records
-from fixcore.datasets.records import Source, number, reading
+from fixcore.datasets.records import RecordSet, number, reading
 from fixcore.errors import FixcoreError, describe
 
 # Label Studio's classes.txt is not always in the order of the numbers, so its notes.json comes first.
@@ -21,8 +21,8 @@ class Legend(NamedTuple):
     has_keypoints: bool = False
 
 
-def read_yolo(root: Path, files: Sequence[Path], config: Path | None = None) -> Source:
-    """`config` is the YAML file that the user has named, if any."""
+def read_yolo(root: Path, files: Sequence[Path], config: Path | None = None) -> RecordSet:
+    """Read the files of labels. `config` is the YAML file that the user has named, if any."""
     legends, records, given = NearestLegend(root, _LEGENDS, _read_legend), [], None
     if config:
         legends.files.append(config)
@@ -40,7 +40,7 @@ def read_yolo(root: Path, files: Sequence[Path], config: Path | None = None) -> 
     # Ultralytics needs no file for an image with nothing in it. Label Studio always writes one.
     kinds = {file.suffix for file in legends.files}
     omits_empty = bool(kinds & {".yaml", ".yml"}) or (".json" not in kinds and all(one.boxes for one in records))
-    return Source("YOLO", records, [*files, *legends.files], omits_empty)
+    return RecordSet("YOLO", records, [*files, *legends.files], omits_empty)
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _read_legend(file: Path) -> Legend | None:
 
 
 def _box(values: list[float], legend: Legend, where: str) -> Box:
-    """A class, then a centre and a size, or the points of a polygon, in shares of the image's sides."""
+    """The box of one line: a class, then a centre and a size or a polygon, in shares of the image's sides."""
     index, *shape = values
     if index < 0 or index % 1 or (legend.classes and index not in legend.classes):
         raise FixcoreError(f"there is no class {index:g} among the {len(legend.classes)} that are named")

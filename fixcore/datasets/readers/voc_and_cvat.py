@@ -6,14 +6,14 @@ from xml.etree import ElementTree
 
 from fixcore.datasets.boxes import around, turned
 from fixcore.datasets.manifest import Box
-from fixcore.datasets.names import spellings
+from fixcore.datasets.path_matching import spellings
 from fixcore.datasets.readers.folders import subset_of
 from fixcore.datasets.readers.sidecars import read_small, sidecar_records
-from fixcore.datasets.records import Record, Source, number, reading, stated_size
+from fixcore.datasets.records import Record, RecordSet, number, reading, stated_size
 
 
-def read_xml(root: Path, files: Sequence[Path]) -> Source:
-    source = Source("Pascal VOC", [], [])
+def read_xml(root: Path, files: Sequence[Path]) -> RecordSet:
+    source = RecordSet("Pascal VOC", [], [])
     for file, record in zip(files, sidecar_records(root, files), strict=True):
         with reading(file):
             tree = ElementTree.fromstring(read_small(file).lstrip())
@@ -28,7 +28,7 @@ def read_xml(root: Path, files: Sequence[Path]) -> Source:
 
 
 def _voc(tree: ElementTree.Element, record: Record) -> Record:
-    """Tools disagree on whether pixels count from 0 or from 1, so corners are taken as they stand."""
+    """Read a VOC file. Corners are taken as they stand, since tools disagree on whether they count from 0 or 1."""
     stated, boxes = tree.find("size"), []
     size = () if stated is None else stated_size(stated.findtext("width"), stated.findtext("height"))
     for item in tree.findall("object"):

@@ -37,7 +37,7 @@ class ImageIndex:
         self._root = _parts(f"{self._folder}/name")[:-1]
 
     def match(self, records: Sequence[Record]) -> Matches:
-        """A source names all its images in one way, so this takes the first of the records' names that finds any."""
+        """Find the records' images. One tool names them all alike, so the first kind of name that finds any is used."""
         for rank in range(max((len(record.names) for record in records), default=0)):
             matches = self._match(records, [record.names[min(rank, len(record.names) - 1)] for record in records])
             if matches.found:
@@ -48,7 +48,7 @@ class ImageIndex:
         return self._by_ending.get(_parts(name), [])
 
     def _with_uploads(self, matches: Matches) -> Matches:
-        """But one project of Label Studio may have both uploads and files that it serves from their own folder."""
+        """Match Label Studio's uploads too, as one project may mix them with files that it serves from their folder."""
         found, absent, moved_from = matches
         more = self.match([record for record in absent if _UPLOAD_FOLDER.search(record.names[0])]).found
         more = {image: records for image, records in more.items() if image not in found}
@@ -56,31 +56,33 @@ class ImageIndex:
         return Matches(found | more, [record for record in absent if id(record) not in taken], moved_from)
 
     def _match(self, records: Sequence[Record], names: list[str]) -> Matches:
+        # For each unmatched start of a name, and each image, the indices of the records that match it.
         by_start: dict[Parts, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for i, (record, name) in enumerate(zip(records, names, strict=True)):
             if found := self._find(record, name):
-                by_start[found[1]][found[0]].append(i)
+                image, start = found
+                by_start[start][image].append(i)
         start = self._choose_start(list(by_start), records[0].where)
-        chosen = by_start[start]
         # Where most names are whole paths, one that only ends like an image's path is of an image that is absent.
-        whole = {i for image, claims in chosen.items() for i in claims if _is_whole(names[i], image)}
-        if 2 * len(whole) >= sum(map(len, chosen.values())):
-            chosen = {image: kept for image, claims in chosen.items() if (kept := [i for i in claims if i in whole])}
-        for image, claims in chosen.items():
-            if len(claims) > 1:
-                chosen[image] = self._rightful(image, {i: names[i] for i in claims}, records)
-        taken = {i for claims in chosen.values() for i in claims}
-        absent = [record for i, record in enumerate(records) if i not in taken]
-        return Matches(
-            {image: [records[i] for i in claims] for image, claims in chosen.items()}, absent, "/".join(start)
-        )
+        whole = {i for image, indices in by_start[start].items() for i in indices if _is_whole(names[i], image)}
+        mostly_whole = len(whole) >= sum(map(len, by_start[start].values())) / 2
+        matched, taken = {}, set()
+        for image, indices in by_start[start].items():
+            if mostly_whole:
+                indices = [i for i in indices if i in whole]
+            if len(indices) > 1:
+                indices = self._best_matches(image, {i: names[i] for i in indices}, records)
+            if indices:
+                matched[image] = [records[i] for i in indices]
+                taken.update(indices)
+        return Matches(matched, [record for i, record in enumerate(records) if i not in taken], "/".join(start))
 
     @staticmethod
-    def _rightful(image: str, claims: dict[int, str], records: Sequence[Record]) -> list[int]:
-        """Beside a record that has an image's whole path, one with a shorter or an odder name is of an absent image."""
-        spelled, chosen = set(claims.values()), list(claims)
+    def _best_matches(image: str, names: dict[int, str], records: Sequence[Record]) -> list[int]:
+        """Of several records that match an image, keep those with its exact path, if there are any."""
+        spelled, chosen = set(names.values()), list(names)
         if len(set(map(_parts, spelled))) > 1 or image in spelled:
-            chosen = [i for i in chosen if _same_path(claims[i], image)] or chosen
+            chosen = [i for i in chosen if _same_path(names[i], image)] or chosen
         if len({records[i].names[0] for i in chosen if _UPLOAD.search(records[i].names[0])}) > 1:
             first, last = records[chosen[0]].where, records[chosen[-1]].where
             raise FixcoreError(f"{first} and {last} could both be {image}: export the images too")
@@ -115,14 +117,13 @@ class ImageIndex:
         return None
 
     def _choose_start(self, starts: list[Parts], where: str) -> Parts:
-        """Paths may be from where the data set used to be, as long as that is one place."""
+        """The one place where the data set used to be, among the starts of names that are in no image's path."""
         if () in starts or not starts:
             return ()
         parent = Path(self._folder).parent
         neighbours = {path.name.casefold() for path in parent.iterdir()} if os.access(parent, os.R_OK) else set()
-        starts = [start for start in starts if start[-1:] == self._root[-1:]] or [
-            start for start in starts if start[-1] not in neighbours
-        ]
+        same_name = [start for start in starts if start[-1:] == self._root[-1:]]
+        starts = same_name or [start for start in starts if start[-1] not in neighbours]
         if len(starts) > 1:
             first, second = ("/".join(start) for start in starts[:2])
             raise FixcoreError(
@@ -142,7 +143,7 @@ class ImageIndex:
 
     @cached_property
     def _by_ending(self) -> dict[Parts, list[str]]:
-        """The same by each ending of their paths. It is made only if a name is no whole path."""
+        """The images by each ending of their paths. It is made only if some name is not a whole path."""
         index: dict[Parts, list[str]] = defaultdict(list)
         for parts, images in self._by_path.items():
             for cut in range(len(parts)):
@@ -179,6 +180,7 @@ def _folder_parts(folder: str) -> Parts:
 
 
 def _is_whole(name: str, image: str) -> bool:
+    """Whether the name has all of the image's path, in any letter case."""
     return name == image or _same_path(*(unicodedata.normalize("NFC", path).casefold() for path in (name, image)))
 
 

@@ -1,5 +1,6 @@
 """Telling masks from photos. A mask is named after a photo, is marked by its name or folder, and has flat regions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fixcore.datasets.names import ImageIndex
+from fixcore.datasets.path_matching import ImageIndex
 from fixcore.datasets.readers.sidecars import MARKER, OWN_FOLDER
 
 _JPEG = ("jpg", "jpeg")
 _SAMPLES = 8  # The files that are looked into, of those in a folder that are named alike.
+_LONGEST_MARKER = 24  # In letters. Searching only so far back is faster.
+_SAMPLED_SIDE = 256  # In pixels.
+_FEW_VALUES, _FLAT_SHARE = 8, 0.8  # A mask has at most so many values, or over this share of pixels equal the next.
 
 
 def find_masks(folder: Path, images: Sequence[str]) -> set[str]:
@@ -25,7 +29,7 @@ def find_masks(folder: Path, images: Sequence[str]) -> set[str]:
     alike, photos = defaultdict(list), {}
     for image in images:
         stem, _, suffix = image.rpartition(".")
-        parent, marked = image.rpartition("/")[0], bool(MARKER.search(stem[-24:]))
+        parent, marked = image.rpartition("/")[0], bool(MARKER.search(stem[-_LONGEST_MARKER:]))
         if marked or marked_folders[parent] or (stem in jpegs and suffix.lower() not in _JPEG):
             alike[parent, suffix, marked].append(image)
         elif image not in masks:
@@ -33,11 +37,10 @@ def find_masks(folder: Path, images: Sequence[str]) -> set[str]:
 
     index = ImageIndex(folder, photos)
     for group in alike.values():
-        sample = group[:: -(-len(group) // _SAMPLES)]
-        if any(_has_photo(image, index) for image in group) and 2 * sum(_is_flat(folder / one) for one in sample) > len(
-            sample
-        ):
-            masks.update(group)
+        if any(_has_photo(image, index) for image in group):
+            sample = group[:: math.ceil(len(group) / _SAMPLES)]
+            if sum(_is_flat(folder / image) for image in sample) > len(sample) / 2:
+                masks.update(group)
     return masks
 
 
@@ -50,7 +53,7 @@ def _is_for_masks(folder: str) -> bool:
 
 
 def _has_photo(mask: str, index: ImageIndex) -> bool:
-    """A folder of masks has one photo for each. A class that is called labels/ may share its names with several."""
+    """Whether a photo has the mask's name. Several photos of that name suggest a class called labels/ instead."""
     *folders, name = mask.rpartition(".")[0].split("/")
     if MARKER.search(name):
         return bool(index.ending_in(MARKER.sub("", name)))
@@ -62,7 +65,8 @@ def _is_flat(file: Path) -> bool:
     """Whether it has just a few values, or nearly every pixel is close to its neighbour, as in a mask saved as JPEG."""
     try:
         with Image.open(file) as image:
-            pixels = np.asarray(image.resize((min(image.width, 256), min(image.height, 256)), Image.Resampling.NEAREST))
+            size = min(image.width, _SAMPLED_SIDE), min(image.height, _SAMPLED_SIDE)
+            pixels = np.asarray(image.resize(size, Image.Resampling.NEAREST))
     except Exception:  # Whoever reads it as a photo will say what is wrong with it.
         return False
-    return len(np.unique(pixels)) <= 8 or np.mean(pixels[:, 1:] == pixels[:, :-1]) > 0.8
+    return len(np.unique(pixels)) <= _FEW_VALUES or np.mean(pixels[:, 1:] == pixels[:, :-1]) > _FLAT_SHARE
