@@ -43,10 +43,12 @@ def decode_jpeg(data: bytes, header: Header) -> Pixels:
     scans, closed = _up_to_last_scan(data, header)
     indexable = with_huffman_tables(scans + END_OF_IMAGE if closed else scans, header)
     try:
-        if _jpeg.is_baseline(indexable):
-            _jpeg.Index(indexable)  # It raises for damage, and passes over padding.
+        if not _jpeg.is_baseline(indexable):
+            return _decode_other_kinds(scans, closed, header)
+        with suppress(ValueError):
+            _jpeg.Index(indexable)  # It tells padding from damage, where libjpeg only counts the bytes left over.
             return _decode_leniently(scans, header)
-        return _decode_other_kinds(scans, closed, header)
+        return _decode_strictly(scans + END_OF_IMAGE, header)  # The index also refuses a few files that are only odd.
     except ValueError as error:
         raise FixcoreError(f"{TRUNCATED} or damaged ({error})") from error
 
