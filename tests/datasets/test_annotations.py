@@ -130,6 +130,34 @@ def test_a_coco_shape_gives_the_box_around_its_part_in_the_image(tmp_path, annot
     assert read(tmp_path).rows[0].boxes[0][:4] == pytest.approx(box, abs=0.01)
 
 
+def test_a_round_shape_gives_the_box_around_it(tmp_path):
+    ellipse = '<ellipse label="dent" cx="20" cy="15" rx="8" ry="5"/>'
+    circle = {"label": "dent", "shape_type": "circle", "points": [[20, 15], [23, 19]]}
+    cvat, labelme = photos(tmp_path / "cvat", "1.jpg"), photos(tmp_path / "labelme", "1.jpg")
+    (cvat / "annotations.xml").write_text(f'<annotations><image name="1.jpg">{ellipse}</image></annotations>')
+    (labelme / "1.json").write_text(json.dumps({"imagePath": "1.jpg", "shapes": [circle]}))
+    assert boxes_of(read(cvat)) == {"1.jpg": [(12, 10, 28, 20, "dent")]}
+    assert boxes_of(read(labelme)) == {"1.jpg": [(15, 10, 25, 20, "dent")]}
+
+
+def test_cvats_rotation_turns_a_voc_box(tmp_path):
+    file = write_voc(photos(tmp_path, "1.jpg"), {"1.jpg": [(10, 18, 30, 22, "dent")]}) / "1.xml"
+    rotation = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    file.write_text(file.read_text().replace("</object>", f"{rotation}</object>"))
+    assert boxes_of(read(tmp_path)) == {"1.jpg": [(18, 10, 22, 30, "dent")]}
+
+
+def test_vocs_void_border_in_a_palette_mask_is_no_object(tmp_path):
+    values = np.zeros((40, 60), np.uint8)
+    values[4:20, 6:30] = 255
+    values[6:18, 8:28] = 1
+    mask = Image.fromarray(values).convert("P")
+    mask.putpalette([0, 0, 0, 128, 0, 0, *[9] * 3 * 253, 224, 224, 192])
+    mask.save(made(tmp_path / "masks" / "1.png"))
+    manifest = read(photos(tmp_path / "data", "1.jpg"), annotations=tmp_path / "masks")
+    assert boxes_of(manifest) == {"1.jpg": [(8, 6, 28, 18, "object")]}
+
+
 def test_label_studios_coco_for_a_turned_photo_is_upright(tmp_path):
     """It states the stored size, and scales polygons to that."""
     exif = Image.Exif()

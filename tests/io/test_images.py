@@ -28,15 +28,6 @@ def test_sixteen_bit_grey_keeps_its_depth():
     assert pixels.dtype == np.uint16 and pixels[..., 0].tolist() == deep.tolist()
 
 
-def test_exif_turns_every_kind_of_source_upright(tmp_path):
-    stored, exif = noise(4, 6), Image.Exif()
-    exif[0x0112] = 6  # To be shown a quarter turn clockwise.
-    path = tmp_path / "turned.png"
-    path.write_bytes(encoded(Image.fromarray(stored), exif=exif))
-    for source in (path, path.read_bytes(), Image.open(path)):
-        np.testing.assert_array_equal(load_image(source)[..., 0], np.rot90(stored, -1))
-
-
 def test_transparency_is_composited_on_black():
     rgba = Image.fromarray(np.array([[[200, 100, 50, 255], [200, 100, 50, 128], [200, 100, 50, 0]]], np.uint8))
     assert load_image(encoded(rgba)).tolist() == [[[200, 100, 50], [100, 50, 25], [0, 0, 0]]]

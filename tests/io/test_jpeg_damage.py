@@ -18,7 +18,7 @@ from fixcore.kernels._jpeg import Index
 from helpers import encoded
 from jpegs import jpeg, picture
 
-END = b"\xff\xd9"
+SOF0, END = 0xC0, b"\xff\xd9"
 LARGE = picture(640, 800, grain=8)
 
 
@@ -96,8 +96,20 @@ def test_a_file_that_is_cut_anywhere_and_closed_is_refused(kind):
     sound = SMALL_FILES[kind]
     between_scans = [found.start() for found in re.finditer(b"\xff[\xc4\xda]", sound)]
     for length in [*range(3, len(sound) - 3, 37), *between_scans]:
-        with pytest.raises(FixcoreError):
+        with pytest.raises(FixcoreError, match="truncated"):
             load_image(sound[:length] + END)
+
+
+def test_a_file_with_a_scan_for_each_component_needs_them_all():
+    """libjpeg gives no warning for the scans that such a file lacks."""
+    grey = jpeg(np.full((16, 16), 128, np.uint8), "grey")
+    frame = next(content for marker, content, _ in segments(grey) if marker == SOF0)
+    three = frame[:5] + bytes([3, 1, 0x11, 0, 2, 0x11, 0, 3, 0x11, 0])
+    header, _, scan = grey.replace(encode_segment(SOF0, frame), encode_segment(SOF0, three)).partition(b"\xff\xda")
+    scans = [b"\xff\xda" + scan[:3] + bytes([component]) + scan[4:-2] for component in (1, 2, 3)]
+    np.testing.assert_array_equal(load_image(header + b"".join(scans) + END), np.full((16, 16, 3), 128))
+    with pytest.raises(FixcoreError, match="truncated"):
+        load_image(header + scans[0] + END)
 
 
 def test_a_cut_is_found_in_a_file_that_simplejpeg_does_not_take():

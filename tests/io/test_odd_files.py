@@ -151,8 +151,9 @@ def test_importing_fixcore_loads_no_codec():
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])
 def test_pillows_limit_does_not_apply(monkeypatch, kind):
     data = encoded(Image.fromarray(COLOUR), kind)
+    expected = np.asarray(Image.open(io.BytesIO(data)))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert load_image(data).shape == COLOUR.shape
+    np.testing.assert_array_equal(load_image(data), expected)
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])

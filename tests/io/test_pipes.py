@@ -1,6 +1,7 @@
 """Images that follow one another in a stream come out one by one, and a damaged one takes no other with it."""
 
 import io
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -81,8 +82,10 @@ def test_a_frame_with_a_gap_leaves_the_others_whole(kind):
     sound, rng = FRAMES[kind], np.random.default_rng(0)
     for length in rng.integers(1, 400, 300):
         start = rng.integers(0, len(sound) - length)
-        first, *damaged, third, fourth = split(sound + sound[:start] + sound[start + length :] + sound + sound)
-        assert first == third == fourth == sound and damaged
+        damaged = sound[:start] + sound[start + length :]
+        first, *parts, third, fourth = split(sound + damaged + sound + sound)
+        assert first == third == fourth == sound
+        assert parts and all(part in damaged for part in parts)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_what_lies_between_frames_is_passed_over(between):
 def test_frames_that_cannot_be_found_after_a_loss_do_not_vanish_without_a_trace(kind):
     sound = FRAMES[kind]
     assert split(sound + b"\n" + sound + b"\n") == [sound] * 2
-    assert len(split(sound[:-99] + sound)) == 2
+    assert split(sound[:-99] + sound) == [sound[:-99] + sound[:99], sound[99:]]
 
 
 def test_a_stream_may_begin_with_a_header_or_in_the_middle_of_a_frame():
@@ -111,6 +114,15 @@ def test_an_mpo_is_one_image():
     first = mpo[: mpo.index(b"\xff\xd9") + 2]
     assert split(mpo + JPEG + mpo) == [first, JPEG, first]
     assert split(first + JPEG + JPEG) == [first, JPEG, JPEG]  # An editor has dropped its other pictures.
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_mpo_whose_list_is_damaged_still_gives_its_first_picture():
+    mpo = encoded(IMAGE, "MPO", save_all=True, append_images=[IMAGE])
+    index, end = mpo.index(b"MPF\0") + 4, mpo.index(b"\xff\xd9") + 2
+    for at, value in itertools.product(range(index, index + 82), (0, 2, 7, 12, 254)):
+        damaged = mpo[:at] + bytes([value]) + mpo[at + 1 :]
+        assert split(damaged + JPEG) in ([damaged[:end], JPEG], [damaged[:end], damaged[end:], JPEG])
 
 
 def test_any_other_stream_is_one_image():
