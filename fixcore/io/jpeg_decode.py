@@ -43,12 +43,9 @@ def decode_jpeg(data: bytes, header: Header) -> Pixels:
     scans, closed = _up_to_last_scan(data, header)
     indexable = with_huffman_tables(scans + END_OF_IMAGE if closed else scans, header)
     try:
-        if not _jpeg.is_baseline(indexable):
-            return _decode_other_kinds(scans, closed, header)
-        with suppress(ValueError):
-            _jpeg.Index(indexable)  # It tells padding from damage, where libjpeg only counts the bytes left over.
-            return _decode_leniently(scans, header)
-        return _decode_strictly(scans + END_OF_IMAGE, header)  # The index also refuses a few files that are only odd.
+        if _jpeg.is_baseline(indexable):
+            return _decode_baseline(scans, indexable, header)
+        return _decode_other_kinds(scans, closed, header)
     except ValueError as error:
         raise FixcoreError(f"{TRUNCATED} or damaged ({error})") from error
 
@@ -92,6 +89,17 @@ def _up_to_last_scan(data: bytes, header: Header) -> tuple[bytes, bool]:
         if unfinished <= 0:
             return b"".join(parts), following is not None and following[0] == END_OF_IMAGE
     raise FixcoreError(TRUNCATED)
+
+
+def _decode_baseline(scans: bytes, indexable: bytes, header: Header) -> Pixels:
+    """Decode a file that the index checks. It tells padding from damage, where libjpeg only counts bytes left over."""
+    try:
+        _jpeg.Index(indexable)
+    except ValueError:
+        with suppress(ValueError):  # The index also refuses a few files whose tables are only unusual.
+            return _decode_strictly(scans + END_OF_IMAGE, header)
+        raise
+    return _decode_leniently(scans, header)
 
 
 def _decode_other_kinds(scans: bytes, closed: bool, header: Header) -> Pixels:
