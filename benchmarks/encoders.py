@@ -13,6 +13,7 @@ import torch
 from onnxruntime import quantization
 
 from benchmarks.pages import Results, markdown, publish, save
+from fixcore._utils.onnx_sessions import open_session
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends.native import NativeBackend
 from fixcore.cli import common
@@ -24,7 +25,6 @@ from fixcore.graph import Node
 from fixcore.kernels import _native
 from fixcore.modelfile import Metadata
 from fixcore.nn import Model
-from fixcore.sessions import open_session
 from fixcore.stopping import StopRule
 from fixcore.training.conversion import convert
 from fixcore.training.quantization import quantize

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from benchmarks.pages import DOCS, markdown, put_tables
 from fixcore import Predictor, load_image
+from fixcore._utils.onnx_sessions import open_session
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.export import to_onnx
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.sessions import open_session
 
 # Runs in the other checkout, which may not read this one's files. The weights are random: time does not depend on them.
 EXPORT_THERE = """

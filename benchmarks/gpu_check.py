@@ -15,12 +15,12 @@ import torch
 from benchmarks.pages import save
 from benchmarks.speed.runtimes import Episode
 from fixcore import FixcoreError, Predictor, load_image
+from fixcore._utils.onnx_sessions import has_cuda
 from fixcore._utils.timing import machine, time_in_turns
+from fixcore._utils.torch_settings import torch_device
 from fixcore.bench import bench
-from fixcore.devices import torch_device
 from fixcore.kernels import crop, profiler
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.sessions import has_cuda
 
 ROOT = Path(__file__).parent.parent
 

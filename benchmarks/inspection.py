@@ -15,12 +15,13 @@ from PIL import Image, ImageOps
 
 from benchmarks import pages
 from benchmarks.failures import FAILURES
-from fixcore import Predictor, calibration, modelfile
+from fixcore import Predictor, modelfile
 from fixcore.cli import common
 from fixcore.datasets import Manifest, Options, Row, read_manifest
+from fixcore.evaluation import calibration
+from fixcore.evaluation.metrics import balanced_accuracy
 from fixcore.evaluation.unseen import rows_to_calibrate
 from fixcore.io.loading import image_size
-from fixcore.metrics import balanced_accuracy
 
 MODELS = {"coffee-leaves": "coffee-leaves", "road-signs": "crossing-signs"}  # By the set that each learned from.
 SETS = (*MODELS, "potholes")

@@ -58,18 +58,15 @@ def verify(compiled: bytes, config: Config, weights: modelfile.Weights) -> None:
 
 def _check_against_engine(library: Library, handle: Any, config: Config, weights: modelfile.Weights) -> None:
     """They share their arithmetic, so they must agree to the bit."""
-    engine, checks = (
-        _native.Engine(plan.compile_model(config, weights), ""),
-        _native.Checks(plan.compile_checks(config)),
-    )
+    engine = _native.Engine(plan.compile_model(config, weights), "")
     for feeds, rule in cases(config, np.dtype(np.uint8)):
         for pixels, start, got in zip(feeds["image"], _starts(feeds), _answers(library, handle, feeds), strict=True):
-            beliefs, fixations, reason, familiar = engine.run_one(pixels, start[None], rule)
+            (beliefs, fixations, reason, familiar), _ = engine.run_one(pixels, start[None], rule)
             expected = {
                 "beliefs": beliefs,
                 "fixations": fixations,
                 "stop_reason": reason,
-                "familiar": familiar and not checks.judge(pixels),
+                "familiar": familiar,
                 "best": _native.best_class(beliefs[-1], config.multilabel, config.background_index),
             }
             for what, value in expected.items():

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
+from fixcore._utils.onnx_sessions import open_session
 from fixcore.config import BUDGET
 from fixcore.errors import FixcoreError
 from fixcore.export.cases import Arrays, cases
 from fixcore.nn import Model
 from fixcore.nn.glimpse import image_sizes, look, shrink
 from fixcore.nn.step import Step, begin, decode_step, stop_limits
-from fixcore.sessions import open_session
 from fixcore.stopping import StopRule
 
 TOLERANCE = 1e-4

@@ -19,9 +19,11 @@ from fixcore._utils.files import StrPath
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends import BACKENDS
 from fixcore.errors import FixcoreError
-from fixcore.frames import pool_frame
+from fixcore.export import to_onnx
+from fixcore.inputs.frames import pool_frame
 from fixcore.io.loading import image_size, load_image, open_source
 from fixcore.io.sources import ArraySource, read_glimpse
+from fixcore.modelfile import is_onnx
 from fixcore.predictor import Predictor
 
 SMALL, LARGE, BATCH = 50, 4096, 1024
@@ -66,7 +68,13 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
     setting = {"model": os.fspath(model), "device": device, "threads": threads}
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "image.png")).write_bytes(png.getvalue())
-        programs = {name: FIRST_ANSWER.format(backend=name, image=str(file), **setting) for name in predictors}
+        models = dict.fromkeys(predictors, os.fspath(model))
+        if "onnx" in models and not is_onnx(Path(model)):  # Exporting is no part of a cold start.
+            models["onnx"] = str(to_onnx(model, folder)[0])
+        programs = {
+            name: FIRST_ANSWER.format(model=path, backend=name, device=device, threads=threads, image=str(file))
+            for name, path in models.items()
+        }
         starts = cold_starts({"bare": BARE_START} | programs, seconds)
 
     results = {
@@ -137,5 +145,5 @@ def _predictors(
         except FixcoreError as error:
             skipped[name] = str(error)
     for predictor in predictors.values():
-        predictor._validator.warned = True  # The answers are not wanted, so an unfamiliar image is no matter.
+        predictor._backend.validator.warned = True  # The answers are not wanted, so an unfamiliar image is no matter.
     return predictors, skipped

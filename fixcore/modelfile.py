@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ LONGEST_ENTRY = 2**24  # The characters of JSON under one key of the metadata,
 DEEPEST_ENTRY = 32  # and its levels of lists and tables, since printing and pickling them recurses.
 _BUNDLED = Path(__file__).parent / "models"
 _STORED_AS = {"float32": "F32", "int8": "I8", "uint8": "U8", "int32": "I32"}
+_LARGEST = {np.dtype(np.int8): LARGEST_INT8_WEIGHT, np.dtype(np.int32): LARGEST_INT8_BIAS}
+_LEAST_SCALE = 1e-18  # The product of two such is still a normal float32.
 
 Weights = dict[str, NDArray[Any]]
 
@@ -38,9 +41,7 @@ class Metadata:
     config: Config
     recipe: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
-    renamed: dict[str, str] = field(
-        default_factory=dict, compare=False
-    )  # Today's name for each layer of an older file.
+    renamed: dict[str, str] = field(default_factory=dict, compare=False)  # The new names of an older file's layers.
 
     def to_dict(self) -> dict[str, Any]:
         architecture = asdict(self.config)
@@ -89,11 +90,14 @@ class Metadata:
         return cls(check_size(parse(Config, config)), recipe, entry("metrics", dict), renamed)
 
 
-def _too_deep(value: object, levels: int = DEEPEST_ENTRY) -> bool:
-    if not isinstance(value, list | dict):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return not levels or any(_too_deep(item, levels - 1) for item in items)
+def _too_deep(value: Any) -> bool:
+    """Whether lists and tables are nested more than `DEEPEST_ENTRY` levels deep."""
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(DEEPEST_ENTRY):
+        contents = chain.from_iterable(one.values() if type(one) is dict else one for one in level)
+        if not (level := [item for item in contents if type(item) in (list, dict)]):
+            return False
+    return True
 
 
 def bundled_models() -> list[str]:
@@ -159,10 +163,10 @@ def load(path: Path) -> tuple[Metadata, Weights]:
 def _checked(name: str, tensor: NDArray[Any]) -> NDArray[Any]:
     if not np.isfinite(tensor).all():
         raise FixcoreError(f"tensor {name!r} holds NaN or infinity")
-    largest = {"int8": LARGEST_INT8_WEIGHT, "int32": LARGEST_INT8_BIAS}.get(tensor.dtype.name)
+    largest = _LARGEST.get(tensor.dtype)
     if largest and not -largest <= tensor.min() <= tensor.max() <= largest:
         raise FixcoreError(f"tensor {name!r} must lie within ±{largest:,}")
-    if name.endswith("_scale") and tensor.min() < 1e-18:
+    if name.endswith("_scale") and tensor.min() < _LEAST_SCALE:
         raise FixcoreError(f"tensor {name!r} must be positive")
     return tensor
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fixcore._utils.schema import whole_number
-from fixcore.adapt import Placement, adapt
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, UsageError
+from fixcore.inputs.scaling import Placement, adapt
 from fixcore.io.loading import open_source
 from fixcore.io.sources import ImageSource
 from fixcore.kernels import _native

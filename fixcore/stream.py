@@ -3,18 +3,18 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from fixcore.adapt import Placement
-from fixcore.backends import Backend, Step
+from fixcore.backends.base import Backend, Floats, Step, filled
 from fixcore.config import STOP_REASONS
 from fixcore.errors import FixcoreError
-from fixcore.frames import pool_frame
-from fixcore.input_checks import InputValidator
-from fixcore.inputs import adapt_frame, check_seen, is_float, open_frame, points
-from fixcore.io.sources import is_source
+from fixcore.inputs.frames import adapt_frame, check_seen, is_float, open_frame
+from fixcore.inputs.options import points
+from fixcore.inputs.scaling import Placement
 from fixcore.results import Prediction, check_beliefs
 from fixcore.stopping import StopRule
+
+_UNKNOWN = np.full(2, np.nan, np.float32)
 
 
 class Stream:
@@ -23,12 +23,11 @@ class Stream:
     On a still image, it gives the probabilities of an ordinary call.
     """
 
-    def __init__(
-        self, backend: Backend, validator: InputValidator, gpu: str | None, start: ArrayLike | None, resize: bool | None
-    ) -> None:
+    def __init__(self, backend: Backend, gpu: str | None, start: ArrayLike | None, resize: bool | None) -> None:
         if reason := backend.cannot_step():
             raise FixcoreError(reason)
-        self._backend, self._validator, self._gpu, self._start = backend, validator, gpu, points("start", start, 1)[0]
+        self._backend, self._gpu = backend, gpu
+        self._start = None if start is None else points("start", start, 1)[0]
         self._config = config = backend.metadata.config
         self._resize, self._may_scale = resize, bool(resize) or (resize is None and config.is_for_photos)
         self._rule = StopRule.of(config, None)
@@ -40,8 +39,8 @@ class Stream:
         self._advance: Step | None = None
         self._steps = 0
         self._placement: Placement | None = None  # Of the last frame, if it was scaled.
-        self._next = np.full(2, np.nan, np.float32)  # The model's choice, in the pixels that it gets.
-        self._wanted: NDArray[np.float32] | None = self._start  # The caller's, in theirs. NaN leaves it to the model.
+        self._next = _UNKNOWN  # The model's choice, in the pixels that it gets.
+        self._wanted: Floats | None = self._start  # The caller's, in theirs. NaN leaves it to the model.
 
     @property
     def steps(self) -> int:
@@ -49,15 +48,15 @@ class Stream:
         return self._steps
 
     @property
-    def gaze(self) -> NDArray[np.float32]:
+    def gaze(self) -> Floats:
         """The (x, y) of the next fixation, which may be set. Before the first frame, NaN is the model's own start."""
         own = self._placement.outward(self._next) if self._placement else self._next
-        return own.copy() if self._wanted is None else _filled(self._wanted, own)
+        return own.copy() if self._wanted is None else filled(self._wanted, own)
 
     @gaze.setter
     def gaze(self, center: ArrayLike) -> None:
         wanted = points("gaze", center, 1)[0]
-        self._wanted = wanted if self._wanted is None else _filled(wanted, self._wanted)
+        self._wanted = wanted if self._wanted is None else filled(wanted, self._wanted)
 
     def step(self, frame: Any) -> Prediction:
         """Fixate a frame, of any kind that a predictor takes. The result holds this frame's fixation alone.
@@ -67,34 +66,26 @@ class Stream:
         """
         if self._steps == self._capacity:
             raise FixcoreError(f"this stream's cache is full after {self._steps} frames: call reset() to begin again")
-        config, center, advance, placement = self._config, self._next, self._advance, None
+        config, validator, advance, placement = self._config, self._backend.validator, self._advance, None
         frame = original = open_frame(frame, config, self._gpu, self._resize)
         if self._may_scale:
             frame, placement = adapt_frame(original, config, self._resize, invert=False)
-        if self._wanted is not None:
-            center = _filled(placement.inward(self._wanted) if placement else self._wanted, center)
-        usual = not placement or self._validator.check_placement(placement, depth=1)
-        if type(frame) is not np.ndarray and is_source(frame):
-            self._validator.check_cost(*frame.size)
-            pooled = None if advance else pool_frame(frame, config)
-            usual &= self._validator.check_source(frame, pooled, depth=1)
+        has_detail = not placement or validator.check_placement(placement)
+        validator.check_cost(frame)
+        if advance:
+            center, usual = self._next, validator.check(frame)
         else:
-            usual &= self._validator.check(frame, depth=1)
-            pooled = None
-        if not advance:
-            own, advance = self._backend.begin(frame, pooled, self._rule)
-            center = _filled(center, own)
+            center, advance, usual = self._backend.begin(frame, self._rule)
+        if self._wanted is not None:
+            center = filled(placement.inward(self._wanted) if placement else self._wanted, center)
         if is_float(frame):
             check_seen(config, frame[None], center[None, None])
         belief, self._next, reason, familiar = advance(frame, center)
         self._advance, self._steps, self._placement, self._wanted = advance, self._steps + 1, placement, None
         check_beliefs(belief, config.multilabel)
-        fixations, familiar = (placement.outward(center) if placement else center)[None], usual and familiar
-        return Prediction(belief[None], fixations, STOP_REASONS[reason], familiar, config, original, placement)
+        fixation = placement.outward(center) if placement else center
+        familiar = familiar and usual and has_detail
+        return Prediction(belief[None], fixation[None], STOP_REASONS[reason], familiar, config, original, placement)
 
     def __reduce__(self) -> Any:
         raise FixcoreError("a stream cannot be pickled or copied: pickle its predictor, and begin another")
-
-
-def _filled(point: NDArray[np.float32], default: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.where(np.isnan(point), default, point)

@@ -86,6 +86,7 @@ def present_classes(probs: _Floats, background: int, /) -> list[int]:
 class Verdict:
     """What is unfamiliar about an image."""
 
+    size: _Size
     odd_size: bool
     odd_light: bool
     blank: bool
@@ -99,31 +100,28 @@ class Checks:
     def __init__(self, plan: bytes, /) -> None: ...
     def is_lit(self, brightness: float, /) -> bool: ...
     def has_detail(self, original: _Size, scaled: _Size, /) -> bool: ...
-    def judge(self, pixels: NDArray[Any], /) -> Verdict | None: ...
+    def judge(self, frame: _Frame, /) -> Verdict | None: ...
     def judge_batch(self, pixels: NDArray[Any], /) -> list[Verdict | None]: ...
     def judge_camera(self, size: _Size, statistics: _Floats, /) -> list[Verdict | None]: ...
     def judge_grid(self, size: _Size, brightness: float, blank: bool, /) -> Verdict | None: ...
-    def judge_pooled(self, size: _Size, pooled: NDArray[Any], /) -> Verdict | None: ...
-    def judge_source(self, source: CallbackSource, /) -> Verdict | None: ...
 
 class Engine:
     def __init__(self, plan: bytes, instruction_set: str, /) -> None: ...
     def run(
         self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, /
-    ) -> tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]]:
-        """The fields of `fixcore.backends.Episodes`."""
-    def run_measured(
-        self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, /
-    ) -> tuple[tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]], _Floats]:
-        """What `run` gives, and the `camera_statistics` of the thumbnails that the overview took."""
-    def run_one(self, frame: _Frame, start: _Floats, rule: StopRule, /) -> tuple[_Floats, _Floats, int, bool]:
-        """A frame to a `fixcore.backends.Episode`."""
+    ) -> tuple[tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]], list[Verdict]]:
+        """The fields of `fixcore.backends.base.Episodes`, and the verdicts on the images that failed a check."""
+    def run_one(
+        self, frame: _Frame, start: _Floats, rule: StopRule, /
+    ) -> tuple[tuple[_Floats, _Floats, int, bool], Verdict | None]:
+        """A frame's `fixcore.backends.base.Episode`, and the verdict if it failed a check."""
 
 class Stepper:
     """One episode, which the caller steps a frame at a time."""
 
+    fault: Verdict | None  # Of the first frame.
     def __init__(self, engine: Engine, first: _Frame, rule: StopRule, /) -> None: ...
     def center(self) -> _Floats:
         """Where the model would look next."""
     def step(self, frame: _Frame, center: _Floats, /) -> tuple[_Floats, _Floats, int, bool]:
-        """A `fixcore.backends.Step`."""
+        """A `fixcore.backends.base.Step`."""

@@ -13,7 +13,7 @@ from fixcore import modelfile
 from fixcore._utils.files import write_files
 from fixcore._utils.text import counted
 from fixcore._utils.timing import machine, time_in_turns
-from fixcore.devices import torch_device, torch_threads
+from fixcore._utils.torch_settings import torch_device, torch_threads
 from fixcore.errors import FixcoreError
 from fixcore.kernels import baselines, cpu_crop, reference
 

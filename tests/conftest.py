@@ -9,8 +9,8 @@ from hypothesis import settings
 
 from fixcore import Predictor
 from fixcore.backends import BACKENDS
-from fixcore.backends.onnx import exported
-from fixcore.modelfile import DEFAULT_MODEL, resolve
+from fixcore.export import to_onnx
+from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks.mnist import reporting_scenes
 
@@ -60,7 +60,7 @@ def kind_files(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def open_predictor():
-    """Predictors are shared, and so, through the cache, are their exports."""
+    """Predictors are shared, since the onnx backend exports its model each time that it opens."""
     return cache(lambda backend, model=DEFAULT_MODEL: Predictor(model, backend))
 
 
@@ -76,5 +76,5 @@ def native(open_predictor):
 
 
 @pytest.fixture(scope="session")
-def export_dir():
-    return exported(resolve(DEFAULT_MODEL)).parent
+def export_dir(tmp_path_factory):
+    return to_onnx(DEFAULT_MODEL, tmp_path_factory.mktemp("export"))[0].parent

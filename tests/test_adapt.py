@@ -13,9 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fixcore import FixcoreError, Predictor, calibration
-from fixcore.adapt import AdaptedSource, adapt, place
+from fixcore import FixcoreError, Predictor
 from fixcore.backends import BACKENDS
+from fixcore.evaluation import calibration
+from fixcore.inputs.scaling import AdaptedSource, adapt, place
 from fixcore.io.jpeg import JpegFile, JpegSource
 from fixcore.io.loading import open_source
 from fixcore.io.pixels import block_means

@@ -16,11 +16,12 @@ from fixcore import Predictor, camera, load_image, modelfile
 from fixcore.backends import BACKENDS
 from fixcore.config import STATISTICS, CameraTest
 from fixcore.errors import UsageError
-from fixcore.io.sources import ArraySource, read_pooled
+from fixcore.io.sources import ArraySource, callback_source, read_pooled
 from fixcore.kernels import _native
-from fixcore.plan import compile_checks
+from fixcore.plan import compile_checks, compile_model
+from fixcore.stopping import StopRule
 
-from helpers import PHOTO, ROOT, Recording, noise
+from helpers import PHOTO, ROOT, Recording, noise, random_model
 
 SAMPLES = {"coffee-leaves": "leaves/rust.jpg", "crossing-signs": "streets/crosswalk.jpg"}
 each_model = pytest.mark.parametrize("name", SAMPLES)
@@ -98,24 +99,47 @@ def test_a_file_without_the_tests_gives_the_same_answers(tmp_path):
 
 @pytest.mark.parametrize("size", [(300, 400), (301, 403), (3, 50), (50, 3), (9, 9), (13, 900)])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_engine_a_source_and_a_tensor_measure_alike(open_predictor, size, channels):
-    predictor, pixels = open_predictor("native", "crossing-signs"), noise(*size, channels)
-    config, start = predictor.config, np.full((1, 2), np.nan, np.float32)
+def test_the_engine_a_source_and_a_tensor_measure_alike(size, channels):
+    seen = {"seen_widths": (size[1],) * 2, "seen_heights": (size[0],) * 2}
+    config, pixels = replace(PHOTO, familiarity=False, **seen), noise(*size, channels)
     expected = camera.measure(pixels[None], config)
     assert expected.shape == (1, STATISTICS) and np.isfinite(expected).all()
-    by_engine = predictor._backend.run_measured(pixels[None], start, predictor._rule(None, True, None))[1]
-    by_tensor = camera.measure(torch.from_numpy(pixels)[None], config)
-    for found in (by_engine, by_tensor):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(camera.measure(torch.from_numpy(pixels)[None], config), expected, atol=1e-4)
 
-    # Each statistic alone is a test that the source must fail just under its value, and pass just over it.
-    pooled = read_pooled(ArraySource(pixels), config)
+    # Each statistic alone is a test that the image must fail just under its value, and pass just over it.
+    tensors, start, rule = random_model(config).weights(), np.full((1, 2), np.nan, np.float32), StopRule(1)
+    source = callback_source(ArraySource(pixels), read_pooled(ArraySource(pixels), config))
     for value, weights in zip(expected[0].tolist(), np.eye(STATISTICS).tolist(), strict=True):
-        tests = tuple(CameraTest("is odd", tuple(weights), value + margin) for margin in (1e-4, -1e-4))
-        for test, failed in zip(tests, (-1, 0), strict=True):
-            checks = _native.Checks(compile_checks(replace(config, camera_tests=(test,))))
-            verdict = checks.judge_pooled(size[::-1], pooled)
-            assert (verdict.failed_test if verdict else -1) == failed
+        for margin in (1e-4, -1e-4):
+            tested = replace(config, camera_tests=(CameraTest("is odd", tuple(weights), value + margin),))
+            engine = _native.Engine(compile_model(tested, tensors), "")
+            faults = [_native.Checks(compile_checks(tested)).judge(source)]
+            faults += [engine.run_one(frame, start, rule)[1] for frame in (pixels, source)]
+            faults += [
+                _native.Stepper(engine, pixels, rule).fault,
+                *(engine.run(pixels[None], start, rule, 1)[1] or [None]),
+            ]
+            assert [fault is not None for fault in faults] == [margin < 0] * 5
+
+
+@pytest.mark.parametrize("block", [2, 4, 8, 16])
+@pytest.mark.parametrize("columns", [15, 16, 17, 75])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_photos_bytes_are_averaged_exactly_as_any_other_pixels(block, columns, order):
+    """Dense bytes have a kernel of their own, which a fourth byte in each pixel rules out."""
+    spaced = noise(1, 20 * block + 1, columns * block + 1, 4)[..., :3]
+    spaced[:, :block] = 255
+    fast, plain = (_native.camera_statistics(x[..., ::order], block, (1.0, True)) for x in (spaced.copy(), spaced))
+    np.testing.assert_array_equal(fast, plain)
+
+
+@each_model
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_overview_sees_the_same_in_dense_bytes(open_predictor, name, order):
+    dense = np.array(sample(name))[:-1, :-3].copy()
+    spaced = np.dstack([dense, dense[..., 0]])[..., :3]
+    fast, plain = (open_predictor("native", name)(x[..., ::order], early_stop=False) for x in (dense, spaced))
+    assert fast.to_dict() == plain.to_dict()
 
 
 def test_the_statistics_are_what_model_files_were_fitted_to():

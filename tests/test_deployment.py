@@ -93,12 +93,10 @@ def test_with_no_home_only_the_cache_is_missed_and_the_remedy_is_named(home, exp
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     if home == "unwritable":
         monkeypatch.setenv("HOME", os.devnull)
-    assert [Predictor(model)(SAMPLES / "7.png").label for model in ("mnist-cued-50", export_dir / "model.onnx")] == [
-        "7"
-    ] * 2
-    for attempt in (lambda: Predictor(backend="onnx"), lambda: mnist.reporting_digits(None)):
-        with pytest.raises(FixcoreError, match="set FIXCORE_CACHE"):
-            attempt()
+    for predictor in (Predictor(), Predictor(export_dir / "model.onnx"), Predictor(backend="onnx")):
+        assert predictor(SAMPLES / "7.png").label == "7"
+    with pytest.raises(FixcoreError, match="set FIXCORE_CACHE"):
+        mnist.reporting_digits(None)
 
 
 def test_a_killed_writers_draft_is_cleared_and_a_living_ones_is_kept(tmp_path):

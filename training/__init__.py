@@ -58,7 +58,7 @@ def train(
     require("training", torch="train")
     import torch
 
-    from fixcore.devices import torch_device, torch_threads
+    from fixcore._utils.torch_settings import torch_device, torch_threads
     from fixcore.training import distributed
     from fixcore.training.checkpoint import RunFolder, locked
     from fixcore.training.preparation import prepare

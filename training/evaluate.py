@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
-from fixcore.metrics import balance, mean_average_precision
+from fixcore.evaluation.metrics import balance, mean_average_precision
 from fixcore.nn import Model, Outputs, Trajectory, rollout
 from fixcore.nn.glimpse import look
 from fixcore.stopping import StopRule

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from fixcore import modelfile
 from fixcore._utils.text import on_terminal
-from fixcore.devices import torch_threads
+from fixcore._utils.torch_settings import torch_threads
 from fixcore.errors import FixcoreError
 from fixcore.training import distributed, pretrained
 from fixcore.training.checkpoint import Progress, RunFolder

@@ -8,8 +8,8 @@ from benchmarks import pages
 from benchmarks.photos import measure, report
 from benchmarks.tasks.study import Study
 from fixcore._utils.timing import machine
+from fixcore._utils.torch_settings import torch_threads
 from fixcore.cli import common
-from fixcore.devices import torch_threads
 
 TRAININGS = dict.fromkeys(measure.RUNS, measure.trained) | dict.fromkeys(measure.RIVALS, measure.fine_tuned)
 

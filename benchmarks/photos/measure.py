@@ -14,8 +14,8 @@ from benchmarks.photos import rivals, trials
 from benchmarks.tasks.study import Call, Study, graph, report_on
 from fixcore import Predictor, load_image
 from fixcore.datasets import Options, read_manifest
+from fixcore.evaluation.metrics import balanced_accuracy
 from fixcore.evaluation.unseen import rows_to_score, with_boxes_in_pixels
-from fixcore.metrics import balanced_accuracy
 
 SETS = ("coffee-leaves", "road-signs", "potholes")
 SEEDS = ("0", "1", "2")

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from benchmarks import dense
 from fixcore.datasets import Row
+from fixcore.evaluation.metrics import balance, balanced_accuracy
 from fixcore.io.pixels import Pixels
-from fixcore.metrics import balance, balanced_accuracy
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.pretrained import IMAGENET
 from fixcore.training.resnet_weights import read_weights

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from benchmarks.dense import CHANNELS
 from benchmarks.speed import dense, floor, runtimes
 from fixcore import Predictor
+from fixcore._utils.onnx_sessions import open_session
 from fixcore._utils.timing import time_in_turns
 from fixcore.bench import BATCH
 from fixcore.kernels import crop
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.sessions import open_session
 from fixcore.training.checkpoint import Progress
 from fixcore.training.data.batch import Batch
 from fixcore.training.recipe import load_recipe

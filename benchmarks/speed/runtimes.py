@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from examples.step_loop import StepLoop
 from fixcore import Predictor, modelfile
-from fixcore.backends.onnx import exported
+from fixcore._utils.onnx_sessions import open_session
+from fixcore.export import to_onnx
 from fixcore.kernels import crop, reference
 from fixcore.nn import Model
 from fixcore.nn.step import State, decode_step, stop_limits
-from fixcore.sessions import open_session
 from fixcore.stopping import StopRule
 
 WEIGHTS = modelfile.resolve(modelfile.DEFAULT_MODEL)
@@ -50,7 +50,8 @@ class Episode(nn.Module):
 
 def same_model(image: NDArray[np.uint8]) -> dict[str, Callable[[], Any]]:
     """Calls that classify this 50×50 image with every fixation. Each is first checked against the native engine."""
-    native, onnx_backend, graph = Predictor(), Predictor(backend="onnx"), exported(WEIGHTS)
+    graph, _ = to_onnx(WEIGHTS, "runs/speed/onnx")
+    native, onnx_backend = Predictor(), Predictor(graph)
     tensor, eager = torch.from_numpy(image)[None, None], Episode(crop)
     options: dict[str, Any] = {"freezing": True, "cpp_wrapper": True}
     compiled = torch.compile(Episode(reference.crop).eval(), fullgraph=True, dynamic=False, options=options)

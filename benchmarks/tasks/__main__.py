@@ -12,8 +12,8 @@ from benchmarks.tasks import digits, report
 from benchmarks.tasks.latency import latencies
 from benchmarks.tasks.study import Study
 from fixcore._utils.timing import machine
+from fixcore._utils.torch_settings import torch_threads
 from fixcore.cli import common
-from fixcore.devices import torch_threads
 
 # Each is kept in --out, so they can be trained ahead, side by side.
 TRAININGS: dict[str, Callable[[Study], object]] = {

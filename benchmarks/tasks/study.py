@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fixcore import Predictor, modelfile
+from fixcore._utils.onnx_sessions import open_session
 from fixcore._utils.timing import time_in_turns
 from fixcore.datasets import Row, read_manifest
 from fixcore.evaluation import Evaluation
 from fixcore.evaluation.unseen import rows_to_score
 from fixcore.io.pixels import Pixels
-from fixcore.sessions import open_session
 from fixcore.training import train
 
 Call = Callable[[Pixels], Any]

@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from multiprocessing import get_context
 from pathlib import Path
 
-from fixcore.devices import torch_device, torch_threads
+from fixcore._utils.torch_settings import torch_device, torch_threads
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
 from fixcore.training.recipe import Recipe, lineage, load_recipe

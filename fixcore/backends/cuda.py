@@ -12,8 +12,8 @@ from functools import lru_cache, partial
 import torch
 from torch import Tensor
 
+from fixcore._utils.torch_settings import full_precision
 from fixcore.config import BUDGET
-from fixcore.devices import full_precision
 from fixcore.nn import Model
 from fixcore.nn.glimpse import Thumbnail, image_sizes, look
 from fixcore.nn.step import State, begin, decode_step, stop_limits

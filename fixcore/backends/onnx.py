@@ -1,7 +1,7 @@
 """The exported graphs, in onnxruntime: `model.onnx` plays arrays, and `step.onnx` steps on the caller's glimpses."""
 
-import hashlib
 import os
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import fixcore
 from fixcore import export, modelfile
-from fixcore._utils.files import cache_dir
-from fixcore.backends import Backend, Episodes, Floats, Step, StepResult, gather
+from fixcore._utils.onnx_sessions import current_gpu, open_session, runtime
+from fixcore.backends.base import Backend, Episodes, Floats, Step, StepResult, gather
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, describe
-from fixcore.frames import Frame, cut_glimpse, frame_size, pool_frame
-from fixcore.io.pixels import Pixels, check_pixel_count, white_level
+from fixcore.inputs.frames import Frame, cut_glimpse, frame_size
+from fixcore.io.loading import view_image
+from fixcore.io.pixels import Pixels, check_pixel_count, is_array, white_level
 from fixcore.kernels import _native
-from fixcore.sessions import current_gpu, open_session, runtime
 from fixcore.stopping import StopRule
 
 Arrays = dict[str, NDArray[Any]]
@@ -77,45 +76,46 @@ class OnnxBackend(Backend):
         if {*graph.outputs, "familiar"} != set(Episodes._fields):
             with modelfile.loading(path):
                 raise FixcoreError("it is not the graph of whole episodes: use the model.onnx of the same export")
-        self.metadata = graph.metadata
-
-    def __getstate__(self) -> dict[str, Any]:
-        for name in self._stepping_files():
+        super().__init__(graph.metadata)
+        self._stepping_files = ["step.onnx", "overview.onnx"] if self.metadata.config.has_overview else ["step.onnx"]
+        for name in self._stepping_files:  # The folder may be gone when they are needed, or on another machine.
             with suppress(FixcoreError):
                 self._read(name)
+
+    def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_sessions": {}}
 
-    def run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
-        graph, feeds = self._open(self._path.name), _options(self.metadata.config, starts, rule)
-        if frozen := feeds.keys() - graph.optional - graph.inputs.keys():
-            if reason := self.cannot_step():
-                raise FixcoreError(f"a tool has made a constant of {min(frozen)!r} in {self._path}, and {reason}")
-            return self._run_in_steps(pixels, starts, rule)
-        if graph.image_type == np.uint8 and _is_deep(pixels):
+    def _run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
+        """By `model.onnx`, unless that would round the pixels, or a tool such as onnxslim has frozen an input."""
+        config, graph = self.metadata.config, self._open(self._path.name)
+        feeds = _options(config, starts, rule)
+        frozen = feeds.keys() - graph.optional - graph.inputs.keys()
+        if frozen or (graph.image_type == np.uint8 and _is_deep(pixels)):
             if not (reason := self.cannot_step()):
-                return self._run_in_steps(pixels, starts, rule)
-            if export.needs_depth(self.metadata.config):
+                each = [self.run_in_steps(frame, starts[[i]], rule) for i, frame in enumerate(pixels)]
+                return gather(each, rule, len(config.classes))
+            if frozen:
+                raise FixcoreError(f"a tool has made a constant of {min(frozen)!r} in {self._path}, and {reason}")
+            if export.needs_depth(config):
                 raise FixcoreError(f"{self._path} takes 8 bits, which are too few for this image, and {reason}")
-        if isinstance(pixels, np.ndarray):
-            feeds["image"] = _converted(pixels, graph.image_type)
-        else:
-            feeds["image"] = _converted_on_device(pixels, graph.image_type, self._gpu)
-        return Episodes(**{"familiar": np.ones(len(pixels), bool)} | graph.run(feeds, self._bind))
+        outputs = graph.run(feeds | {"image": self._converted(pixels, graph.image_type)}, self._bind)
+        outputs.setdefault("familiar", np.ones(len(pixels), bool))
+        return Episodes(**outputs)
 
-    def begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         config, graph = self.metadata.config, self._open("step.onnx")
-        image_size = np.array(frame_size(frame), np.float32)
-        pooled = pool_frame(frame, config) if pooled is None else pooled
-        start, steps, verdict, state = image_size * np.array([config.start], np.float32), 0, None, {}
-        if pooled is not None:
-            state = self._survey(image_size, _on_host(pooled))
-            start, verdict = state.pop("center"), state.pop("familiar", None)
+        if pooled is None:
+            start, state = np.array([frame_size(frame)], np.float32) * np.array(config.start, np.float32), {}
+        else:
+            state = self._run_overview(frame, _on_host(pooled))
+            start = state.pop("center")
+        steps, familiar = 0, bool(state.pop("familiar", True))
         for name, value in graph.inputs.items():
             if name.startswith("state_") and name not in state:
                 state[name] = np.zeros([1, *value.shape[1:]], np.float32)
 
         def step(frame: Frame, center: Floats) -> StepResult:
-            nonlocal state, steps, verdict
+            nonlocal state, steps, familiar
             seen = _on_host(cut_glimpse(frame, center, config))[None]
             image_size = np.array(frame_size(frame), np.float32)
             if seen.shape[2] != config.channels:
@@ -123,40 +123,49 @@ class OnnxBackend(Backend):
             feeds = dict(state, glimpse=seen, center=center[None], step=np.array(steps), image_size=image_size)
             got = self._open("step.onnx").run({name: feeds[name] for name in graph.inputs})  # Tools drop unused ones.
             state = {name: got[f"next_{name}"] for name in state}
-            verdict = got.get("familiar", np.array(True)) if verdict is None else verdict
+            if steps == 0:
+                familiar = bool(got.get("familiar", familiar))
             belief, confidence = _belief(config, got["logits"][0])
             # A rule that asks the stop head is the model's own, which is the one behind `stop`.
             reason = _native.stop_reason(rule, steps, float(confidence), float(got["stop"][0]))
             steps += 1
-            return belief, got["next_center"][0], reason, bool(verdict)
+            return belief, got["next_center"][0], reason, familiar
 
         return start[0], step
 
     def cannot_step(self) -> str:
         try:
-            for name in self._stepping_files():
+            for name in self._stepping_files:
                 if self._open(name).metadata != self.metadata:
                     return f"{self._path.with_name(name)} is from another export than {self._path.name}"
         except FixcoreError as error:
             return str(error)
         return ""
 
-    def _run_in_steps(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
-        """For pixels that `model.onnx` would round, and for an optional input that it has lost, as in onnxslim."""
-        each = [self.run_frame(frame, None, start[None], rule) for frame, start in zip(pixels, starts, strict=True)]
-        return gather(each, rule, len(self.metadata.config.classes))
-
-    def _stepping_files(self) -> list[str]:
-        return ["step.onnx", "overview.onnx"] if self.metadata.config.has_overview else ["step.onnx"]
-
-    def _survey(self, image_size: Floats, pooled: Pixels) -> Arrays:
-        """The outputs of `overview.onnx`, for one (h, w, C) pooled image."""
-        config, graph, (width, height) = self.metadata.config, self._open("overview.onnx"), map(int, image_size)
-        pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)
+    def _run_overview(self, frame: Frame, pooled: Pixels) -> Arrays:
+        """The outputs of `overview.onnx`, for one frame and its (h, w, C) thumbnail."""
+        graph, (width, height) = self._open("overview.onnx"), frame_size(frame)
         if "pooled" not in graph.optional:  # The first release's graph, or one whose defaults a tool has frozen.
-            return graph.run({"image": _unpool(pooled, width, height, config, graph.image_type)[None]})
-        planes = np.tensordot(config.colour_matrix(pooled.shape[2]), pooled, axes=(0, 2))
+            pixels = frame if is_array(frame) else view_image(frame)
+            if graph.image_type == np.uint8 and export.needs_depth(self.metadata.config) and _is_deep(pixels[None]):
+                raise FixcoreError(f"{graph.path} takes 8 bits, which are too few for this image: export it again")
+            return graph.run({"image": self._converted(pixels[None], graph.image_type)}, self._bind)
+        pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)
+        planes = np.tensordot(self.metadata.config.colour_matrix(pooled.shape[2]), pooled, axes=(0, 2))
         return graph.run({"image": np.empty((0, height, width, 1), graph.image_type), "pooled": planes[None]})
+
+    def _converted(self, pixels: Any, dtype: Any) -> Any:
+        """(N, H, W, C) pixels, contiguous and of the graph's type."""
+        if not isinstance(pixels, np.ndarray):
+            return _converted_on_device(pixels, dtype, self._gpu)
+        if pixels.dtype != dtype or not pixels.flags.c_contiguous:
+            check_pixel_count(pixels.shape[2], pixels.shape[1], "the onnx backend would copy it")
+        if pixels.dtype != dtype:
+            white = white_level(np.empty(0, dtype))
+            pixels = np.multiply(pixels, white / white_level(pixels), dtype=np.float32)
+            if dtype != np.float32:
+                np.rint(np.nan_to_num(pixels, copy=False).clip(0, white, out=pixels), out=pixels)
+        return np.ascontiguousarray(pixels, dtype)
 
     def _read(self, name: str) -> bytes:
         if name not in self._graphs:
@@ -179,15 +188,15 @@ def _options(config: Config, starts: Floats, rule: StopRule) -> dict[str, Any]:
     if rule.budget != config.fixations:
         feeds["max_fixations"] = np.array(rule.budget, np.int64)
     if rule != StopRule.of(config, rule.budget):
-        threshold = rule.threshold(0)
-        feeds |= (
-            {"early_stop": np.array(False)} if threshold is None else {"threshold": np.array(threshold, np.float32)}
-        )
+        if rule.threshold(0) is not None:
+            feeds["threshold"] = np.array(rule.threshold(0), np.float32)
+        else:
+            feeds["early_stop"] = np.array(False)
     return feeds
 
 
 def _belief(config: Config, logits: Floats) -> tuple[Floats, float]:
-    """And its confidence."""
+    """The probabilities, and the confidence that a stop rule compares with its threshold."""
     if config.multilabel:
         belief = np.exp(-np.logaddexp(0, -logits))
         return belief, np.maximum(belief, 1 - belief).min()
@@ -214,24 +223,6 @@ def _is_deep(pixels: Any) -> bool:
     return False
 
 
-def _converted(pixels: Pixels, dtype: Any) -> Pixels:
-    """As the graph takes them."""
-    if pixels.dtype == dtype and pixels.flags.c_contiguous:
-        return pixels
-    check_pixel_count(pixels.shape[2], pixels.shape[1], "the onnx backend would copy it")
-    return np.ascontiguousarray(_as_type(pixels, dtype))
-
-
-def _as_type(pixels: Pixels, dtype: Any) -> Pixels:
-    if pixels.dtype == dtype:
-        return pixels
-    white = white_level(np.empty(0, dtype))
-    scaled = np.multiply(pixels, white / white_level(pixels), dtype=np.float32)
-    if dtype == np.float32:
-        return scaled
-    return np.rint(np.nan_to_num(scaled, copy=False).clip(0, white, out=scaled), out=scaled).astype(dtype)
-
-
 def _converted_on_device(pixels: Any, dtype: Any, gpu: int) -> Any:
     """A contiguous tensor on the session's GPU, complete by the time that onnxruntime's own stream reads it."""
     import torch
@@ -249,39 +240,8 @@ def _converted_on_device(pixels: Any, dtype: Any, gpu: int) -> Any:
     return pixels
 
 
-def _unpool(pooled: Floats, width: int, height: int, config: Config, dtype: Any) -> Pixels:
-    """An image that pools to `pooled`: each block's sum, shared out in whole levels among the block's pixels."""
-    check_pixel_count(width, height, "this overview.onnx takes the whole image: export the model again")
-    block, white = config.overview_pool, white_level(np.empty(0, dtype))
-    tall, wide = (np.minimum(np.arange(extent, 0, -block), block) for extent in (height, width))
-    counts = (tall[:, None] * wide)[..., None]
-    sums = pooled.astype(np.float64) * white * (counts if config.padding_mode == "edge" else block**2)
-    levels, extra = (sums / counts, 0 * counts) if dtype == np.float32 else np.divmod(np.rint(sums), counts)
-    image = np.empty((height, width, pooled.shape[2]), dtype)
-    for y, x in np.ndindex(block, block):
-        part, raised = image[y::block, x::block], (y * wide + x)[:, None] < extra
-        part[:] = (levels + raised)[: part.shape[0], : part.shape[1]]
-    return image
-
-
 def open_model(path: Path, device: str, threads: int) -> OnnxBackend:
-    return OnnxBackend(path if modelfile.is_onnx(path) else exported(path), device, threads)
-
-
-def exported(weights: Path) -> Path:
-    """The `model.onnx` of these weights in the user's cache, exported on first use."""
-    modelfile.load(weights)  # A bad file is reported as such, ahead of any missing extra.
-    key = hashlib.sha256(weights.read_bytes() + _code_digest(Path(fixcore.__file__).parent))
-    graph = cache_dir() / "onnx" / key.hexdigest()[:32] / "model.onnx"
-    if not graph.exists():
-        export.to_onnx(weights, graph.parent)
-    return graph
-
-
-def _code_digest(package: Path) -> bytes:
-    """Of the version and of every module, at any depth, so that an upgrade never runs a stale export."""
-    digest = hashlib.sha256(fixcore.__version__.encode())
-    for folder, _, names in sorted(os.walk(package, followlinks=True)):
-        for name in sorted(name for name in names if name.endswith(".py")):
-            digest.update(Path(folder, name).read_bytes())
-    return digest.digest()
+    if modelfile.is_onnx(path):
+        return OnnxBackend(path, device, threads)
+    with tempfile.TemporaryDirectory() as folder:
+        return OnnxBackend(export.to_onnx(path, folder)[0], device, threads)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from fixcore import modelfile
-from fixcore.backends import Backend, Episodes, Floats, Step, StepResult
+from fixcore._utils.torch_settings import torch_device, torch_threads
+from fixcore.backends.base import Backend, Episodes, Floats, Step, StepResult
 from fixcore.backends.cuda import GraphRunner
-from fixcore.devices import torch_device, torch_threads
-from fixcore.frames import Frame, cut_glimpse, frame_size, pool_frame
+from fixcore.inputs.frames import Frame, cut_glimpse, frame_size
 from fixcore.io.pixels import usual_type, white_level
 from fixcore.nn import Model, rollout
 from fixcore.nn.glimpse import Images, Thumbnail, recolour
@@ -54,7 +54,8 @@ class TorchBackend(Backend):
     def __init__(
         self, metadata: modelfile.Metadata, weights: modelfile.Weights, device: str = "cpu", threads: int = 1
     ) -> None:
-        self.metadata, self._threads, self._process = metadata, threads, os.getpid()
+        super().__init__(metadata)
+        self._threads, self._process = threads, os.getpid()
         self._model = Model.from_weights(metadata.config, weights).to(torch_device(device), torch.float32)
         self._device = self._model.device  # With its index: "cuda" alone means whichever is current in each thread.
         self._runner: Any = GraphRunner(self._model) if device == "cuda" else EagerRunner(self._model)
@@ -62,7 +63,7 @@ class TorchBackend(Backend):
     def __reduce__(self) -> tuple[Any, ...]:
         return TorchBackend, (self.metadata, self._model.weights(), self._device.type, self._threads)
 
-    def run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
+    def _run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
         with self._inferring():
             if isinstance(pixels, np.ndarray) and isinstance(self._runner, EagerRunner):
                 images: Images = pixels.transpose(0, 3, 1, 2)  # torch has neither all its types nor all its strides.
@@ -70,9 +71,8 @@ class TorchBackend(Backend):
                 images = self._tensor(pixels).permute(0, 3, 1, 2)
             return Episodes(*(tensor.numpy() for tensor in self._runner.play(images, self._tensor(starts), rule)))
 
-    def begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
         config = self.metadata.config
-        pooled = pool_frame(frame, config) if pooled is None else pooled
         with self._inferring():
             if isinstance(pooled, np.ndarray):  # A large one may come as integers.
                 pooled = np.divide(pooled, white_level(pooled), dtype=np.float32)

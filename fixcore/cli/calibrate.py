@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from fixcore import calibration, modelfile
+from fixcore import modelfile
 from fixcore.cli import common, data_flags
 from fixcore.cli.info import operating_point_rows
 from fixcore.errors import FixcoreError, UsageError
+from fixcore.evaluation import calibration
 from fixcore.evaluation.unseen import background_of, rows_to_calibrate
 from fixcore.predictor import Predictor
 

@@ -11,7 +11,7 @@ from fixcore.backends import BACKENDS, require_backend
 from fixcore.cli import common
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
-from fixcore.input_checks import seen_sizes
+from fixcore.inputs.familiarity import seen_sizes
 from fixcore.kernels import _native
 from fixcore.layers import parameter_count
 from fixcore.predictor import Predictor

@@ -11,14 +11,13 @@ from PIL import Image
 
 from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import progress
-from fixcore.adapt import check_fixes
 from fixcore.catch import Catch
 from fixcore.datasets import Row
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
-from fixcore.frames import Frame, frame_size
-from fixcore.inputs import adapt_frame, open_frame
+from fixcore.inputs.frames import Frame, adapt_frame, frame_size, open_frame
+from fixcore.inputs.options import check_fixes
 from fixcore.io.pixels import Pixels
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
@@ -104,7 +103,7 @@ class Evaluation:
         config = self.predictor.config
         frame, _ = adapt_frame(frame, config, self.options.get("resize"), self.options.get("invert", False))
         size = np.array(frame_size(frame), np.float32)
-        _, step = self.predictor._backend.begin(frame, None, StopRule(self._budget))
+        _, step, _ = self.predictor._backend.begin(frame, StopRule(self._budget))
         centers = np.random.default_rng(number).random((self._budget, 2), np.float32) * size
         return np.array([step(frame, center)[0] for center in centers])
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore import metrics
 from fixcore.config import Config
 from fixcore.datasets import Box
+from fixcore.evaluation import metrics
 from fixcore.results import PRESENT, Prediction
 
 Flags = NDArray[np.bool_]

@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 
 from fixcore import Predictor, kernels
 from fixcore.backends import cuda
-from fixcore.frames import cut_glimpse, pool_frame
+from fixcore.inputs.frames import cut_glimpse, pool_frame
 from fixcore.kernels import reference
 from fixcore.nn import Model, policies
 from fixcore.nn.glimpse import image_sizes, look
@@ -118,7 +118,7 @@ def test_full_precision_leaves_the_callers_settings_free():
     """In another process, since torch cannot put back a setting that was never set."""
     code = """
 import torch
-from fixcore.devices import full_precision
+from fixcore._utils.torch_settings import full_precision
 conv, matmul = torch.backends.cudnn.conv, torch.backends.cuda.matmul
 matmul.fp32_precision = "tf32"
 before = conv.fp32_precision

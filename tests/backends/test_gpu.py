@@ -14,7 +14,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from fixcore import FixcoreError, Predictor, modelfile, sessions, training
+from fixcore import FixcoreError, Predictor, modelfile, training
+from fixcore._utils import onnx_sessions
 from fixcore.backends import cuda
 from fixcore.backends.torch import EagerRunner
 from fixcore.kernels import crop, reference
@@ -35,7 +36,7 @@ SCENES = reporting_scenes(TaskConfig(), SMALL_MNIST)
 
 def on_gpu(model, backend, device):
     if device == "cuda":
-        if backend == "onnx" and not sessions.has_cuda():
+        if backend == "onnx" and not onnx_sessions.has_cuda():
             pytest.skip("needs onnxruntime-gpu")
         return Predictor(model, backend, "cuda")
     predictor = Predictor(model, backend)
@@ -154,7 +155,7 @@ def test_any_model_and_its_streams_agree_with_eager_torch(backend, device, kind,
             return answers(predictor, torch.from_numpy(frames).to(device).movedim(3, 1))
 
     expected, predictor = answers(Predictor(file, "torch"), frames), on_gpu(file, backend, device)
-    monkeypatch.setattr("fixcore.inputs.open_source", None)
+    monkeypatch.setattr("fixcore.inputs.frames.open_source", None)
     with ThreadPoolExecutor(1) as pool:
         got = pool.submit(on_a_worker).result()
     for ours, theirs in zip(got, expected, strict=True):
@@ -210,9 +211,9 @@ def test_a_bad_tensor_on_the_device_is_refused(backend, device):
             gpu_predictor(backend, device)(tensor.to(device))
 
 
-def test_a_session_that_fell_back_to_the_cpu_is_an_error(monkeypatch):
-    graph = gpu_predictor("onnx", "cpu")._backend._path
-    runtime = sessions.runtime()
+def test_a_session_that_fell_back_to_the_cpu_is_an_error(export_dir, monkeypatch):
+    graph = export_dir / "model.onnx"
+    runtime = onnx_sessions.runtime()
     session, cpu = runtime.InferenceSession, ["CPUExecutionProvider"]
     monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(runtime, "preload_dlls", lambda: None)

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixcore import Predictor
-from fixcore.backends import Backend
 from fixcore.backends.native import NativeBackend
 from fixcore.config import Config
 from fixcore.graph import Node, Shape, map_shapes
+from fixcore.io.sources import callback_source
 from fixcore.kernels import _native, crop
 from fixcore.modelfile import Metadata
 from fixcore.nn.glimpse import look, overview_map
@@ -180,7 +180,7 @@ def test_a_heavy_encoder_matches_torch(instruction_set):
 def test_encoding_fixations_ahead_changes_no_bit(thresholds):
     engine, image = NativeBackend(Metadata(HEAVY), random_model(HEAVY).weights()), noise(90, 120, 3)
     rule, start = StopRule(HEAVY.cache_length, thresholds), np.float32([np.nan, 7])
-    stepped = Backend.run_frame(engine, image, None, start[None], rule)
+    stepped = engine.run_in_steps(image, start[None], rule)
     np.testing.assert_equal(stepped, engine.run_one(image, start[None], rule))
 
 
@@ -220,7 +220,7 @@ def test_reading_by_callbacks_changes_no_bit(config, channels, threshold):
     engine, image = NativeBackend(Metadata(config), random_model(config).weights()), noise(side, 2 * side, channels)
     rule, start = StopRule(config.cache_length, (None, threshold), config.stop_head), np.float32([np.nan, 7])
     np.testing.assert_equal(
-        engine.run_frame(Recording(image), None, start[None], rule), engine.run_one(image, start[None], rule)
+        engine.run_one(Recording(image), start[None], rule), engine.run_one(image, start[None], rule)
     )
 
 
@@ -229,14 +229,15 @@ def test_reading_by_callbacks_changes_no_bit(config, channels, threshold):
 def test_stepping_a_frame_at_a_time_changes_no_bit(config, channels, threshold):
     engine, image = NativeBackend(Metadata(config), random_model(config).weights()), noise(23, 41, channels)
     rule, start = StopRule(config.cache_length, (None, threshold)), np.float32([[np.nan, 7]])
-    np.testing.assert_equal(Backend.run_frame(engine, image, None, start, rule), engine.run_one(image, start, rule))
+    np.testing.assert_equal(engine.run_in_steps(image, start, rule), engine.run_one(image, start, rule))
 
 
 def test_an_overview_takes_a_thumbnail_of_integers():
     engine, thumbnail = NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()), noise(30, 50, 3)
     kinds = (np.float32(thumbnail) / 255, thumbnail, thumbnail * np.uint16(257), 1 - np.float32(thumbnail) / 255)
     source = Recording(noise(120, 200, 3))
-    *same, other = (engine.begin(source, pooled, StopRule(1))[0].tolist() for pooled in kinds)
+    steppers = (_native.Stepper(engine._engine, callback_source(source, pooled), StopRule(1)) for pooled in kinds)
+    *same, other = (stepper.center().tolist() for stepper in steppers)
     assert same == [same[0]] * 3 and other != same[0]
 
 
@@ -293,7 +294,7 @@ def test_the_extension_refuses_what_would_take_it_out_of_bounds():
             engine.run(*arguments[:2], StopRule(arguments[2]))
 
     frame = noise(9, 9, 3)
-    center, step = engine.begin(frame, None, StopRule(None))
+    center, step, _ = engine.begin(frame, StopRule(None))
     for arguments in [(frame[..., :2], center), (frame, center[1:]), (frame[:0], center)]:
         with pytest.raises(ValueError, match="must"):
             step(*arguments)
@@ -301,4 +302,5 @@ def test_the_extension_refuses_what_would_take_it_out_of_bounds():
         for _ in range(ODD.cache_length + 1):
             step(frame, center)
     with pytest.raises(ValueError, match="a row and a column for each block"):
-        NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights()).begin(Recording(frame), frame, StopRule(None))
+        engine = NativeBackend(Metadata(PHOTO), random_model(PHOTO).weights())
+        _native.Stepper(engine._engine, callback_source(Recording(frame), frame), StopRule(None))

@@ -1,6 +1,8 @@
-"""What only the onnx backend does: stepping through other files, converting pixels, and keeping a cache."""
+"""What only the onnx backend does: stepping through other files, converting pixels, and exporting weights."""
 
+import pickle
 import shutil
+import tempfile
 import warnings
 from dataclasses import replace
 
@@ -9,11 +11,11 @@ import pytest
 import torch
 from PIL import Image
 
-from fixcore import FixcoreError, Predictor, sessions
+from fixcore import FixcoreError, Predictor
+from fixcore._utils import onnx_sessions
 from fixcore.backends import onnx as backend
 from fixcore.export import to_onnx
 from fixcore.io.sources import ArraySource
-from fixcore.kernels import _native
 
 from helpers import KINDS, ODD, PHOTO, ROOT, noise, random_model, save_model
 
@@ -63,15 +65,6 @@ def test_a_lone_graph_reads_a_source_whole(export_dir, tmp_path):
     assert source.areas == [50 * 60]
 
 
-@pytest.mark.parametrize("mode", ["zeros", "edge"])
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
-@pytest.mark.parametrize("shape", [(23, 37, 3), (8, 12, 1), (1, 2, 3)])
-def test_an_unpooled_image_pools_to_what_it_came_from(shape, dtype, mode):
-    pooled = _native.pool(noise(1, *shape), 4, mode)
-    image = backend._unpool(pooled[0], shape[1], shape[0], replace(PHOTO, padding_mode=mode), dtype)
-    np.testing.assert_allclose(_native.pool(image[None], 4, mode), pooled, atol=1e-6)
-
-
 @pytest.fixture(scope="module")
 def dim(tmp_path_factory):
     """A model of dim images, and a 16-bit image that 8 bits would make flat."""
@@ -98,7 +91,7 @@ def test_weights_of_dim_images_are_exported_deep_enough(dim):
 def test_a_model_of_dim_images_is_exported_for_floats_by_default(dim, tmp_path):
     file, pixels = dim
     with warnings.catch_warnings(action="error", category=UserWarning):
-        session = sessions.open_session(to_onnx(file, tmp_path)[0])
+        session = onnx_sessions.open_session(to_onnx(file, tmp_path)[0])
     (probs,) = session.run(["probs"], {"image": pixels[None] / np.float32(65535)})
     np.testing.assert_allclose(probs[0], Predictor(file)(pixels).probs, atol=1e-4)
 
@@ -118,19 +111,17 @@ def test_an_export_for_8_bits_never_rounds_away_a_dim_image(dim, tmp_path):
     assert_same(predictor(torch.from_numpy(pixels / 65535).permute(2, 0, 1)), native(pixels))
 
 
-def test_the_cache_key_covers_modules_at_any_depth_and_behind_links(tmp_path):
-    (tmp_path / "package").mkdir()
-    (deep := tmp_path / "export" / "deeper").mkdir(parents=True)
-    (tmp_path / "package" / "export").symlink_to(deep.parent)
-    digests = set()
-    for text in ("x = 1", "x = 2", "x = 1"):
-        (deep / "module.py").write_text(text)
-        digests.add(backend._code_digest(tmp_path / "package"))
-    assert len(digests) == 2
+def test_weights_are_exported_to_a_folder_that_is_not_left_behind(kind_files, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("FIXCORE_CACHE", str(tmp_path / "cache"))
+    predictor, pixels = Predictor(kind_files["overview"], "onnx"), noise(45, 70, 3)
+    assert not list(tmp_path.rglob("*.onnx"))
+    for one in (predictor, pickle.loads(pickle.dumps(predictor))):
+        assert_same(one(Recorded(pixels)), Predictor(kind_files["overview"])(pixels))
 
 
 def test_every_graph_opens_on_the_gpu_that_was_current_at_first(export_dir, monkeypatch):
-    runtime, asked = sessions.runtime(), []
+    runtime, asked = onnx_sessions.runtime(), []
 
     class Session(runtime.InferenceSession):
         def __init__(self, graph, options, providers):
@@ -142,7 +133,7 @@ def test_every_graph_opens_on_the_gpu_that_was_current_at_first(export_dir, monk
 
     monkeypatch.setattr(runtime, "InferenceSession", Session)
     monkeypatch.setattr(runtime, "preload_dlls", lambda: None)
-    monkeypatch.setattr(sessions, "has_cuda", lambda: True)
+    monkeypatch.setattr(onnx_sessions, "has_cuda", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
     opened = backend.OnnxBackend(export_dir / "model.onnx", "cuda")

@@ -9,12 +9,11 @@ from click.testing import CliRunner
 from PIL import Image
 
 from fixcore import FixcoreError, Predictor, export, modelfile
-from fixcore.backends.onnx import exported
+from fixcore._utils.onnx_sessions import open_session
 from fixcore.cli import main
 from fixcore.config import Config
 from fixcore.export import to_onnx, verify
 from fixcore.nn import Model
-from fixcore.sessions import open_session
 
 from helpers import ROOT, SAMPLES, noise, random_model, run_python, save_model
 
@@ -92,11 +91,6 @@ def test_the_graph_guards_its_cache_and_its_channels(export_dir):
     assert [session.run(["steps"], feeds | {"max_fixations": np.array(n)})[0][0] for n in (-1, 99)] == [1, 10]
     with pytest.raises(Exception, match="MatMul"):
         session.run(None, {"image": noise(1, 9, 9, 4)})
-
-
-def test_weights_are_exported_once(export_dir, monkeypatch):
-    monkeypatch.setattr("fixcore.export.to_onnx", None)
-    assert exported(modelfile.resolve(modelfile.DEFAULT_MODEL)) == export_dir / "model.onnx"
 
 
 @pytest.mark.parametrize(

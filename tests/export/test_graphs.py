@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from fixcore import modelfile
+from fixcore._utils.onnx_sessions import open_session, runtime
 from fixcore.config import Config
 from fixcore.export import build_graphs
 from fixcore.export.builder import Builder
@@ -19,7 +20,6 @@ from fixcore.export.verify import verify
 from fixcore.graph import Node
 from fixcore.kernels import _native
 from fixcore.nn import rollout
-from fixcore.sessions import open_session, runtime
 from fixcore.stopping import StopRule
 
 from helpers import BRANCHING, KINDS, ODD, PHOTO, noise, random_model

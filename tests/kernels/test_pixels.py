@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixcore import plan
-from fixcore.backends import Backend
 from fixcore.backends.native import NativeBackend
 from fixcore.io.pixels import white_level
 from fixcore.io.sources import ArraySource
@@ -117,7 +116,7 @@ def test_a_config_or_layer_that_the_tensors_do_not_fit_is_refused_or_runs(kind, 
     except ValueError as error:
         assert any(cause in str(error) for cause in ("out of range", "wrong size", "does not fit the graph"))
     else:
-        episodes = engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), StopRule(4), 1)
+        episodes, _ = engine.run(noise(5, 19, 23, 3), np.full((5, 2), np.nan, np.float32), StopRule(4), 1)
         assert episodes[1].tolist() == [4] * 5
 
 
@@ -131,6 +130,6 @@ def test_wild_weights_pixels_and_centres_run_to_the_end(kind, scale):
     for pixels in (noise(4, 19, 23, 3), np.full((4, 1, 1, 1), np.nan), np.full((4, 40, 9, 1), np.inf)):
         assert engine.run(pixels, starts, StopRule(5)).steps.tolist() == [5] * 4
         for image, start in zip(pixels, starts, strict=True):
-            assert Backend.run_frame(engine, image, None, start[None], StopRule(5))[0].shape == (5, 3)
+            assert engine.run_in_steps(image, start[None], StopRule(5))[0].shape == (5, 3)
     for start in starts:
-        assert engine.run_frame(ArraySource(noise(19, 23, 3)), None, start[None], StopRule(5))[0].shape == (5, 3)
+        assert engine.run_one(ArraySource(noise(19, 23, 3)), start[None], StopRule(5))[0].shape == (5, 3)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from fixcore import FixcoreError, Predictor
-from fixcore.backends.onnx import exported
-from fixcore.sessions import open_session
+from fixcore._utils.onnx_sessions import open_session
+from fixcore.export import to_onnx
 from fixcore.training.data import mnist
 from fixcore.training.recipe import TaskConfig
 from fixcore.training.tasks import megapixel
@@ -24,8 +24,8 @@ def test_no_place_is_visited_twice_while_others_are_left(open_predictor, kind_fi
     assert apart.min() >= 3 and path.min() >= 0 and (path <= (90, 70)).all()
 
 
-def test_the_overview_graph_gives_the_step_graph_its_first_state(kind_files):
-    folder = exported(kind_files["overview"]).parent
+def test_the_overview_graph_gives_the_step_graph_its_first_state(kind_files, tmp_path):
+    folder = to_onnx(kind_files["overview"], tmp_path)[0].parent
     overview, step = open_session(folder / "overview.onnx"), open_session(folder / "step.onnx")
     center, places = overview.run(None, {"image": noise(2, 31, 50, 3)})
     assert [value.name for value in overview.get_outputs()] == ["center", step.get_inputs()[-1].name]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fixcore import Predictor
+from fixcore._utils.onnx_sessions import open_session
 from fixcore.catch import Catch
 from fixcore.export import to_onnx
-from fixcore.sessions import open_session
 
 from helpers import PHOTO, noise, random_model, save_model
 

@@ -57,8 +57,7 @@ Prediction predict(const Model& model, const fixcore_image* image, const fixcore
   const Source* source = &frame.source();
   const Point scale = frame.scale(), start = inward(checked(options.start), scale);
 
-  // An overview measures the thumbnail as it makes it, which saves reading the image twice.
-  const bool measures = config.has_overview() && model.checks.has_camera_tests() && !frame.is_scaled();
+  const bool measures = model.checks.shares_thumbnail(config) && !frame.is_scaled();
   CameraStatistics statistics;
   Prediction prediction{};
   prediction.beliefs.resize(rule.budget * config.classes);
@@ -94,9 +93,16 @@ Prediction Stream::step(const fixcore_image* image) {
                                            std::to_string(network.config.cache_length) + " frames: begin another");
   }
   const Frame frame(*model_, image, may_scale_);
-  const bool is_usual = frame.is_familiar(!stepper_);
+  const Checks& checks = model_->checks;
+  const bool measures = !stepper_ && checks.shares_thumbnail(network.config) && !frame.is_scaled();
+  CameraStatistics statistics;
   std::unique_ptr<Stepper> begun;  // It is kept only if the frame is not refused.
-  if (!stepper_) begun = std::make_unique<Stepper>(network, available_ops().front(), rule_, frame.source());
+  if (!stepper_) {
+    begun = std::make_unique<Stepper>(network, available_ops().front(), rule_, frame.source(),
+                                      measures ? &statistics : nullptr, checks.camera);
+  }
+  const bool is_usual =
+      measures ? checks.judge_camera(frame.source().size, statistics).is_familiar() : frame.is_familiar(!stepper_);
   Stepper& stepper = begun ? *begun : *stepper_;
   const Point scale = frame.scale(), center = filled(inward(wanted_, scale), stepper.center());
   frame.check_glimpse(center);

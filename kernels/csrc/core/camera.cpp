@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "buffer.h"
-#include "crop.h"
+#include "thumbnail.h"
+#include "vectorised.h"
 
 namespace fixcore {
 namespace {
@@ -18,10 +18,7 @@ float square(float value) { return value * value; }
 template <typename Samples>
 float mean(const Samples& values, Index count) {
   const float* data = values.data();
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (Index i = 0; i < count; ++i) sum += data[i];
-  return sum / static_cast<float>(count);
+  return sum_of(count, [&](Index i) { return data[i]; }) / static_cast<float>(count);
 }
 
 // NaN gives 0, so that the result can be sorted or be an index.
@@ -35,30 +32,14 @@ float smoothest(Tiles tiles, Index count) {
   return *nth;
 }
 
-#if defined(__x86_64__)
-template <typename Function>
-__attribute__((target("avx2,fma"), flatten)) void with_avx2(const Function& function) {
-  function();
-}
-#endif
-
-// Calls it, compiled for AVX2 if the processor has that.
-template <typename Function>
-void vectorised(const Function& function) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return with_avx2(function);
-#endif
-  function();
-}
-
 }  // namespace
 
 CameraMeter::CameraMeter(Size size, Index channels, Index block, CameraSettings settings)
     : rows_(size.height / block), columns_(size.width / block), channels_(channels),
-      padded_(round_up(columns_, 8)), settings_(settings), sample_step_(sample_step(rows_, columns_)),
+      padded_(round_up(columns_, kWidest)), settings_(settings), sample_step_(sample_step(rows_, columns_)),
       detail_step_(std::max<Index>(1, std::min(rows_ * columns_ / kDetailPixels, rows_ / kFewestDetailRows))),
-      recent_luma_(3 * padded_ + kWidest), recent_tint_(3 * padded_ + kWidest), slopes_(4 * padded_),
-      bends_(4 * padded_), column_grain_(padded_), column_colour_grain_(padded_) {}
+      recent_luma_(3 * padded_), recent_tint_(3 * padded_),
+      column_grain_(padded_), column_colour_grain_(padded_) {}
 
 Index CameraMeter::sample_step(Index rows, Index columns) {
   Index step = std::max<Index>(1, static_cast<Index>(std::sqrt(rows * columns / kMostSamples)));
@@ -84,11 +65,17 @@ void CameraMeter::take_row(const float* row, Index plane) {
   if (row_ % sample_step_ == 0) {
     if (!settings_.colour) red = green = blue = luma;
     const float scale = settings_.colour ? gain : 1;
-    Index i = samples_;
-    for (Index x = 0; x < columns_; x += sample_step_, ++i) {
+    const Index first = samples_, count = blocks_in(columns_, sample_step_);
+    const auto sample = [&](Index i, Index x) {
       red_[i] = scale * red[x], green_[i] = scale * green[x], blue_[i] = scale * blue[x], luma_[i] = luma[x];
+    };
+    if (sample_step_ == 2) {  // The usual step. As a constant, it lets the compiler take whole vectors.
+#pragma omp simd simdlen(8)
+      for (Index i = 0; i < round_up(count, 8); ++i) sample(first + i, 2 * i);
+    } else {
+      for (Index i = 0; i < count; ++i) sample(first + i, i * sample_step_);
     }
-    samples_ = i;
+    samples_ += count;
     if (2 * row_ < rows_) upper_ = samples_;
   }
   if (row_ >= 2 && columns_ >= 3 && (row_ - 2) % detail_step_ == 0) add_detail(row_ - 1);
@@ -97,44 +84,51 @@ void CameraMeter::take_row(const float* row, Index plane) {
 
 void CameraMeter::add_detail(Index row) {
   if (rows_in_tile_ && row * kTiles / rows_ > tile_rows_) end_tile_row();
-  const auto line = [&](const std::vector<float>& recent, Index y) { return recent.data() + y % 3 * padded_; };
+  const auto line = [&](Buffer& recent, Index y) { return recent.data() + y % 3 * padded_; };
   const float *above = line(recent_luma_, row - 1), *here = line(recent_luma_, row);
-  const float* below = line(recent_luma_, row + 1);
+  const float *below = line(recent_luma_, row + 1), *tint = line(recent_tint_, row);
+  const float* tint_below = line(recent_tint_, row + 1);
+  float *grain = column_grain_.data(), *colour_grain = column_colour_grain_.data();
+  // A chequer of 2 by 2 ignores ramps and upright edges, and leaves mostly noise.
+  const auto chequer = [](const float* upper, const float* lower) {
+    return std::abs(upper[0] - upper[1] - lower[0] + lower[1]);
+  };
 
-  const std::pair<const float*, const float*> neighbours[] = {
-      {here, here + 2}, {above + 1, below + 1}, {above, below + 2}, {above + 2, below}};
-  for (Index direction = 0; direction < 4; ++direction) {
-    const float *before = neighbours[direction].first, *after = neighbours[direction].second;
-    float *slopes = &slopes_[direction * padded_], *bends = &bends_[direction * padded_];
+  Differences sums = differences_;  // A copy, which can stay in registers.
+  for (Index first = 0; first < padded_; first += kWidest) {
+    const auto inside = static_cast<int>(columns_ - 2 - first);  // The lanes with a neighbour on each side.
 #pragma omp simd
-    for (Index x = 0; x < padded_; ++x) {
-      slopes[x] += square(after[x] - before[x]);
-      bends[x] += square(after[x] + before[x] - 2 * here[x + 1]);
+    for (int lane = 0; lane < kWidest; ++lane) {
+      const Index x = first + lane;
+      const auto add = [&](int direction, float before, float after) {
+        const float slope = square(after - before), bend = square(after + before - 2 * here[x + 1]);
+        sums.slopes[direction][lane] += lane < inside ? slope : 0;
+        sums.bends[direction][lane] += lane < inside ? bend : 0;
+      };
+      add(0, here[x], here[x + 2]);
+      add(1, above[x + 1], below[x + 1]);
+      add(2, above[x], below[x + 2]);
+      add(3, above[x + 2], below[x]);
+      grain[x] += chequer(here + x, below + x);
+      colour_grain[x] += chequer(tint + x, tint_below + x);
     }
   }
-
-  // A chequer of 2 by 2 ignores ramps and upright edges, and leaves mostly noise.
-  const auto add_chequers = [&](const float* upper, const float* lower, float* sums) {
-#pragma omp simd
-    for (Index x = 0; x < padded_; ++x) sums[x] += std::abs(upper[x] - upper[x + 1] - lower[x] + lower[x + 1]);
-  };
-  add_chequers(here, below, column_grain_.data());
-  add_chequers(line(recent_tint_, row), line(recent_tint_, row + 1), column_colour_grain_.data());
+  differences_ = sums;
   ++rows_in_tile_, ++detail_rows_;
 }
 
 void CameraMeter::end_tile_row() {
-  const auto reduce = [&](std::vector<float>& sums, Tiles& tiles) {
+  const auto reduce = [&](float* sums, Tiles& tiles) {
     for (Index tile = 0; tile < kTiles; ++tile) {
       const Index begin = tile * (columns_ - 1) / kTiles;
       const Index end = std::max(begin + 1, (tile + 1) * (columns_ - 1) / kTiles);
-      const float sum = std::accumulate(sums.begin() + begin, sums.begin() + end, 0.0f);
+      const float sum = std::accumulate(sums + begin, sums + end, 0.0f);
       tiles[tile_rows_ * kTiles + tile] = unit_range(sum / static_cast<float>((end - begin) * rows_in_tile_));
     }
-    std::fill(sums.begin(), sums.end(), 0.0f);
+    std::fill_n(sums, padded_, 0.0f);
   };
-  reduce(column_grain_, grain_);
-  reduce(column_colour_grain_, colour_grain_);
+  reduce(column_grain_.data(), grain_);
+  reduce(column_colour_grain_.data(), colour_grain_);
   rows_in_tile_ = 0, ++tile_rows_;
 }
 
@@ -235,15 +229,14 @@ void CameraMeter::measure_hues(CameraStatistics& out) const {
 }
 
 void CameraMeter::measure_detail(CameraStatistics& out) const {
-  const auto log_rms = [&](const std::vector<float>& sums, Index direction) {
-    const auto first = sums.begin() + direction * padded_;
-    const float sum = std::accumulate(first, first + columns_ - 2, 0.0f);
+  const auto log_rms = [&](const float* lanes) {
+    const float sum = std::accumulate(lanes, lanes + kWidest, 0.0f);
     return std::log(sum / static_cast<float>(detail_rows_ * (columns_ - 2)) + square(kLevel / 4)) / 2;
   };
   float sharpness[4], bend[4];
   for (Index direction = 0; direction < 4; ++direction) {
-    bend[direction] = log_rms(bends_, direction);
-    sharpness[direction] = bend[direction] - log_rms(slopes_, direction);
+    bend[direction] = log_rms(differences_.bends[direction]);
+    sharpness[direction] = bend[direction] - log_rms(differences_.slopes[direction]);
   }
   out.sharpness[0] = sharpness[0], out.sharpness[1] = sharpness[1];
   out.sharpness[2] = std::min(sharpness[2], sharpness[3]);
@@ -271,7 +264,7 @@ CameraStatistics measure_camera(const Images& images, Index image, Index block, 
   Buffer means(images.channels * columns);
   CameraMeter meter(images.size(), images.channels, block, settings);
   for (Index row = 0; row < images.height / block && columns; ++row) {
-    pool_row(available_ops().front(), images, image, block, false, row, {means.data(), 0, 1, columns});
+    thumbnail_row(available_ops().front(), images, image, block, false, row, {means.data(), 0, 1, columns});
     meter.add_row(means.data(), columns);
   }
   return meter.finish();

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
+#include "buffer.h"
 #include "pixels.h"
 
 namespace fixcore {
@@ -63,17 +63,19 @@ class CameraMeter {
 
   // Light and colour are measured on a grid of samples, of which the first `upper_` are in the upper half.
   static constexpr Index kMostSamples = 2048;
-  using Samples = std::array<float, kMostSamples>;
-  Samples red_, green_, blue_, luma_;
+  using Samples = std::array<float, kMostSamples + kWidest>;
+  alignas(kWidest * sizeof(float)) Samples red_, green_, blue_, luma_;
   Index samples_ = 0, upper_ = 0;
 
   // Detail is measured between neighbours, so the last three rows of luma and of green less magenta are kept.
-  std::vector<float> recent_luma_, recent_tint_;
-  std::vector<float> slopes_, bends_;  // For each of four directions and each column: squared differences, summed.
+  Buffer recent_luma_, recent_tint_;
+  struct Differences {
+    float slopes[4][kWidest], bends[4][kWidest];  // Their squares in four directions, summed in each lane.
+  } differences_{};
   Index detail_rows_ = 0;
 
   // Sums down each column, which become a row of tiles.
-  std::vector<float> column_grain_, column_colour_grain_;
+  Buffer column_grain_, column_colour_grain_;
   Tiles grain_, colour_grain_;
   Index rows_in_tile_ = 0, tile_rows_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "checks.h"
 
+#include "vectorised.h"
+
 namespace fixcore {
 namespace {
 
@@ -46,23 +48,23 @@ Verdict Checks::judge_sample(Size size, const Images& sample, Index image) const
 }
 
 Verdict Checks::judge_grid(Size size, double brightness, bool blank) const {
-  return {!is_usual_size(size), !is_lit(brightness), blank, -1, brightness};
+  return {size, !is_usual_size(size), !is_lit(brightness), blank, -1, brightness};
 }
 
 Verdict Checks::judge_camera(Size size, const CameraStatistics& statistics) const {
   Verdict verdict = judge_grid(size, static_cast<double>(statistics.brightness) / camera.gain, false);
   const auto values = bit_cast<std::array<float, kStatistics>>(statistics);
   float worst = 0;
-  for (std::size_t test = 0; test < limits_.size(); ++test) {
-    const float* weights = &weights_[test * kStatistics];
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (Index i = 0; i < kStatistics; ++i) sum += weights[i] * values[i];
-    if (sum - limits_[test] > worst) {
-      worst = sum - limits_[test];
-      verdict.failed_test = static_cast<Index>(test);
+  vectorised([&] {
+    for (std::size_t test = 0; test < limits_.size(); ++test) {
+      const float* weights = &weights_[test * kStatistics];
+      const float excess = sum_of(kStatistics, [&](Index i) { return weights[i] * values[i]; }) - limits_[test];
+      if (excess > worst) {
+        worst = excess;
+        verdict.failed_test = static_cast<Index>(test);
+      }
     }
-  }
+  });
   return verdict;
 }
 
@@ -82,7 +84,7 @@ Verdict Checks::judge_source(const Source& source) const {
   const Size size = source.size;
   if (!is_usual_size(size) || !has_camera_tests()) {
     const std::optional<Picture> sample = source.sample();
-    return sample ? judge_sample(size, sample->images) : Verdict{!is_usual_size(size)};
+    return sample ? judge_sample(size, sample->images) : Verdict{size, !is_usual_size(size)};
   }
   return judge_pooled(size, source.region(source.whole(), block_).images);
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "camera.h"
+#include "network.h"
 #include "plan.h"
 #include "source.h"
 
 namespace fixcore {
 
 struct Verdict {
+  Size size{};  // Of the image.
   bool odd_size = false, odd_light = false, blank = false;
   Index failed_test = -1;  // The camera's test that the image fails by most, if any.
   double brightness = 0;
@@ -22,6 +24,8 @@ class Checks {
   explicit Checks(const Plan& plan);
 
   bool has_camera_tests() const { return !limits_.empty(); }
+  // Whether an overview can measure the thumbnail as it makes it, which saves reading the image twice.
+  bool shares_thumbnail(const Config& config) const { return has_camera_tests() && config.has_overview(); }
   bool is_lit(double brightness) const { return !(brightness < dark_ || brightness > light_); }
   // Whether a photo that is scaled up had pixels enough for the detail that the model looks at.
   bool has_detail(Size original, Size scaled) const;

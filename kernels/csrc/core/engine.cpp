@@ -102,9 +102,10 @@ void run(const Network& network, const Ops& ops, const Request& request, const E
   for (auto& helper : helpers) helper.get();
 }
 
-Stepper::Stepper(const Network& network, const Ops& ops, const StopRule& rule, const Source& first)
+Stepper::Stepper(const Network& network, const Ops& ops, const StopRule& rule, const Source& first,
+                 CameraStatistics* statistics, CameraSettings camera)
     : config_(network.config), rule_{0, rule.thresholds, rule.learned}, player_(network, ops, rule_, 1, false) {
-  player_.add(first, 0, {std::nanf(""), std::nanf("")}, nullptr, {});
+  player_.add(first, 0, {std::nanf(""), std::nanf("")}, statistics, camera);
 }
 
 bool Stepper::is_full() const {

@@ -58,8 +58,9 @@ class Stepper {
     bool familiar;
   };
 
-  // An overview takes the `first` frame alone. The rule's budget does not count.
-  Stepper(const Network& network, const Ops& ops, const StopRule& rule, const Source& first);
+  // An overview takes the `first` frame alone, and with `statistics` measures it. The rule's budget does not count.
+  Stepper(const Network& network, const Ops& ops, const StopRule& rule, const Source& first,
+          CameraStatistics* statistics = nullptr, CameraSettings camera = {});
   Stepper(const Stepper&) = delete;
 
   // Where the model would look next.

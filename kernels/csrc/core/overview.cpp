@@ -1,6 +1,7 @@
 #include "overview.h"
 
 #include "buffer.h"
+#include "thumbnail.h"
 
 namespace fixcore {
 namespace {
@@ -101,7 +102,7 @@ Overview::Overview(const Network& net, const Ops& ops, const Scene& scene)
   Buffer pooled(images.channels * columns);
   for (Index row = 0; row < rows; ++row) {
     const Canvas means{pooled.data(), 0, 1, columns};
-    pool_row(ops, images, thumbnail.image, thumbnail.block, net.config.retina.edge, row, means);
+    thumbnail_row(ops, images, thumbnail.image, thumbnail.block, net.config.retina.edge, row, means);
     if (scene.meter) scene.meter->add_row(pooled.data(), columns);
     const Canvas slot{pipeline.slot(), 0, net.config.channels, 1};
     ops.standardise(net.colours, pooled.data(), images.channels, 1, columns, slot);

@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "../core/checks.h"
 #include "../sources/array.h"
 
 namespace py = pybind11;
@@ -93,6 +94,7 @@ class CallbackSource : public Source {
       : Source(size_of(size), channels), read_(std::move(read)), sample_(std::move(sample)),
         pooled_(std::move(pooled)) {
     expect(channels == 1 || channels == 3, "a source must have 1 or 3 channels");
+    if (pooled_) pooled_view_ = with_colours(view(*pooled_, false));
   }
 
   Picture region(const Box& box, Index factor) const override {
@@ -115,6 +117,11 @@ class CallbackSource : public Source {
     return held(array, view(array, false));
   }
 
+  Verdict judged_by(const Checks& checks) const {
+    if (!pooled_) return checks.judge_source(*this);
+    return checks.judge_pooled(size, pooled_view_);
+  }
+
  private:
   Picture held(const py::array& pixels, const Box& box, Index block) const {
     return held(pixels, view_of_blocks(pixels, box, block));
@@ -132,6 +139,7 @@ class CallbackSource : public Source {
   py::function read_;
   std::optional<py::function> sample_;
   std::optional<py::array> pooled_;  // What an overview takes, if that has been read.
+  Images pooled_view_{};
 };
 
 // The source of a frame, which is an (H, W, C) array or a CallbackSource. The frame must outlive it.
@@ -139,7 +147,8 @@ class FrameSource {
  public:
   explicit FrameSource(py::handle frame) {
     if (py::isinstance<py::array>(frame)) {
-      source_ = &array_.emplace(with_colours(view(py::reinterpret_borrow<py::array>(frame), false)));
+      pixels_ = with_colours(view(py::reinterpret_borrow<py::array>(frame), false));
+      source_ = &array_.emplace(pixels_);
     } else {
       expect(py::isinstance<CallbackSource>(frame), "a frame must be an array or a CallbackSource");
       source_ = &frame.cast<const CallbackSource&>();
@@ -150,10 +159,19 @@ class FrameSource {
   const Source& operator*() const { return *source_; }
   const Source* operator->() const { return source_; }
 
+  Verdict judged_by(const Checks& checks) const {
+    return array_ ? checks.judge(pixels_, 0) : static_cast<const CallbackSource*>(source_)->judged_by(checks);
+  }
+
  private:
+  Images pixels_{};
   std::optional<ArraySource> array_;
   const Source* source_;
 };
+
+using Fault = std::optional<Verdict>;  // None for a familiar image, which is the usual case and must cost little.
+
+inline Fault fault_in(const Verdict& verdict) { return verdict.is_familiar() ? Fault() : verdict; }
 
 // Each adds its file's part of the module.
 void bind_episodes(py::module_& module);

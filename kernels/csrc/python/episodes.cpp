@@ -28,42 +28,10 @@ class Engine {
   Engine(std::string_view plan, const std::string& instruction_set)
       : ops(ops_named(instruction_set)), model(Plan(plan)) {}
 
-  py::tuple run(const py::array& pixels, const Floats& starts, py::handle rule, Index threads) const {
-    return run_batch(view(pixels), starts, rule, nullptr, threads);
-  }
-
-  py::tuple run_measured(const py::array& pixels, const Floats& starts, py::handle rule, Index threads) const {
-    expect(model.network.config.has_overview(), "only an overview can measure an image");
-    const Images images = view(pixels);
-    Floats statistics(Shape{images.count, CameraStatistics::kCount});
-    auto* out = reinterpret_cast<CameraStatistics*>(statistics.mutable_data());
-    return py::make_tuple(run_batch(images, starts, rule, out, threads), statistics);
-  }
-
-  py::tuple run_one(py::handle frame, const Floats& start, py::handle given_rule) const {
-    const FrameSource source(frame);
-    const Source* sources[] = {&*source};
+  py::tuple run(const py::array& pixels, const Floats& starts, py::handle given_rule, Index threads) const {
+    const Images images = with_colours(view(pixels));
     const StopRule rule = budgeted(given_rule);
-    const Request request{sources, 1, points(start, 1), rule};
-    const Index classes = model.network.config.classes;
-    std::vector<float> beliefs(rule.budget * classes);
-    std::vector<Point> path(rule.budget);
-    Index steps;
-    StopReason reason;
-    bool familiar;
-    {
-      py::gil_scoped_release release;
-      fixcore::run(model.network, ops, request, {&steps, path.data(), beliefs.data(), &reason, &familiar}, 1);
-    }
-    return py::make_tuple(copy_of(beliefs.data(), {steps, classes}), copy_of(path.data(), {steps, 2}), Index(reason),
-                          familiar);
-  }
-
- private:
-  py::tuple run_batch(const Images& images, const Floats& starts, py::handle given_rule, CameraStatistics* statistics,
-                      Index threads) const {
-    const StopRule rule = budgeted(given_rule);
-    const Index count = with_colours(images).count, budget = rule.budget, classes = model.network.config.classes;
+    const Index count = images.count, budget = rule.budget, classes = model.network.config.classes;
     std::vector<ArraySource> arrays;
     std::vector<const Source*> sources;
     arrays.reserve(count);
@@ -73,19 +41,61 @@ class Engine {
     Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
     py::array_t<Index> steps(count), reasons(count);
     py::array_t<bool> familiar(count);
+    std::vector<CameraStatistics> statistics(measures() ? count : 0);
     const Episodes out{steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()), beliefs.mutable_data(),
-                       reinterpret_cast<StopReason*>(reasons.mutable_data()), familiar.mutable_data(), statistics};
+                       reinterpret_cast<StopReason*>(reasons.mutable_data()), familiar.mutable_data(),
+                       measures() ? statistics.data() : nullptr};
+    float* final_beliefs = probs.mutable_data();
+    std::vector<Verdict> faults;
     {
       py::gil_scoped_release release;
       fixcore::run(model.network, ops, request, out, threads);
+      for (Index image = 0; image < count; ++image) {
+        const float* last = out.beliefs + (image * budget + out.steps[image] - 1) * classes;
+        std::copy_n(last, classes, final_beliefs + image * classes);
+        const Verdict verdict = measures() ? model.checks.judge_camera(images.size(), statistics[image])
+                                           : model.checks.judge(images, image);
+        if (verdict.is_familiar()) continue;
+        out.familiar[image] = false;
+        faults.push_back(verdict);
+      }
     }
-    for (Index image = 0; image < count; ++image) {
-      const float* last = out.beliefs + (image * budget + out.steps[image] - 1) * classes;
-      std::copy_n(last, classes, probs.mutable_data() + image * classes);
-    }
-    return py::make_tuple(probs, steps, path, beliefs, reasons, familiar);
+    return py::make_tuple(py::make_tuple(probs, steps, path, beliefs, reasons, familiar), faults);
   }
 
+  py::tuple run_one(py::handle frame, const Floats& start, py::handle given_rule) const {
+    const FrameSource source(frame);
+    const Source* sources[] = {&*source};
+    const StopRule rule = budgeted(given_rule);
+    const Request request{sources, 1, points(start, 1), rule, model.checks.camera};
+    const Index classes = model.network.config.classes;
+    std::vector<float> beliefs(rule.budget * classes);
+    std::vector<Point> path(rule.budget);
+    Index steps;
+    StopReason reason;
+    bool familiar;
+    CameraStatistics statistics;
+    Fault fault;
+    {
+      py::gil_scoped_release release;
+      const Episodes out{&steps, path.data(), beliefs.data(), &reason, &familiar, measures() ? &statistics : nullptr};
+      fixcore::run(model.network, ops, request, out, 1);
+      fault = judge(source, statistics);
+    }
+    const py::tuple episode = py::make_tuple(copy_of(beliefs.data(), {steps, classes}), copy_of(path.data(), {steps, 2}),
+                                             Index(reason), familiar && !fault);
+    return py::make_tuple(episode, fault);
+  }
+
+  // Whether the overview measures each image for the camera's tests.
+  bool measures() const { return model.checks.shares_thumbnail(model.network.config); }
+
+  // Of a frame on which an episode has begun. The `statistics` count only if the overview has measured them.
+  Fault judge(const FrameSource& source, const CameraStatistics& statistics) const {
+    return fault_in(measures() ? model.checks.judge_camera(source->size, statistics) : source.judged_by(model.checks));
+  }
+
+ private:
   static const Point* points(const Floats& starts, Index count) {
     expect(starts.ndim() == 2 && starts.shape(0) == count && starts.shape(1) == 2, "starts must be (N, 2)");
     return reinterpret_cast<const Point*>(starts.data());
@@ -105,8 +115,14 @@ class BoundStepper {
     const FrameSource source(first);
     const StopRule rule = read_rule(given_rule);
     py::gil_scoped_release release;
-    stepper_.emplace(engine.model.network, engine.ops, rule, *source);
+    CameraStatistics statistics;
+    const Model& model = engine.model;
+    stepper_.emplace(model.network, engine.ops, rule, *source, engine.measures() ? &statistics : nullptr,
+                     model.checks.camera);
+    fault = engine.judge(source, statistics);
   }
+
+  Fault fault;  // Of the first frame.
 
   Floats center() {
     const Point next = stepper_->center();
@@ -149,10 +165,10 @@ void bind_episodes(py::module_& module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init<std::string_view, const std::string&>())
       .def("run", &Engine::run)
-      .def("run_measured", &Engine::run_measured)
       .def("run_one", &Engine::run_one);
   py::class_<BoundStepper>(module, "Stepper")
       .def(py::init<const Engine&, py::handle, py::handle>(), py::keep_alive<1, 2>())
+      .def_readonly("fault", &BoundStepper::fault)
       .def("center", &BoundStepper::center)
       .def("step", &BoundStepper::step);
   module.def("stop_reason", [](py::handle rule, Index step, float confidence, float stop_odds) {

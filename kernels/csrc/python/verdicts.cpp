@@ -1,20 +1,15 @@
 // The bindings of what every backend shares: whether an image is familiar, and which classes are the answer.
-#include "../core/checks.h"
 #include "../core/decision.h"
 #include "arrays.h"
 
 namespace fixcore {
 namespace {
 
-using Fault = std::optional<Verdict>;  // None for a familiar image, which is the usual case and must cost little.
-
-Fault fault_in(const Verdict& verdict) { return verdict.is_familiar() ? Fault() : verdict; }
-
-Fault judge(const Checks& checks, const py::array& pixels) {
-  const Images image = with_colours(view(pixels, false));
+Fault judge(const Checks& checks, py::handle frame) {
+  const FrameSource source(frame);
   std::optional<py::gil_scoped_release> release;
   if (checks.has_camera_tests()) release.emplace();  // They read every pixel.
-  return fault_in(checks.judge(image, 0));
+  return fault_in(source.judged_by(checks));
 }
 
 std::vector<Fault> judge_batch(const Checks& checks, const py::array& pixels) {
@@ -39,17 +34,6 @@ Fault judge_grid(const Checks& checks, Pair size, double brightness, bool blank)
   return fault_in(checks.judge_grid(size_of(size), brightness, blank));
 }
 
-Fault judge_pooled(const Checks& checks, Pair size, const py::array& pooled) {
-  const Images images = with_colours(view(pooled, false));
-  py::gil_scoped_release release;
-  return fault_in(checks.judge_pooled(size_of(size), images));
-}
-
-Fault judge_source(const Checks& checks, const CallbackSource& source) {
-  py::gil_scoped_release release;
-  return fault_in(checks.judge_source(source));
-}
-
 py::array_t<Index> best_classes(const Floats& probs, bool multilabel, Index background) {
   expect(probs.ndim() == 2 && probs.shape(1) >= 1, "probs must be (N, classes)");
   py::array_t<Index> best(probs.shape(0));
@@ -63,6 +47,7 @@ py::array_t<Index> best_classes(const Floats& probs, bool multilabel, Index back
 
 void bind_verdicts(py::module_& module) {
   py::class_<Verdict>(module, "Verdict")
+      .def_property_readonly("size", [](const Verdict& verdict) { return Pair{verdict.size.width, verdict.size.height}; })
       .def_readonly("odd_size", &Verdict::odd_size)
       .def_readonly("odd_light", &Verdict::odd_light)
       .def_readonly("blank", &Verdict::blank)
@@ -78,9 +63,7 @@ void bind_verdicts(py::module_& module) {
       .def("judge", &judge)
       .def("judge_batch", &judge_batch)
       .def("judge_camera", &judge_camera)
-      .def("judge_grid", &judge_grid)
-      .def("judge_pooled", &judge_pooled)
-      .def("judge_source", &judge_source);
+      .def("judge_grid", &judge_grid);
   module.attr("PRESENT") = kPresent;
   module.def("best_class", [](const Floats& probs, bool multilabel, Index background) {
     expect(probs.size() >= 1, "probs must hold a class");

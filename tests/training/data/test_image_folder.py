@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from fixcore import FixcoreError
+from fixcore._utils.torch_settings import torch_threads
 from fixcore.datasets import Box, Options
-from fixcore.devices import torch_threads
 from fixcore.training import clock
 from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder

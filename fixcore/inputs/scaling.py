@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore.config import Config
-from fixcore.errors import FixcoreError, UsageError
+from fixcore.errors import FixcoreError
 from fixcore.io.pixels import Pixels, check_floats, check_pixel_count, usual_type, white_level
 from fixcore.io.sources import ArraySource, ImageSource, read_box
 from fixcore.kernels import _native
 
 Size = tuple[int, int]
 
-RESIZED_TO = 2**28  # The most pixels that come out of a resize.
+MOST_PIXELS = 2**28  # In a scaled image.
 
 
 class Placement(NamedTuple):
@@ -40,15 +40,6 @@ class Placement(NamedTuple):
         return (points - self.offset) / self.scale
 
 
-def check_fixes(config: Config, resize: bool | None, invert: bool) -> None:
-    if not (resize is None or isinstance(resize, bool | np.bool_)):
-        raise UsageError(f"resize must be True or False, or None for the model's choice, not {resize!r}")
-    if not isinstance(invert, bool | np.bool_):
-        raise UsageError(f"invert must be True or False, not {invert!r}")
-    if resize and not config.seen_widths:
-        raise UsageError("resize needs a model that records the sizes that it was trained on, and this one does not")
-
-
 def place(config: Config, size: Size, resize: bool | None, invert: bool = False) -> Placement | None:
     """How an image of this size is to be adapted, or None if it is taken as it is.
 
@@ -62,8 +53,8 @@ def place(config: Config, size: Size, resize: bool | None, invert: bool = False)
         scaled, padded = _native.place(size, least, most, config.is_for_photos, bool(resize))
     if scaled == padded == size:
         return Placement(size, size, size, True) if invert else None
-    if math.prod(padded) > RESIZED_TO:
-        raise FixcoreError(f"resize would make {padded[0]}×{padded[1]} pixels, and the limit is {RESIZED_TO:,}")
+    if math.prod(padded) > MOST_PIXELS:
+        raise FixcoreError(f"resize would make {padded[0]}×{padded[1]} pixels, and the limit is {MOST_PIXELS:,}")
     return Placement(size, scaled, padded, bool(invert))
 
 

@@ -21,9 +21,9 @@ from fixcore._utils.text import progress
 from fixcore.config import Config
 from fixcore.datasets import Row
 from fixcore.errors import FixcoreError
+from fixcore.evaluation.metrics import exact_interval
 from fixcore.evaluation.scores import Flags
-from fixcore.inputs import points
-from fixcore.metrics import exact_interval
+from fixcore.inputs.options import points
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from fixcore import metrics
+from fixcore.evaluation import metrics
 
 
 def test_scores_of_a_small_case():

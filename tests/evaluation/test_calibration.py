@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fixcore import Predictor, calibration, modelfile
-from fixcore.calibration import SHIFTS
+from fixcore import Predictor, modelfile
 from fixcore.config import Config
 from fixcore.datasets.opening import open_image
+from fixcore.evaluation import calibration
+from fixcore.evaluation.calibration import SHIFTS
 from fixcore.evaluation.unseen import training_record
 from fixcore.graph import Node
 

@@ -1,0 +1,1 @@
+"""What a predictor is given: its options, and an image on its way to a backend."""
