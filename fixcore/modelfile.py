@@ -106,7 +106,7 @@ def bundled_models() -> list[str]:
 
 def resolve(model: StrPath) -> Path:
     """The file that a bundled name or a path stands for."""
-    if isinstance(model, str) and model in bundled_models():
+    if isinstance(model, str) and f"{model}.safetensors" in os.listdir(_BUNDLED):  # noqa: PTH208 (a glob is slow)
         return _BUNDLED / f"{model}.safetensors"
     if not isinstance(model, str | os.PathLike):
         raise UsageError(f"model must be a bundled name or a path, not {type(model).__name__}")

@@ -34,12 +34,13 @@ class NativeBackend(Backend):
     def run(self, pixels: Pixels, starts: Floats, rule: StopRule) -> Episodes:
         episodes, faults = self._engine.run(pixels, starts, rule, self._threads)
         for fault in faults:
-            self.validator.passes(fault)
+            self.validator.report(fault)
         return Episodes(*episodes)
 
     def run_one(self, frame: Frame, start: Floats, rule: StopRule) -> Episode:
         episode, fault = self._engine.run_one(self._first_frame(frame), start, rule)
-        self.validator.passes(fault)
+        if fault:
+            self.validator.report(fault)
         return episode
 
     def begin(self, frame: Frame, rule: StopRule) -> tuple[Floats, Step, bool]:
@@ -48,7 +49,9 @@ class NativeBackend(Backend):
         def step(frame: Frame, center: Floats) -> StepResult:
             return stepper.step(frame if isinstance(frame, np.ndarray) else callback_source(frame), center)
 
-        return stepper.center(), step, self.validator.passes(stepper.fault)
+        if fault := stepper.fault:
+            self.validator.report(fault)
+        return stepper.center(), step, not fault
 
     def _first_frame(self, frame: Frame) -> Pixels | _native.CallbackSource:
         """The frame as the core takes it. A source comes with the overview's thumbnail, which is read only once."""

@@ -49,11 +49,13 @@ class InputValidator:
 
     def check(self, frame: Frame, pooled: Any = None) -> bool:
         """Whether a frame is familiar. `pooled` is what the overview takes of it, if that has been read."""
-        if isinstance(frame, np.ndarray):
-            return self.passes(self._checks.judge(frame))
-        if is_array(frame):
+        if not is_array(frame):
+            frame = callback_source(frame, pooled)
+        elif not isinstance(frame, np.ndarray):
             return self.check_batch(frame[None])[0]
-        return self.passes(self._checks.judge(callback_source(frame, pooled)))
+        if fault := self._checks.judge(frame):
+            self.report(fault)
+        return not fault
 
     def check_batch(self, pixels: Any) -> list[bool]:
         """The same for each image of an (N, H, W, C) array, or of a tensor on a GPU."""
@@ -65,7 +67,9 @@ class InputValidator:
         else:
             grids = zip(*_grid_stats_on_device(pixels, self._checks.flat), strict=True)
             faults = [self._checks.judge_grid(size, brightness, blank) for brightness, blank in grids]
-        return [self.passes(fault) for fault in faults]
+        for fault in filter(None, faults):
+            self.report(fault)
+        return [not fault for fault in faults]
 
     def check_placement(self, placement: Placement) -> bool:
         """Whether a photo that is scaled up had pixels enough for the detail that the model looks at."""
@@ -75,10 +79,10 @@ class InputValidator:
         self._warn(f" It is only {width}×{height}, and they were {seen_sizes(self._config)}.")
         return False
 
-    def passes(self, fault: _native.Verdict | None) -> bool:
-        """Whether the core found no fault. If it found one, other than a blank image, this warns of the cause."""
-        if fault is None or self.warned:
-            return fault is None
+    def report(self, fault: _native.Verdict) -> None:
+        """Warn of what the core found. An image that is only blank draws no warning."""
+        if self.warned:
+            return
         causes, (width, height) = "", fault.size
         if fault.odd_size:
             causes += f" It is {width}×{height}, and they were {seen_sizes(self._config)}: pass resize=True (--resize)."
@@ -89,7 +93,6 @@ class InputValidator:
             causes = f" It looks like one that {test.symptom}: check the camera."
         if causes:
             self._warn(causes)
-        return False
 
     def _warn(self, causes: str) -> None:
         if not self.warned:
