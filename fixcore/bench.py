@@ -26,7 +26,8 @@ from fixcore.io.sources import ArraySource, read_glimpse
 from fixcore.modelfile import is_onnx
 from fixcore.predictor import Predictor
 
-SMALL, LARGE, BATCH = 50, 4096, 1024
+SMALL, LARGE = 50, 4096  # The sides of the images that are timed, in pixels.
+BATCH = 1024  # Small images.
 
 BARE_START = "import numpy, PIL.Image"
 FIRST_ANSWER = "import fixcore; fixcore.Predictor({model!r}, {backend!r}, {device!r}, {threads})({image!r})"
@@ -123,20 +124,23 @@ def time_file(predictor: Predictor, path: Path, seconds: float) -> dict[str, flo
 def cold_starts(programs: dict[str, str], seconds: float) -> dict[str, ColdStart]:
     """The medians for each program in a new process, up to its last line. They take turns for `seconds` each."""
     samples: dict[str, list[ColdStart]] = {name: [] for name in programs}
-    while due := [name for name, runs in samples.items() if sum(run.milliseconds for run in runs) <= 1000 * seconds]:
+    spent = dict.fromkeys(programs, 0.0)  # Seconds.
+    while due := [name for name in programs if spent[name] <= seconds]:
         for name in due:
             began = time.perf_counter()
             done = subprocess.run([sys.executable, "-c", programs[name] + _REPORT], capture_output=True, text=True)
             if done.returncode:
                 raise FixcoreError(f"a new process failed ({name}): {done.stderr.strip().rpartition(os.linesep)[2]}")
-            samples[name].append(ColdStart(1000 * (time.perf_counter() - began), float(done.stdout.split()[-1]) / 1024))
+            elapsed, kilobytes = time.perf_counter() - began, float(done.stdout.split()[-1])
+            spent[name] += elapsed
+            samples[name].append(ColdStart(1000 * elapsed, kilobytes / 1024))
     return {name: ColdStart(*map(statistics.median, zip(*runs, strict=True))) for name, runs in samples.items()}
 
 
 def _predictors(
     model: StrPath, backend: str | None, device: str, threads: int
 ) -> tuple[dict[str, Predictor], dict[str, str]]:
-    """By backend: a predictor for the one named or for each that can run, and why the others cannot."""
+    """A predictor for the named backend, or else for each that can run, and the reason why each other cannot."""
     predictors, skipped = {}, {}
     first = Predictor(model, backend or "auto", device, threads)  # If this fails, no other backend will do.
     for name in [first.backend] if backend else BACKENDS:

@@ -1,4 +1,4 @@
-"""The statistics of a thumbnail by which the core tells a failing camera. Training fits the tests."""
+"""The statistics of a thumbnail that show a failing camera. Training fits tests on them, which the core applies."""
 
 import math
 from typing import Any
@@ -14,6 +14,7 @@ Floats = NDArray[np.float32]
 # Places among an image's statistics, whose order is that of csrc/core/camera.h.
 BRIGHTNESS, CONTRAST, FIRST_COLOUR = 0, 3, 23
 THUMBNAIL_SIDE = 128  # The least, for a model that has no overview to share a thumbnail with.
+WIDEST_BLOCK = 256  # Pixels: the most that the core averages.
 USUAL_STD = 0.2  # Training gives a model a lower `std` only if its images use little of their range.
 
 
@@ -22,7 +23,8 @@ def block_side(config: Config) -> int:
     if config.has_overview:
         return config.overview_pool
     longest = max(config.usual_size or (config.seen_widths[0], config.seen_heights[0]))
-    return 2 ** min(max(math.floor(math.log2(longest / THUMBNAIL_SIDE)), 0), 8)
+    halvings = max(math.floor(math.log2(longest / THUMBNAIL_SIDE)), 0)
+    return min(2**halvings, WIDEST_BLOCK)
 
 
 def settings(config: Config) -> tuple[float, bool]:

@@ -1,6 +1,10 @@
-"""The one error type, and the check for optional dependencies."""
+"""The error types, and the check for optional dependencies."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class FixcoreError(Exception):
@@ -9,6 +13,16 @@ class FixcoreError(Exception):
 
 class UsageError(FixcoreError, ValueError):
     """An argument is out of range or malformed, whatever the files hold."""
+
+
+def attempt(function: Callable[..., T], *arguments: Any, **keywords: Any) -> T | FixcoreError:
+    """The result, or the error if an input was bad, so that others can go on. Wrong usage is still raised."""
+    try:
+        return function(*arguments, **keywords)
+    except UsageError:
+        raise
+    except FixcoreError as error:
+        return error
 
 
 def describe(error: BaseException) -> str:

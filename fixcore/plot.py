@@ -12,7 +12,9 @@ from fixcore.config import Config
 from fixcore.io.pixels import Pixels, to_uint8
 from fixcore.io.sources import ArraySource, ImageSource, read_glimpse, read_thumbnail
 
-PANEL, GAP, LINE, BARS = 200, 12, 22, 3
+PANEL, GAP, LINE = 200, 12, 22  # Pixels: a panel's side, the space around it, and the height of a line of text.
+BARS = 3  # The classes whose probabilities are drawn.
+FARTHEST = 1e4  # Pixels from a panel. What lies farther is drawn there, as Pillow's coordinates are limited.
 INK, MUTED, UNSEEN, TRACK = "#1f2328", "#d0d7de", "#46505c", "#f3f5f7"
 NOW, BEFORE, MOVE, BEST, TRUTH = "#ff3b30", "#ffb020", "#2fd05f", "#9cc4ff", "#ffee00"
 
@@ -42,9 +44,9 @@ def draw_retina(
     """After the figures of RAM's supplement: the path from a dot to a ring, the true `boxes`, and each glimpse."""
     picture, zoom = _fit(source)
     draw, colour = ImageDraw.Draw(picture), {True: MOVE, False: NOW, None: BEFORE}[right]
-    for x0, y0, x1, y1 in (np.asarray(boxes, float).reshape(-1, 4) * zoom).clip(-1e4, 1e4).tolist():
+    for x0, y0, x1, y1 in (np.asarray(boxes, float).reshape(-1, 4) * zoom).clip(-FARTHEST, FARTHEST).tolist():
         draw.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline=TRUTH, width=2)
-    path = [(x, y) for x, y in (fixations.astype(np.float64) * zoom).clip(-1e4, 1e4).tolist()]
+    path = [(x, y) for x, y in (fixations.astype(np.float64) * zoom).clip(-FARTHEST, FARTHEST).tolist()]
     draw.line(path, colour, width=2)
     for (x, y), radius, fill in ((path[0], 4, colour), (path[-1], 7, None)):
         draw.ellipse((x - radius, y - radius, x + radius, y + radius), fill, colour, width=2)
@@ -108,9 +110,9 @@ def _glimpse(source: ImageSource, center: Floats, config: Config) -> Image.Image
 
 
 def _windows(fixations: Floats, config: Config, zoom: float) -> list[Box]:
-    """The widest scale of each glimpse, in a panel's pixels. Far-off ones are brought just near enough to draw."""
-    side = config.window << config.scales - 1
-    corners = np.floor(fixations.astype(np.float64) - (side - 1) / 2).clip(-1e4 / zoom, 1e4 / zoom)
+    """The widest scale of each glimpse, in a panel's pixels."""
+    side = config.window * 2 ** (config.scales - 1)
+    corners = np.floor(fixations.astype(np.float64) - (side - 1) / 2).clip(-FARTHEST / zoom, FARTHEST / zoom)
     return [(x * zoom, y * zoom, (x + side) * zoom, (y + side) * zoom) for x, y in corners.tolist()]
 
 

@@ -1,7 +1,7 @@
 """The predictor: checks what it is given, runs a backend, and wraps the answer."""
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from fixcore._utils.schema import whole_number
 from fixcore.backends import open_backend
 from fixcore.backends.base import Episode, Episodes, Floats, gather
 from fixcore.config import STOP_REASONS, Config
-from fixcore.errors import FixcoreError, UsageError
+from fixcore.errors import FixcoreError, attempt
 from fixcore.inputs.frames import Frame, adapt_frame, check_seen, frame_size, is_float, open_frame
 from fixcore.inputs.options import check_fixes, points, stop_rule
 from fixcore.inputs.scaling import Placement, adapt, place
@@ -24,6 +24,17 @@ from fixcore.stopping import StopRule
 from fixcore.stream import Stream
 
 _OWN_START = points("start", None, 1)
+
+
+class Options(TypedDict, total=False):
+    """The keywords of a call, for type checkers."""
+
+    start: ArrayLike | None
+    max_fixations: int | None
+    early_stop: bool
+    threshold: float | None
+    resize: bool | None
+    invert: bool
 
 
 class Predictor:
@@ -49,30 +60,10 @@ class Predictor:
         self._rules: dict[tuple[int | None, bool], StopRule] = {}
 
     @overload
-    def __call__(  # type: ignore[overload-overlap]
-        self,
-        image: list[Any] | tuple[Any, ...],
-        *,
-        start: ArrayLike | None = ...,
-        max_fixations: int | None = ...,
-        early_stop: bool = ...,
-        threshold: float | None = ...,
-        resize: bool | None = ...,
-        invert: bool = ...,
-    ) -> list[Prediction]: ...
+    def __call__(self, image: list[Any] | tuple[Any, ...], **options: Unpack[Options]) -> list[Prediction]: ...  # type: ignore[overload-overlap]
 
     @overload
-    def __call__(
-        self,
-        image: object,
-        *,
-        start: ArrayLike | None = ...,
-        max_fixations: int | None = ...,
-        early_stop: bool = ...,
-        threshold: float | None = ...,
-        resize: bool | None = ...,
-        invert: bool = ...,
-    ) -> Prediction: ...
+    def __call__(self, image: object, **options: Unpack[Options]) -> Prediction: ...
 
     def __call__(
         self,
@@ -141,12 +132,10 @@ class Predictor:
         self, images: Sequence[Any], starts: Floats, rule: StopRule, resize: bool | None, invert: bool
     ) -> list[Prediction]:
         def predict(i: int) -> Prediction:
-            try:
-                return self._predict(images[i], starts[i : i + 1], rule, resize, invert)
-            except UsageError:
-                raise
-            except FixcoreError as error:
-                raise FixcoreError(f"{error} (item {i} of the list)") from error
+            answer = attempt(self._predict, images[i], starts[i : i + 1], rule, resize, invert)
+            if isinstance(answer, FixcoreError):
+                raise FixcoreError(f"{answer} (item {i} of the list)") from answer
+            return answer
 
         # Handing an array to another thread can cost more than classifying it.
         threads = 1 if all(isinstance(image, np.ndarray) for image in images) else min(self.threads, len(images))

@@ -23,13 +23,13 @@ PRESENT = _native.PRESENT  # With several labels, the probability from which a c
 
 
 def check_beliefs(beliefs: NDArray[np.float32], whole: bool) -> None:
-    """NaN would pass for the first class. A softmax spreads it, so in one image's beliefs the last value shows it."""
+    """Refuse NaN. Unless `whole`, only the last value is read, since one image's softmax spreads NaN to every class."""
     if math.isnan(beliefs.sum() if whole else beliefs.item(-1)):
         raise FixcoreError("the model gave NaN in place of probabilities: its weights or its graph are damaged")
 
 
 def kept_for_plots(image: Any, opened: Any, placement: Placement | None) -> Any:
-    """What a result holds of its image: the caller's own, if that can be read again, or else what was `opened`."""
+    """The image for a result to keep: the caller's own if that can be read again, and otherwise the `opened` one."""
     if isinstance(image, str | os.PathLike):
         return Path(image).absolute()
     if isinstance(image, np.ndarray | bytes) or (placement and _is_loaded_still(image)):

@@ -35,9 +35,8 @@ def command(
     if is_image(Path(model).name) or (model not in bundled_models() and os.path.isdir(model)):  # noqa: PTH112
         model, paths = DEFAULT_MODEL, (Path(model), *paths)
     if paths:
-        report = bench_files(
-            model, [file for path in paths for file in _files(path)], backend, device, threads, seconds
-        )
+        files = [file for path in paths for file in _files(path)]
+        report = bench_files(model, files, backend, device, threads, seconds)
     else:
         report = bench(model, backend, device, threads, seconds)
     if as_json:

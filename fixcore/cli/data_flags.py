@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fixcore._utils.text import say
-from fixcore.cli.common import F
+from fixcore.cli.common import together
 from fixcore.datasets import Manifest, Options, read_manifest
 from fixcore.datasets.summary import describe_left_out
 
@@ -21,7 +21,7 @@ def _pairs(context: click.Context, option: click.Parameter, text: str | None) ->
     return {value.strip(): split.strip() for value, _, split in pairs}
 
 
-_FLAGS = (
+flags = together(
     click.option("--labels", type=_PATH, help="A CSV of each image's path and labels."),
     click.option("--annotations", type=_PATH, help="VOC, COCO, YOLO, masks or a CSV of boxes: a file or a folder."),
     click.option("--background", metavar="CLASS", help="The class that means there is nothing to find, or none."),
@@ -44,12 +44,6 @@ _FLAGS = (
         help="What to do with images that the annotations do not mention.",
     ),
 )
-
-
-def flags(command: F) -> F:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
 
 
 def pop_options(arguments: dict[str, Any]) -> Options:

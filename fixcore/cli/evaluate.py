@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -29,38 +28,26 @@ Rows = list[list[object]]
 @data_flags.flags
 @click.option("--mistakes", type=common.FILE, help="Draw a variety of the worst into this new PNG file.")
 @common.as_json
-@common.stopping
-@common.fixes
-@common.backend
-@common.device
-@common.threads
-def command(
-    model: str,
-    data: Path | None,
-    mistakes: Path | None,
-    as_json: bool,
-    backend: str,
-    device: str,
-    threads: int,
-    **options: Any,
-) -> None:
+@common.call_options
+@common.engine
+def command(model: str, data: Path | None, mistakes: Path | None, as_json: bool, **options: Any) -> None:
     """Score a model on labelled images, or on the test set of the task that it was trained for."""
-    if mistakes and os.path.lexists(mistakes):
-        raise FixcoreError(f"{mistakes} is there already: choose another name for the sheet")
+    common.refuse_existing(mistakes, "sheet")
     reading = data_flags.pop_options(options)
     if reading != Options() and not data:
         raise UsageError("--labels, --annotations and the other data flags need the folder of images as --data")
-    predictor, failures = Predictor(model, backend, device, threads), list[FixcoreError]()
+    predictor, failures = common.pop_predictor(model, options), list[FixcoreError]()
     report: dict[str, Any] = {"model": model, "backend": predictor.backend}
     task = predictor._metadata.recipe.get("task")
-    if (kind := task.get("kind", "digit") if isinstance(task, dict) else None) == "catch":
+    kind = task.get("kind", "digit") if isinstance(task, dict) else None
+    if kind == "catch":
         if mistakes:
             raise UsageError("--mistakes is for classifiers, and this model plays Catch")
         report |= play_catch(predictor, max(predictor.config.seen_widths, default=24))
         click.echo(json.dumps(report) if as_json else f"caught {report['accuracy']:.2%} in {report['games']} games")
         return
 
-    if data and (reading != Options() or not (kind in DIGIT_TASKS and _is_for_mnist(data))):
+    if data and (kind not in DIGIT_TASKS or reading != Options() or not _is_for_mnist(data)):
         evaluation, failures = _on_folder(predictor, data, reading, options)
     elif kind in DIGIT_TASKS:
         require("making the test images of digits", torch="train")
@@ -76,13 +63,13 @@ def command(
     else:
         _print(report)
     if mistakes:
-        evaluation.sheet().save(png := io.BytesIO(), "PNG")
+        evaluation.mistakes.sheet().save(png := io.BytesIO(), "PNG")
         write_files({mistakes: png.getvalue()})
     common.finish(failures)
 
 
 def _is_for_mnist(folder: Path) -> bool:
-    """It holds the IDX files, or no folders of classes, in which case the files' absence is reported."""
+    """Whether it holds MNIST's files. So does one with no classes, so that their absence is what gets reported."""
     return any(folder.glob("t10k-images*")) or not any(folder.glob("*/*"))
 
 
@@ -110,6 +97,7 @@ def _print(report: dict[str, Any]) -> None:
 
 def _summary(report: dict[str, Any]) -> Rows:
     several = report["confusion"] is None
+    ranking = "mean average precision" if several else "AUROC"
     interval = " to ".join(map(_percent, report["balanced_accuracy_interval"]))
     images = f"{report['images']:,}"
     if report["unfamiliar"]:
@@ -118,9 +106,7 @@ def _summary(report: dict[str, Any]) -> Rows:
         ["images", images],
         ["all labels right" if several else "accuracy", _percent(report["accuracy"])],
         ["balanced accuracy", f"{_percent(report['balanced_accuracy'])} (95% interval: {interval})"],
-        ["mean average precision", _percent(report["mean_average_precision"])]
-        if several
-        else ["AUROC", _percent(report["auroc"])],
+        [ranking, _percent(report["mean_average_precision" if several else "auroc"])],
         ["mean fixations", f"{report['mean_fixations']:.2f}"],
     ]
     if flagged := report["flagged"]:
@@ -136,14 +122,16 @@ def _summary(report: dict[str, Any]) -> Rows:
 
 
 def _classes(report: dict[str, Any]) -> Rows:
-    """With many classes, those with the lowest recall."""
+    """A row for each class or, if there are many, for those with the lowest recall."""
     each = report["per_class"]
     if len(each) > LONGEST_LIST:
         each = sorted((row for row in each if row["images"]), key=lambda row: row["recall"])[:LONGEST_LIST]
-    keys = ("recall", "precision", "auroc", "average_precision")
+    columns = {"recall": "recall", "precision": "precision", "auroc": "AUROC", "average_precision": "average precision"}
+    if report["subjects"]:
+        columns["fixation_in_box"] = "a fixation in its box"
     title = "class" if len(each) == len(report["classes"]) else "weakest classes"
-    rows: Rows = [[row["class"], row["images"], *(_percent(row[key]) for key in keys)] for row in each]
-    return [[title, "images", "recall", "precision", "AUROC", "average precision"], *rows]
+    rows: Rows = [[row["class"], row["images"], *(_percent(row[key]) for key in columns)] for row in each]
+    return [[title, "images", *columns.values()], *rows]
 
 
 def _confusion(report: dict[str, Any]) -> Rows:

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from fixcore._utils.text import plain
 from fixcore.cli import common
 from fixcore.export import FORMATS, INPUT_TYPES, export
 
@@ -9,7 +10,7 @@ from fixcore.export import FORMATS, INPUT_TYPES, export
 @click.command("export")
 @click.argument("model")
 @click.option("--out", type=common.FOLDER, required=True, help="The folder for the files.")
-@click.option("--format", type=click.Choice(FORMATS), default="onnx", show_default=True, help="c is the C library.")
+@click.option("--format", type=click.Choice(FORMATS), default="onnx", help="c is the C library.")
 @click.option(
     "--input-type",
     type=click.Choice(INPUT_TYPES),
@@ -19,4 +20,4 @@ from fixcore.export import FORMATS, INPUT_TYPES, export
 def command(model: str, out: Path, format: str, input_type: str | None) -> None:
     """Export a model to ONNX or to C, and check the result."""
     for path in export(model, out, format=format, input_type=input_type):
-        click.echo(common.plain(path))
+        click.echo(plain(path))

@@ -42,8 +42,10 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
         if "frames" in metrics:
             return [*rows, ("frames", f"{metrics['frames']:,}"), ("caught", f"{metrics['test']['caught']:.2%}")]
         own = metadata.recipe.get("task", {}).get("kind") == "pictures"
-        layout += " (balanced: {balanced_accuracy:.2%})" * own
-        layout += ", mean average precision: {mean_average_precision:.2%}" * metadata.config.multilabel
+        if own:
+            layout += " (balanced: {balanced_accuracy:.2%})"
+        if metadata.config.multilabel:
+            layout += ", mean average precision: {mean_average_precision:.2%}"
         for name, figures in {"held-out": metrics["held_out"], "val/" if own else "test": metrics.get("test")}.items():
             if not figures:
                 continue
@@ -118,8 +120,8 @@ def _familiarity(config: Config) -> str:
 
 
 def _training_images(config: Config) -> str:
-    brightness = " to ".join(f"{value:.2f}" for value in config.seen_brightness)
-    return (seen_sizes(config) or "sizes not recorded") + (brightness and f", brightness {brightness}")
+    sizes = seen_sizes(config) or "sizes not recorded"
+    return "{}, brightness {:.2f} to {:.2f}".format(sizes, *config.seen_brightness) if config.seen_brightness else sizes
 
 
 def _installation() -> tuple[dict[str, Any], list[tuple[str, object]]]:

@@ -1,6 +1,5 @@
 import gc
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from fixcore.cli import common, data_flags
 from fixcore.datasets import read_manifest, summary
 from fixcore.datasets.manifest_table import to_table
 from fixcore.datasets.opening import after_opening, open_rows
-from fixcore.errors import FixcoreError
 
 
 @click.command("inspect")
@@ -24,8 +22,7 @@ from fixcore.errors import FixcoreError
 @common.threads
 def command(folder: Path, open_images: bool, out: Path | None, as_json: bool, threads: int, **flags: Any) -> None:
     """Show what training would read from a folder, and each file that it would leave out."""
-    if out and os.path.lexists(out):
-        raise FixcoreError(f"{out} is there already: choose another name for the table")
+    common.refuse_existing(out, "table")
     gc.disable()  # It would spend a third of the time searching the rows, which hold no cycles.
     try:
         manifest = read_manifest(folder, data_flags.pop_options(flags))

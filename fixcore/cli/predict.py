@@ -2,8 +2,7 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +14,13 @@ from fixcore._utils.files import writing
 from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import counted, on_terminal, plain, say
 from fixcore.cli import common
-from fixcore.errors import FixcoreError, UsageError, describe
+from fixcore.errors import FixcoreError, attempt, describe
 from fixcore.io import folders, pipes
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.predictor import Predictor
 from fixcore.results import Prediction
+
+Answer = Prediction | FixcoreError
+Paths = tuple[Path, ...]
 
 
 class _Input(NamedTuple):
@@ -46,54 +47,36 @@ class _Input(NamedTuple):
 @click.option("--plot", type=common.FOLDER, help="Draw each episode into this folder.")
 @click.option("--plot-style", type=click.Choice(["beliefs", "retina"]), default="beliefs", help="What --plot shows.")
 @click.option("--start", type=(float, float), metavar="X Y", help="The first fixation, if not the model's own.")
-@common.stopping
-@common.fixes
-@common.backend
-@common.device
-@common.threads
+@common.call_options
+@common.engine
 def command(
-    paths: tuple[Path, ...],
-    model: str,
-    recursive: bool,
-    as_json: bool,
-    plot: Path | None,
-    plot_style: str,
-    backend: str,
-    device: str,
-    threads: int,
-    **options: Any,
+    paths: Paths, model: str, recursive: bool, as_json: bool, plot: Path | None, plot_style: str, **options: Any
 ) -> None:
     """Classify image files, the images in folders, and each image in a pipe such as /dev/stdin."""
-    predictor = Predictor(model, backend, device, threads)
+    predictor, failed, passed_over = common.pop_predictor(model, options), False, Counter[str]()
 
-    def classify(found: _Input) -> tuple[_Input, Prediction | FixcoreError]:
-        if found.problem:
-            return found, FixcoreError(found.problem)
-        try:
-            return found, predictor(found.image(), **options)
-        except UsageError:
-            raise
-        except FixcoreError as error:
-            return found, error
+    def classify(found: _Input) -> tuple[_Input, Answer]:
+        return found, FixcoreError(found.problem) if found.problem else attempt(predictor, found.image(), **options)
 
-    def answers() -> Iterator[tuple[_Input, Prediction | FixcoreError]]:
+    def answers() -> Iterator[tuple[_Input, Answer]]:
         for piped, group in groupby(paths, pipes.is_pipe):
             if piped:  # Threads would hold each answer back until more frames had come.
                 yield from map(classify, _frames(group))
             else:
-                yield from ordered_map(classify, _files(group, recursive, plot, passed_over), threads)
+                yield from ordered_map(classify, _files(group, recursive, plot, passed_over), predictor.threads)
 
-    failed, passed_over = False, Counter[str]()
-    with _progress(paths, recursive, plot) as one_done:
+    total = None
+    if on_terminal() and not any(map(pipes.is_pipe, paths)):
+        total = sum(1 for _ in _files(paths, recursive, plot, Counter()))
+    with tqdm(total=total, leave=False, unit=" images", disable=not on_terminal()) as bar:
         for found, answer in answers():
             if plot and isinstance(answer, Prediction):
-                try:
-                    _save_plot(answer, plot_style, plot, found)
-                except FixcoreError as error:
-                    answer = error
+                answer = attempt(_save_plot, answer, plot_style, plot, found) or answer
             failed |= isinstance(answer, FixcoreError)
-            with one_done():
-                _report(found, answer, as_json)
+            bar.clear()  # So that the answer is printed above it.
+            _report(found, answer, as_json)
+            bar.update()
+            bar.refresh()
     if passed_over:
         say(folders.describe_passed_over(passed_over))
     if failed:
@@ -138,25 +121,7 @@ def _in_folder(path: Path, recursive: bool, plots: Path | None, passed_over: Cou
         yield _Input(path, problem=f"cannot read folder {path}: it holds no images{hint}")
 
 
-@contextmanager
-def _progress(
-    paths: tuple[Path, ...], recursive: bool, plots: Path | None
-) -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """Gives a context in which to print each answer. On a terminal it counts them, and keeps the bar below them."""
-    if not on_terminal():
-        yield nullcontext
-        return
-    total = None if any(map(pipes.is_pipe, paths)) else sum(1 for _ in _files(paths, recursive, plots, Counter()))
-    with tqdm(total=total, leave=False, unit=" images") as bar:
-
-        def one_done() -> AbstractContextManager[None]:
-            bar.update()
-            return bar.external_write_mode()
-
-        yield one_done
-
-
-def _report(found: _Input, answer: Prediction | FixcoreError, as_json: bool) -> None:
+def _report(found: _Input, answer: Answer, as_json: bool) -> None:
     record: dict[str, Any] = {"path": str(found.path)}
     if found.frame is not None:
         record["frame"] = found.frame

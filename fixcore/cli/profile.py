@@ -9,14 +9,16 @@ from fixcore.errors import require
 
 @click.command("profile")
 @common.as_json
-@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Also draw the results into this PNG.")
+@click.option("--plot", type=common.FILE, help="Also draw the results into this PNG.")
 @click.option("--compile", "compiled", is_flag=True, help="Add torch.compile as a rival. It takes minutes.")
 @common.device
 @common.threads
 @common.seconds
 def command(as_json: bool, plot: Path | None, compiled: bool, device: str, threads: int, seconds: float) -> None:
     """Check the crop kernels, and time them beside torch's ways to crop and a plain copy."""
-    require("profiling the crop", torch="train", **({"matplotlib": "train"} if plot else {}))
+    require("profiling the crop", torch="train")
+    if plot:
+        require("plotting the profile", matplotlib="train")
     from fixcore.kernels import profiler
 
     report = profiler.profile(device, threads, seconds, compiled)

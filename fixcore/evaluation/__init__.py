@@ -1,19 +1,19 @@
 """A predictor's scores on labelled images, beside those of random fixations."""
 
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import progress
 from fixcore.catch import Catch
 from fixcore.datasets import Row
-from fixcore.errors import FixcoreError, UsageError
+from fixcore.errors import FixcoreError, attempt
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
 from fixcore.inputs.frames import Frame, adapt_frame, frame_size, open_frame
@@ -22,8 +22,8 @@ from fixcore.io.pixels import Pixels
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
-CONTROL_IMAGES = 2000
-GAMES = 10_000
+CONTROL_IMAGES = 2000  # The most on which random fixations are tried.
+GAMES = 10_000  # Of Catch.
 
 
 class Examples(NamedTuple):
@@ -45,7 +45,7 @@ class Evaluation:
         config = predictor.config if background is None else replace(predictor.config, background=background)
         self.scores, self.mistakes = Scores(config), Mistakes(predictor, options)
         self._budget = options.get("max_fixations") or predictor.config.fixations
-        self._every = -(-total // CONTROL_IMAGES)  # The control is stepped from Python, so it takes a sample.
+        self._every = math.ceil(total / CONTROL_IMAGES)  # The control is stepped from Python, so it takes a sample.
         if reason := predictor._backend.cannot_step():
             self._every = 0
             warnings.warn(f"there is no control with random fixations: {reason}", stacklevel=2)
@@ -62,13 +62,13 @@ class Evaluation:
             self._record(Outcome(case, answers[i], beliefs[i], self._at_random(pixels[i], len(self))))
 
     def add_files(self, examples: Sequence[Row]) -> list[FixcoreError]:
-        """Returns the errors of those that could not be read."""
+        """Score image files, and return the errors of those that could not be read."""
         classes, failures = self.predictor.classes, []
         cases = [Case(str(one.path), one.path, tuple(map(classes.index, one.labels)), one.boxes) for one in examples]
-        outcomes: Iterator[Outcome | FixcoreError] = ordered_map(self._run, enumerate(cases), self.predictor.threads)
-        for outcome in progress(outcomes, "Scoring", len(cases)):
+        outcomes = ordered_map(lambda i: attempt(self._run, cases[i], i), range(len(cases)), self.predictor.threads)
+        for case, outcome in zip(cases, progress(outcomes, "Scoring", len(cases)), strict=True):
             if isinstance(outcome, FixcoreError):
-                failures.append(outcome)
+                failures.append(outcome if case.name in str(outcome) else FixcoreError(f"{case.name}: {outcome}"))
             else:
                 self._record(outcome)
         return failures
@@ -76,25 +76,16 @@ class Evaluation:
     def report(self) -> dict[str, Any]:
         return self.scores.report() | {"mistakes": self.mistakes.worst()}
 
-    def sheet(self) -> Image.Image:
-        return self.mistakes.sheet()
-
     def _record(self, outcome: Outcome) -> None:
         if not self.scores.add(outcome):
             self.mistakes.add(outcome.case, outcome.prediction)
 
-    def _run(self, numbered: tuple[int, Case]) -> Outcome | FixcoreError:
-        number, case = numbered
-        try:
-            frame = open_frame(case.image, self.predictor.config, None, self.options.get("resize"))
-            whole = stopped = self.predictor(frame, **self.options)
-            if len(stopped.fixations) < self._budget:
-                whole = self.predictor(frame, **self.options | {"early_stop": False})
-            return Outcome(case, stopped, whole.beliefs, self._at_random(frame, number))
-        except UsageError:
-            raise
-        except FixcoreError as error:
-            return error if case.name in str(error) else FixcoreError(f"{case.name}: {error}")
+    def _run(self, case: Case, number: int) -> Outcome:
+        frame = open_frame(case.image, self.predictor.config, None, self.options.get("resize"))
+        whole = stopped = self.predictor(frame, **self.options)
+        if len(stopped.fixations) < self._budget:
+            whole = self.predictor(frame, **self.options | {"early_stop": False})
+        return Outcome(case, stopped, whole.beliefs, self._at_random(frame, number))
 
     def _at_random(self, frame: Frame, number: int) -> NDArray[np.float32] | None:
         """The same network's beliefs after each of some uniform fixations, if this image is in the sample."""

@@ -20,30 +20,25 @@ from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import progress
 from fixcore.config import Config
 from fixcore.datasets import Row
-from fixcore.errors import FixcoreError
+from fixcore.errors import FixcoreError, attempt
 from fixcore.evaluation.metrics import exact_interval
 from fixcore.evaluation.scores import Flags
 from fixcore.inputs.options import points
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
-SHIFTS = np.arange(-40, 40, 1 / 64)  # In logits. The more, the more is flagged.
+_PER_LOGIT = 64  # The shifts that are tried.
+SHIFTS = np.arange(-40, 40, 1 / _PER_LOGIT)  # In logits. A larger shift flags more images.
+_ROUNDED_TO_0, _ROUNDED_TO_1 = 1e-45, 1 - 2**-25  # What float32 probabilities of 0 and 1 are taken for.
 
 
 def calibrate(
     predictor: Predictor, rows: Sequence[Row], recall: float, background: str
 ) -> tuple[dict[str, Any], list[FixcoreError]]:
     """The operating point, as a model file records it, and the errors of the images that could not be read."""
-
-    def flags_of(row: Row) -> Flags | FixcoreError:
-        try:
-            return flags_by_shift(predictor, row.path, background)
-        except FixcoreError as error:
-            return error
-
     positives, negatives, failures = list[Flags](), list[Flags](), []
-    results = progress(ordered_map(flags_of, rows, predictor.threads), "Calibrating", len(rows))
-    for row, result in zip(rows, results, strict=True):
+    results = ordered_map(lambda row: attempt(flags_by_shift, predictor, row.path, background), rows, predictor.threads)
+    for row, result in zip(rows, progress(results, "Calibrating", len(rows)), strict=True):
         if isinstance(result, FixcoreError):
             failures.append(result)
         else:
@@ -61,21 +56,22 @@ def flags_by_shift(predictor: Predictor, image: Any, background: str) -> Flags:
     rule = StopRule(config.fixations, learned=config.stop_head)
     beliefs = predictor._predict(image, points("start", None, 1), rule, resize=None, invert=False).beliefs
     subjects = np.array([name != config.background for name in config.classes])
-    probs = beliefs.astype(np.float64).clip(1e-45, 1 - 2**-25)
+    probs = beliefs.astype(np.float64).clip(_ROUNDED_TO_0, _ROUNDED_TO_1)
     if config.multilabel:
         logits = np.log(probs / (1 - probs)) + SHIFTS[:, None, None] * _directions(config)
-        flagged, confidence = logits[..., subjects].max(axis=2) >= 0, 1 / (1 + np.exp(-abs(logits).min(axis=2)))
+        flagged = logits[..., subjects].max(axis=2) >= 0
+        confidence = 1 / (1 + np.exp(-abs(logits).min(axis=2)))
     else:
         nothing, best = probs[:, ~subjects].T * np.exp(-SHIFTS)[:, None], probs[:, subjects].max(axis=1)
-        flagged, confidence = best > nothing, np.maximum(best, nothing) / (nothing + probs[:, subjects].sum(axis=1))
-    own = StopRule.of(config, config.fixations)
-    thresholds = [own.threshold(step) for step in range(len(beliefs) - 1)]
-    stops = confidence >= [*(math.inf if threshold is None else threshold for threshold in thresholds), 0]
+        flagged = best > nothing
+        confidence = np.maximum(best, nothing) / (nothing + probs[:, subjects].sum(axis=1))
+    stops = confidence >= (config.thresholds[: len(beliefs)] or math.inf)  # (shifts, steps)
+    stops[:, -1] = True
     return flagged[np.arange(len(SHIFTS)), stops.argmax(axis=1)]
 
 
 def choose_point(positives: Flags, negatives: Flags, recall: float) -> dict[str, Any]:
-    """From the (images, shifts) flags of the images that should be flagged, and of those that should not."""
+    """The operating point for a recall, from the (images, shifts) flags of the positive and the negative images."""
     count, needed = len(positives), math.ceil(round((len(positives) + 1) * recall, 9))
     if needed > count:
         warnings.warn(
@@ -92,7 +88,7 @@ def choose_point(positives: Flags, negatives: Flags, recall: float) -> dict[str,
             "no shift makes the model flag that many of these images: it is certain that they are background"
         )
     # Going half way to the next image's onset flags more new images, and none of these.
-    chosen = (least + min(onsets[onsets > least], default=min(least + 64, len(SHIFTS)))) // 2
+    chosen = (least + min(onsets[onsets > least], default=min(least + _PER_LOGIT, len(SHIFTS)))) // 2
     return {
         "target_recall": recall,
         "promised_recall": rank / (count + 1),
@@ -106,9 +102,8 @@ def save_calibrated(model: Path, out: Path, background: str, point: dict[str, An
     metadata, weights = modelfile.load(model)
     config = replace(metadata.config, background=background)
     weights["class_head.out.bias"] = weights["class_head.out.bias"] + np.float32(point["shift"] * _directions(config))
-    modelfile.save(
-        out, replace(metadata, config=config, metrics=metadata.metrics | {"operating_point": point}), weights
-    )
+    metrics = metadata.metrics | {"operating_point": point}
+    modelfile.save(out, replace(metadata, config=config, metrics=metrics), weights)
 
 
 def _directions(config: Config) -> NDArray[np.float64]:

@@ -16,11 +16,12 @@ from fixcore.plot import draw_retina, stack
 from fixcore.predictor import Predictor
 from fixcore.results import Prediction
 
-SHOWN, KEPT = 12, 100
+SHOWN, KEPT = 12, 100  # Mistakes.
 ALIKE = 0.95  # The correlation between two thumbnails from which they count as one scene.
 LEGEND = (
     "Red: the path of the fixations, from the dot to the ring. Yellow: the true boxes, if there are any.",
     "Beside each image are its glimpses, as the model got them.",
+    "",
 )
 
 
@@ -39,7 +40,9 @@ class Mistakes:
 
     def add(self, case: Case, prediction: Prediction) -> None:
         config, probs, labels = self._predictor.config, prediction.probs, list(case.labels)
-        support = float(min(probs[labels].min(), 1 - np.delete(probs, labels).max(initial=0) * config.multilabel))
+        support = float(probs[labels].min())
+        if config.multilabel:
+            support = min(support, float(1 - np.delete(probs, labels).max(initial=0)))
         if len(self._kept) == KEPT and support >= self._kept[-1].support:
             return
         summary: dict[str, Any] = {"path": case.name, "truth": "|".join(config.classes[i] for i in labels)}
@@ -58,11 +61,12 @@ class Mistakes:
         counts: Counter[tuple[str, str]] = Counter()
         ranked = []
         for mistake in self._kept:
-            counts[kind := (mistake.summary["truth"], answer_of(mistake.summary))] += 1
+            kind = mistake.summary["truth"], answer_of(mistake.summary)
+            counts[kind] += 1
             ranked.append((counts[kind], kind, mistake))
         chosen: list[tuple[tuple[str, str], NDArray[np.float64], Mistake]] = []
         for _, kind, mistake in sorted(ranked, key=lambda entry: entry[0]):
-            look = _look(mistake.case.image)
+            look = _scene_vector(mistake.case.image)
             if not any(kind == its_kind and look @ its_look > ALIKE for its_kind, its_look, _ in chosen):
                 chosen.append((kind, look, mistake))
             if len(chosen) == SHOWN:
@@ -71,7 +75,8 @@ class Mistakes:
 
     def sheet(self) -> Image.Image:
         rows = [(_caption(mistake.summary), self._figure(mistake.case)) for mistake in self.varied()]
-        return stack([*((line, None) for line in (*LEGEND, "")), *rows] if rows else [("No mistakes.", None)])
+        heading = LEGEND if rows else ["No mistakes."]
+        return stack([*((line, None) for line in heading), *rows])
 
     def _figure(self, case: Case) -> Image.Image:
         prediction = self._predictor(case.image, start=case.start, **self._options)
@@ -90,10 +95,10 @@ def _caption(summary: dict[str, Any]) -> str:
     return f"{summary['path']}: {summary['truth']}, taken for {answer_of(summary)} ({summary['score']:.0%}){cause}"
 
 
-def _look(image: Any) -> NDArray[np.float64]:
+def _scene_vector(image: Any) -> NDArray[np.float64]:
     """A unit vector of a small thumbnail, which exposure does not change."""
     source = open_source(image)
-    pixels = read_thumbnail(source, 1 << max(0, max(source.size).bit_length() - 8))
+    pixels = read_thumbnail(source, 1 << max(0, max(source.size).bit_length() - 8))  # Under 256 pixels a side.
     small = Image.fromarray(to_uint8(pixels).mean(axis=2, dtype=np.float32)).resize((32, 32), Image.Resampling.BOX)
     values = np.array(small, np.float64).ravel()
     values -= values.mean()

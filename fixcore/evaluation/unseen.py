@@ -20,6 +20,7 @@ from fixcore.io.loading import image_size
 from fixcore.modelfile import Metadata
 
 MOST_LOOKS = 20_000  # In a model's record, of which each takes 68 bytes.
+_SAMPLE_BYTES = 2**14
 
 # A "lookalike" is probably a resized or re-encoded copy of an image that was "trained" on.
 Acquaintance = Literal["trained", "held_out", "lookalike", "new"]
@@ -53,7 +54,7 @@ def training_record(
 
 
 def recognise(rows: list[Row], metadata: Metadata, threads: int = 1) -> list[Acquaintance]:
-    """What the model's training made of each image, under whatever name."""
+    """Whether the model trained on each image, held it out or never saw it, whatever the file is called now."""
     if not (record := _record(metadata)):
         return ["new"] * len(rows)
     if "looks" in record:
@@ -78,8 +79,9 @@ def recognise(rows: list[Row], metadata: Metadata, threads: int = 1) -> list[Acq
 
 
 def rows_to_score(manifest: Manifest, metadata: Metadata, threads: int = 1) -> list[Row]:
-    """Those of val, or else of test, or all if there are no splits. Their boxes are in pixels."""
-    if not (rows := manifest.split("val") or manifest.split("test") if manifest.has_splits else manifest.rows):
+    """The rows of val, or else of test, or all if there are no splits, with their boxes in pixels."""
+    rows = (manifest.split("val") or manifest.split("test")) if manifest.has_splits else manifest.rows
+    if not rows:
         raise FixcoreError(f"{manifest.folder} has no labelled images in a val/ or test/: name the folder to score")
     _check_classes(manifest.folder, rows, metadata.config.classes)
     if rows[0].split == "test":
@@ -132,13 +134,13 @@ def _record(metadata: Metadata) -> dict[str, Any]:
 
 
 def _file_hash(path: Path) -> str:
-    """How a record without looks knows a file: by its size and samples of its bytes."""
+    """A hash of a file's size and of 16 samples of its bytes, for a model whose record has no looks."""
     with suppress(OSError), path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         digest = hashlib.blake2b(str(size).encode(), digest_size=4)
-        for start in range(0, size, max(size // 16, 2**14)):
+        for start in range(0, size, max(size // 16, _SAMPLE_BYTES)):
             file.seek(start)
-            digest.update(file.read(2**14))
+            digest.update(file.read(_SAMPLE_BYTES))
         return digest.hexdigest()
     return ""
 

@@ -35,6 +35,19 @@ def test_labels_and_annotations_reach_the_report_and_the_sheet(digits, tmp_path)
     assert (np.asarray(Image.open(tmp_path / "sheet.png")) == ImageColor.getrgb(plot.TRUTH)).all(axis=2).any()
 
 
+def test_a_class_that_is_never_looked_at_shows_beside_the_pooled_share(digits, tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label\n1.png,1\n2.png,2\n3.png,3\n")
+    (tmp_path / "boxes.csv").write_text("path,x0,y0,x1,y1\n1.png,20,20,30,30\n3.png,0,0,5,5\n")
+    flags = ["--data", digits, "--labels", tmp_path / "labels.csv", "--annotations", tmp_path / "boxes.csv"]
+    flags += ["--max-fixations", 1]  # Which is in the middle.
+    report = json.loads(run_cli("evaluate", MODEL, *flags, "--json").stdout)
+    assert [row["fixation_in_box"] for row in report["per_class"][1:4]] == [1, None, 0]
+    summary, classes, *_ = run_cli("evaluate", MODEL, *flags).stdout.split("\n\n")
+    header, *rows = classes.splitlines()
+    assert "50.00% of 2 images with boxes" in summary and header.endswith("a fixation in its box")
+    assert [row.split()[-1] for row in rows[1:4]] == ["100.00%", "-", "0.00%"]
+
+
 def test_threads_change_nothing(digits, tmp_path):
     (tmp_path / "labels.csv").write_text("path,label\n" + "".join(f"{i},{i // 2}\n" for i in range(10)))
     flags = ["--data", digits, "--labels", tmp_path / "labels.csv", "--json"]

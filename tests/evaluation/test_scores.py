@@ -43,6 +43,22 @@ def test_one_label_an_image():
     assert list(found["subjects"].values()) == [3, 1 / 3, 2 / 3, 1, 1]
 
 
+def test_each_class_has_its_own_share_of_fixations_in_a_box():
+    hit, missed, probs = (40, 40, 90, 90), (0, 0, 9, 9), (0.8, 0.1, 0.1)
+    found = report(
+        Config(CLASSES, "good", multilabel=True),
+        [
+            ((0,), probs, Box(*hit)),
+            ((0,), probs, Box(*missed)),
+            ((0, 2), probs, Box(*hit, "dent"), Box(*missed, "rust")),  # The dent's box does not count for the rust.
+            ((0,), probs),
+            ((1,), probs),
+        ],
+    )
+    assert found["subjects"]["fixation_in_box"] == 2 / 3
+    assert column(found, "fixation_in_box") == [2 / 3, None, 0]
+
+
 def test_several_labels_an_image():
     found = report(
         Config(CLASSES, "good", multilabel=True),
