@@ -1,5 +1,6 @@
 """`evaluate` on folders. The samples of digits are classified rightly, so a wrong label makes a mistake."""
 
+import importlib
 import json
 import shutil
 
@@ -71,6 +72,7 @@ def test_a_tiled_file_is_never_decoded_whole(tmp_path, monkeypatch):
     for name in PHOTO.classes[:2]:
         (tmp_path / "data" / name).mkdir(parents=True)
         tifffile.imwrite(tmp_path / "data" / name / "1.tif", noise(700, 900, 3), tile=(64, 64))
+    importlib.import_module("fixcore.io.tiff")  # Or its first import would keep the lowered limit for other tests.
     monkeypatch.setattr("fixcore.io.pixels.MOST_PIXELS", 700 * 900 - 1)
     result = run_cli("evaluate", model, "--data", tmp_path / "data", "--json", "--mistakes", tmp_path / "sheet.png")
     assert json.loads(result.stdout)["random_fixations"]["images"] == 2
