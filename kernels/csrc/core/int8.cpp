@@ -72,6 +72,7 @@ struct Tile {
   static constexpr int kMostRows = 8;
   const std::uint8_t* x[kMostRows];
   float* y[kMostRows];
+  Index top, bottom, left, right;  // The kernel's rows and columns to multiply. In every window, the rest meet zeros.
 };
 
 // Rows by Vectors of results from output `first` on. Only the last vector may be cut short.
@@ -89,9 +90,10 @@ INLINE void multiply_tile(const Int8Conv& conv, const Tile& tile, Index line, In
     std::memcpy(&weight_sum, &conv.weight_sums[output], sizeof weight_sum);
     UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = bias - weight_sum * std::uint32_t(conv.zero_point - Set::kFlip);
   }
-  const Index run = conv.window.kernel * conv.planes;
-  for (Index left = conv.window.kernel, start = 0, offset = 0; left > 0; --left, start += line) {
-    Index i = start;
+  for (Index y = tile.top; y < tile.bottom; ++y) {
+    Index i = y * line + tile.left * conv.planes;
+    Index offset = (y * conv.window.kernel + tile.left) * conv.planes / kQuad * Index{sizeof(Int8Conv::Line)};
+    const Index end = y * line + tile.right * conv.planes;
     do {
       Sums<kLanes> weights[Vectors];
       UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = *reinterpret_cast<const Sums<kLanes>*>(columns[v] + offset);
@@ -101,7 +103,7 @@ INLINE void multiply_tile(const Int8Conv& conv, const Tile& tile, Index line, In
         UNROLL for (int v = 0; v < Vectors; ++v) Set::dot(sums[r][v], quad, weights[v]);
       }
       offset += sizeof(Int8Conv::Line);
-    } while ((i += kQuad) != start + run);
+    } while ((i += kQuad) != end);
   }
 
   UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -121,21 +123,31 @@ INLINE void multiply_tile(const Int8Conv& conv, const Tile& tile, Index line, In
   }
 }
 
-// One block of outputs at every position, so that its weights come from memory once.
+// One block of outputs at every position, so that its weights come from memory once. A tile takes the same position
+// of each image in turn, so that it can skip the padding, which is nearly a third of the work on a map of 4 by 4.
 template <typename Set, int Vectors>
 INLINE void multiply_block(const Int8Conv& conv, const std::uint8_t* bytes, Index side, const Map& out, Index images,
                            Index first, bool relu) {
-  const Index line = (side + 2 * conv.window.padding) * conv.planes, stride = conv.window.stride;
+  const auto [kernel, stride, padding] = conv.window;
+  const Index line = (side + 2 * padding) * conv.planes;
+  const Index zeros = conv.zero_point == Set::kFlip ? padding : 0;  // The padding, if its bytes are 0.
+  const Index begin = zeros, end = side + 2 * padding - zeros;      // The rows and columns between them.
   Index image = 0, row = 0, column = 0;
   for (Index left = images * out.side * out.side; left > 0;) {
     const Index rows = left > 4 ? Set::kRows : 4;
     Tile tile;
+    tile.top = tile.left = kernel, tile.bottom = tile.right = 0;
     for (Index r = 0; r < rows; ++r) {  // If too few are left, the last is repeated.
-      tile.x[r] = bytes + image * conv.scratch_bytes(side) + (row * line + column * conv.planes) * stride;
+      const Index y = row * stride, x = column * stride;
+      tile.x[r] = bytes + image * conv.scratch_bytes(side) + y * line + x * conv.planes;
       tile.y[r] = out.at(image, row, column);
-      if (--left <= 0 || ++column < out.side) continue;
-      column = 0;
-      if (++row == out.side) row = 0, ++image;
+      tile.top = std::min(tile.top, std::max<Index>(begin - y, 0));
+      tile.left = std::min(tile.left, std::max<Index>(begin - x, 0));
+      tile.bottom = std::max(tile.bottom, std::min(end - y, kernel));
+      tile.right = std::max(tile.right, std::min(end - x, kernel));
+      if (--left <= 0 || ++image < images) continue;
+      image = 0;
+      if (++column == out.side) column = 0, ++row;
     }
     if (Set::kRows > 4 && rows == 4) {
       multiply_tile<Set, 4, Vectors>(conv, tile, line, first, out.planes, relu);
