@@ -77,7 +77,9 @@ def test_the_first_fixation_is_the_middle_as_x_then_y(predictor):
 @pytest.mark.parametrize("start", [(-500, 1e6), (1e38, -1e300)])
 def test_any_finite_start_is_valid(predictor, start):
     p = predictor(SEVEN, start=start, early_stop=False)
-    assert np.isfinite(p.beliefs).all() and p.plot().width > 0
+    assert p.fixations[0].tolist() == np.clip(start, -(2**31), 2**31).tolist()
+    np.testing.assert_allclose(p.beliefs.sum(axis=1), np.ones(6), atol=1e-5)
+    assert p.plot().size == predictor(SEVEN, early_stop=False).plot().size
 
 
 def test_a_batch_equals_its_images_one_by_one(predictor, scenes):

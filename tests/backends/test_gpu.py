@@ -133,7 +133,7 @@ def test_the_predictor_agrees_with_the_native_engine(backend, device, monkeypatc
     images, starts = SCENES.images.to(device), SCENES.starts.to(device, copy=True).requires_grad_()
     for got in (predictor.batch(images, start=SCENES.starts), predictor.batch(images / 255, start=starts)):
         np.testing.assert_allclose(got.beliefs[:, 0], expected.beliefs[:, 0], rtol=0, atol=1e-4)
-        assert (got.index == expected.index).mean() >= 0.995 and got[0].plot().size
+        assert (got.index == expected.index).mean() >= 0.995 and got[0].plot().height == expected[0].plot().height
     assert (from_host.index[::-1] == expected.index).mean() >= 0.995
 
 

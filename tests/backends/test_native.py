@@ -161,6 +161,18 @@ def test_int8_sums_are_exact_with_the_largest_weights_and_inputs(instruction_set
     check_against_torch(model.config, instruction_set, 2, 3, model)
 
 
+@every_instruction_set
+@pytest.mark.parametrize("zero_point", [0, 7, 128])
+@pytest.mark.parametrize(("kernel", "stride", "count"), [(3, 1, 6), (3, 2, 5), (2, 1, 3), (5, 2, 1)])
+def test_int8_skips_only_padding_that_adds_nothing(instruction_set, zero_point, kernel, stride, count):
+    """Inputs of 255 leave no rounding, so a tap that was wrongly skipped would show."""
+    convs = (Node(6, 1), Node(70, kernel, stride, kernel // 2, activation="none"))
+    model = in_int8(random_model(replace(KINDS["overview"], size=4, convs=convs)))
+    model.encoder.convs[1].input_zero_point.fill_(zero_point)
+    model.encoder.convs[0].bias.fill_(2**23)
+    check_against_torch(model.config, instruction_set, count, 3, model)
+
+
 HEAVY = replace(
     BRANCHING,
     size=24,

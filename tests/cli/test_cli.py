@@ -101,7 +101,11 @@ def test_train_then_evaluate_export_and_predict(tmp_path):
 
 
 def test_evaluate_prints_a_table():
-    assert "mean fixations" in run("evaluate", "mnist-cued-50", "--data", SMALL_MNIST).stdout
+    command = "evaluate", "mnist-cued-50", "--data", SMALL_MNIST
+    [report], rows = records(run(*command, "--json")), [line.split() for line in run(*command).stdout.splitlines()]
+    assert ["images", "200"] in rows and ["accuracy", f"{report['accuracy']:.2%}"] in rows
+    assert ["mean", "fixations", f"{report['mean_fixations']:.2f}"] in rows
+    assert ["7", *map(str, report["confusion"][7])] in rows
 
 
 def test_info():
@@ -110,7 +114,8 @@ def test_info():
     assert report["backends"] == ["native", "onnx", "torch"]
     [model] = records(run("info", "mnist-cued-50", "--json"))
     assert {"format_version", "classes", "thresholds", "preprocessing", "recipe", "metrics"} <= model.keys()
-    assert "test accuracy" in run("info", "mnist-cued-50").stdout
+    expected = f"test accuracy {model['metrics']['test']['accuracy_at_budget']:.2%} at 6 fixations"
+    assert expected in " ".join(run("info", "mnist-cued-50").stdout.split())
     assert ["stop", "thresholds", "never"] in map(str.split, run("info", "catch").stdout.splitlines())
 
 

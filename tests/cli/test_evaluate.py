@@ -76,4 +76,5 @@ def test_a_tiled_file_is_never_decoded_whole(tmp_path, monkeypatch):
     monkeypatch.setattr("fixcore.io.pixels.MOST_PIXELS", 700 * 900 - 1)
     result = run_cli("evaluate", model, "--data", tmp_path / "data", "--json", "--mistakes", tmp_path / "sheet.png")
     assert json.loads(result.stdout)["random_fixations"]["images"] == 2
-    assert Image.open(tmp_path / "sheet.png").height > plot.PANEL
+    sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
+    assert (sheet == ImageColor.getrgb(plot.NOW)).all(axis=2).any()  # The path of a mistake.

@@ -59,6 +59,11 @@ def test_it_holds_its_estimate_and_stays_in_range(hits):
     assert 0 <= low <= np.mean(np.divide(hits, [3, 200])) <= high <= 1 and high - low > 0.1
 
 
+def test_one_share_has_wilsons_interval_but_for_the_correction():
+    """Wilson's is 0.2553 to 0.3662, and with a correction of half a hit 0.2535 to 0.3682. Ours is a third."""
+    assert metrics.mean_share_interval([81], [263]) == pytest.approx((0.2541, 0.3675), abs=1e-4)
+
+
 def test_the_exact_interval():
     assert metrics.exact_interval(81, 263) == pytest.approx((0.2527, 0.3676), abs=1e-4)
     assert metrics.exact_interval(0, 20) == pytest.approx((0, 1 - 0.025**0.05))

@@ -66,7 +66,7 @@ AVX512 INLINE Sums sum_blocks(const char* corner, Index row_stride) {
   }
 }
 
-// The means of a row of blocks, whose `count` is a multiple of kWidest. The sums are whole numbers, and exact as floats.
+// The means of a row of blocks, whose `count` is a multiple of kWidest. Their sums are exact as floats.
 template <Index Block>
 AVX512 void average_blocks(const char* corner, Index row_stride, Index count, float* out, Index plane) {
   using S = Simd<kWidest>;

@@ -82,9 +82,8 @@ class Engine {
       fixcore::run(model.network, ops, request, out, 1);
       fault = judge(source, statistics);
     }
-    const py::tuple episode = py::make_tuple(copy_of(beliefs.data(), {steps, classes}), copy_of(path.data(), {steps, 2}),
-                                             Index(reason), familiar && !fault);
-    return py::make_tuple(episode, fault);
+    const Floats believed = copy_of(beliefs.data(), {steps, classes}), visited = copy_of(path.data(), {steps, 2});
+    return py::make_tuple(py::make_tuple(believed, visited, Index(reason), familiar && !fault), fault);
   }
 
   // Whether the overview measures each image for the camera's tests.

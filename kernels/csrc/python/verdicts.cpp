@@ -47,7 +47,7 @@ py::array_t<Index> best_classes(const Floats& probs, bool multilabel, Index back
 
 void bind_verdicts(py::module_& module) {
   py::class_<Verdict>(module, "Verdict")
-      .def_property_readonly("size", [](const Verdict& verdict) { return Pair{verdict.size.width, verdict.size.height}; })
+      .def_property_readonly("size", [](const Verdict& self) { return Pair{self.size.width, self.size.height}; })
       .def_readonly("odd_size", &Verdict::odd_size)
       .def_readonly("odd_light", &Verdict::odd_light)
       .def_readonly("blank", &Verdict::blank)
