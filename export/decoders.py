@@ -42,9 +42,9 @@ class Recurrent:
         if net.config.core == "rnn":
             hidden = op.Relu(x)
             return hidden, [hidden]
-        admit, keep, candidate, emit = op.Split(x, axis=1, num_outputs=4, outputs=4)
-        cells = op.Sigmoid(keep) * state[1] + op.Sigmoid(admit) * op.Tanh(candidate)
-        hidden = op.Sigmoid(emit) * op.Tanh(cells)
+        input_gate, forget_gate, candidate, output_gate = op.Split(x, axis=1, num_outputs=4, outputs=4)
+        cells = op.Sigmoid(forget_gate) * state[1] + op.Sigmoid(input_gate) * op.Tanh(candidate)
+        hidden = op.Sigmoid(output_gate) * op.Tanh(cells)
         return hidden, [hidden, cells]
 
 

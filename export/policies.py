@@ -1,4 +1,4 @@
-"""Where to look next, as `fixcore.nn.policies`."""
+"""Where to look next, as `fixcore.nn.actions` and `policies`."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from fixcore.export.builder import Shape, Value
 from fixcore.export.crop import Image
 from fixcore.export.network import Network
 from fixcore.export.overview import Places, pool, survey
-from fixcore.nn.policies import RANDOM_PLACES
+from fixcore.nn.actions import RANDOM_PLACES
 
 
 class Heads:

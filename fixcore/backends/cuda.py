@@ -16,6 +16,7 @@ from fixcore._utils.torch_settings import full_precision
 from fixcore.config import BUDGET
 from fixcore.nn import Model
 from fixcore.nn.glimpse import Thumbnail, image_sizes, look
+from fixcore.nn.policies import policy_of
 from fixcore.nn.step import State, begin, decode_step, stop_limits
 from fixcore.stopping import StopRule
 
@@ -105,7 +106,7 @@ class GraphRunner:
     def begin(self, images: Tensor | Thumbnail, start: Tensor) -> tuple[Tensor, State]:
         with full_precision():
             center, state = begin(self._model, images, start)
-        return center, state._replace(policy=self._model.policy.pad(state.policy))
+        return center, state._replace(policy=policy_of(self._model.config).pad(state.policy))
 
     def step(
         self, glimpse: Tensor, center: Tensor, step: int, image_size: Tensor, state: State, rule: StopRule

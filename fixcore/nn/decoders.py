@@ -117,6 +117,6 @@ class Recurrent(nn.Module):
         x = drive + self.from_state(state[0])
         if not self.lstm:
             return [x.relu()]
-        admit, keep, candidate, emit = x.chunk(4, dim=1)  # In torch.nn.LSTM's order.
-        cells = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-        return [emit.sigmoid() * cells.tanh(), cells]
+        input_gate, forget_gate, candidate, output_gate = x.chunk(4, dim=1)  # In torch.nn.LSTM's order.
+        cells = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+        return [output_gate.sigmoid() * cells.tanh(), cells]

@@ -1,9 +1,6 @@
 """What a model takes from images: glimpses, and a pooled copy for its overview."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,10 +11,8 @@ from fixcore.config import Config
 from fixcore.io.pixels import Pixels, white_level
 from fixcore.io.sources import ImageSource, read_glimpse, read_pooled, read_thumbnail
 from fixcore.kernels import _native, crop, pooling
+from fixcore.nn.model import Model
 from fixcore.nn.overview import OverviewMap, pad_places
-
-if TYPE_CHECKING:
-    from fixcore.nn.model import Model
 
 
 @dataclass(frozen=True)

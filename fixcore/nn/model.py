@@ -1,4 +1,4 @@
-"""The model: an encoder, a causal core and its heads (the thesis, section 5.1), and a location policy."""
+"""The model: an encoder, a causal core and its heads (the thesis, section 5.1)."""
 
 from typing import NamedTuple, Self
 
@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from fixcore.config import Config
 from fixcore.layers import layers
 from fixcore.modelfile import Weights
+from fixcore.nn.actions import ACTIONS
 from fixcore.nn.decoders import Recurrent, Transformer
 from fixcore.nn.encoders import ENCODERS
 from fixcore.nn.modules import MLP, linear, under
 from fixcore.nn.overview import Overview
-from fixcore.nn.policies import POLICIES, LocationPolicy
 
 
 class Outputs(NamedTuple):
@@ -62,10 +62,6 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.encoder.mean.device
 
-    @property
-    def policy(self) -> LocationPolicy:
-        return POLICIES[self.config.action]
-
     def forward(self, glimpses: Tensor, centers: Tensor, image_size: Tensor) -> Outputs:
         """Every step of recorded episodes at once: (B, T, scales, C, size, size) and (B, T, 2)."""
         image_size = image_size[..., None, :].expand_as(centers)
@@ -86,7 +82,7 @@ class Model(nn.Module):
         heads = {name: getattr(self, name)(hidden).float() for name in names}  # Under autocast too.
         moves = heads.get("move_head", hidden[..., :0])
         stops = heads["stop_head"][..., 0] if "stop_head" in heads else torch.full_like(centers[..., 0], -torch.inf)
-        next_centers = self.policy.action(self.config, moves, centers, image_size)
+        next_centers = ACTIONS[self.config.action](self.config, moves, centers, image_size)
         return Outputs(heads["class_head"], next_centers, stops, moves, centers, hidden)
 
     def clamp_centers(self, centers: Tensor, image_size: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from fixcore.config import BUDGET, CONFIDENT, POLICY
 from fixcore.nn.decoders import CoreState
 from fixcore.nn.glimpse import Images, Thumbnail
 from fixcore.nn.model import Model, Outputs
-from fixcore.nn.policies import PolicyState
+from fixcore.nn.policies import PolicyState, policy_of
 from fixcore.stopping import StopRule
 
 
@@ -41,7 +41,7 @@ class Step(NamedTuple):
 
 def begin(model: Model, images: Images | Thumbnail, start: Tensor) -> tuple[Tensor, State]:
     """The (B, 2) first centres and the first state. Where `start` is NaN, the policy chooses."""
-    own, policy = model.policy.init(model, images)
+    own, policy = policy_of(model.config).init(model, images)
     return torch.where(start.isnan(), own, start), State(model.decoder.initial_state(len(images)), policy)
 
 
@@ -65,7 +65,7 @@ def decode_step(
     token = model.encoder(glimpse, center, image_size)
     hidden, core = model.decoder.step(token, step, state.core)
     outputs = model.read_heads(hidden, center, image_size)
-    next_centers, policy = model.policy.next(model.config, outputs, state.policy)
+    next_centers, policy = policy_of(model.config).next(model.config, outputs, state.policy)
     belief = model.beliefs(outputs.logits)
 
     threshold, has_threshold, asks_head = F.embedding(step.clamp(max=len(limits) - 1), limits).unbind()

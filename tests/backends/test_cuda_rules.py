@@ -15,7 +15,7 @@ from fixcore import Predictor, kernels
 from fixcore.backends import cuda
 from fixcore.inputs.frames import cut_glimpse, pool_frame
 from fixcore.kernels import reference
-from fixcore.nn import Model, policies
+from fixcore.nn import Model, actions
 from fixcore.nn.glimpse import image_sizes, look
 from fixcore.nn.step import stop_limits
 from fixcore.stopping import StopRule
@@ -36,7 +36,7 @@ def test_every_tensor_of_a_step_is_on_the_models_gpu(config, monkeypatch):
     """Fake tensors refuse to mix devices, as real ones do, and have no value to hand to the host."""
     monkeypatch.setattr(cuda, "capture", lambda work: work)
     monkeypatch.setattr(kernels, "_kernel_for", lambda *kind: reference.crop)
-    monkeypatch.setattr(policies, "_PLACES", dict(policies._PLACES))
+    monkeypatch.setattr(actions, "_PLACES", dict(actions._PLACES))
     model = Model(config).requires_grad_(False)
     with FakeTensorMode(allow_non_fake_inputs=True):
         for name, tensor in [*model.named_parameters(), *model.named_buffers()]:

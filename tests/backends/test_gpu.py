@@ -20,11 +20,11 @@ from fixcore.backends import cuda
 from fixcore.backends.torch import EagerRunner
 from fixcore.kernels import crop, reference
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.nn.policies import POLICIES
+from fixcore.nn.actions import ACTIONS
 from fixcore.nn.step import begin
 from fixcore.stopping import StopRule
+from fixcore.training.papers.digits import reporting_scenes
 from fixcore.training.recipe import TaskConfig
-from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model, resnet_weights, save_model, write_folder
 
@@ -113,7 +113,7 @@ def test_graphs_play_as_the_rollout_does(device, kind, monkeypatch):
     assert sorted(size for size, *_ in graphs._buckets) == ([1, 8, 8] if kind == "photo" else [1, 8])
 
 
-@pytest.mark.parametrize("action", POLICIES)
+@pytest.mark.parametrize("action", ACTIONS)
 def test_a_step_never_asks_the_device_for_a_value(action):
     """A meta tensor has none to give, so whatever would make the host wait raises here."""
     model = random_model(replace(ODD, action=action, familiarity=True)).to("meta")

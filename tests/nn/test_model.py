@@ -8,7 +8,7 @@ import torch
 from fixcore.config import Config
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
-from fixcore.nn.policies import polar
+from fixcore.nn.actions import polar
 from fixcore.stopping import StopRule
 
 from helpers import ODD, noise, random_model

@@ -9,9 +9,8 @@ import torch
 from fixcore import FixcoreError, Predictor
 from fixcore._utils.onnx_sessions import open_session
 from fixcore.export import to_onnx
-from fixcore.training.data import mnist
+from fixcore.training.papers import megapixel, mnist
 from fixcore.training.recipe import TaskConfig
-from fixcore.training.tasks import megapixel
 
 from helpers import SMALL_MNIST, noise
 

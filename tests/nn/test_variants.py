@@ -12,7 +12,7 @@ from fixcore.backends import BACKENDS
 from fixcore.config import Config
 from fixcore.layers import tensor_shapes
 from fixcore.nn import Model, rollout
-from fixcore.nn.policies import POLICIES
+from fixcore.nn.actions import ACTIONS
 from fixcore.stopping import StopRule
 
 from helpers import ODD, noise, random_model, save_model
@@ -36,9 +36,7 @@ VARIANTS = [
     ],
 )
 def test_an_absolute_action_ignores_where_it_is(action, moves, aim):
-    got = POLICIES[action].action(
-        replace(SMALL, action=action), torch.tensor([moves]), torch.tensor([[7.0, 9.0]]), SIZE
-    )
+    got = ACTIONS[action](replace(SMALL, action=action), torch.tensor([moves]), torch.tensor([[7.0, 9.0]]), SIZE)
     np.testing.assert_allclose(got, [aim], atol=1e-4)
 
 

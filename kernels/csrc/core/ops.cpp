@@ -190,9 +190,10 @@ INLINE void attend(const float* query, const float* cache, Index steps, Index wi
 INLINE void lstm(const float* gates, Index width, float* state) {
 #pragma omp simd
   for (Index i = 0; i < width; ++i) {
-    const float admit = sigmoid(gates[i]), keep = sigmoid(gates[width + i]), emit = sigmoid(gates[3 * width + i]);
-    const float cell = keep * state[width + i] + admit * hyperbolic_tangent(gates[2 * width + i]);
-    state[i] = emit * hyperbolic_tangent(cell), state[width + i] = cell;
+    const float input_gate = sigmoid(gates[i]), forget_gate = sigmoid(gates[width + i]);
+    const float output_gate = sigmoid(gates[3 * width + i]);
+    const float cell = forget_gate * state[width + i] + input_gate * hyperbolic_tangent(gates[2 * width + i]);
+    state[i] = output_gate * hyperbolic_tangent(cell), state[width + i] = cell;
   }
 }
 
