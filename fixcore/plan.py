@@ -57,16 +57,19 @@ def model_arrays(config: Config, weights: Weights) -> dict[str, Any]:
 
 
 def pack(arrays: Mapping[str, ArrayLike]) -> bytes:
-    parts = []
+    parts: list[bytes | memoryview] = []
     for name, values in arrays.items():
         array, key = np.asarray(values), name.encode()
         header = struct.pack(f"<I{len(key)}sII", len(key), key, _TYPES.index(array.dtype), array.size)
-        parts += [header, array.tobytes()]
-    return sealed(b"".join(parts))
+        parts += [header, array.ravel().data]
+    return sealed(*parts)
 
 
-def sealed(body: bytes) -> bytes:
-    return MAGIC + struct.pack("<II", VERSION, zlib.crc32(body)) + body
+def sealed(*parts: bytes | memoryview) -> bytes:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return b"".join([MAGIC, struct.pack("<II", VERSION, checksum), *parts])
 
 
 def _numbers(config: Config) -> dict[str, int]:

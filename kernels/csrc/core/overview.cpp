@@ -2,6 +2,7 @@
 
 #include "buffer.h"
 #include "thumbnail.h"
+#include "vectorised.h"
 
 namespace fixcore {
 namespace {
@@ -37,7 +38,9 @@ class Pipeline {
       float *rows = stage.rows.data(), *out = slot(index + 1), *sums = stage.sums.data();
       const Then then = index + 1 < stages_.size() ? Then::relu : Then::store;
       ops_.convolve(conv, {rows, 0, stage.line}, {out}, {1, 1, stage.columns}, then);
-      for (Index i = 0; i < stage.sums.size(); ++i) sums[i] += out[i];
+      vectorised([&, count = stage.sums.size()] {
+        for (Index i = 0; i < count; ++i) sums[i] += out[i];
+      });
       stage.held -= conv.stride, ++stage.done;
       if (stage.held > 0) std::memmove(rows, rows + conv.stride * stage.line, stage.held * stage.line * sizeof(float));
     }
