@@ -26,7 +26,7 @@ travel: sanitize fuzz $(VENV)/.travel examples/web/node_modules
 	$(BIN)/python -m pytest --override-ini addopts=-ra tests/travel
 
 # Build from the sdist, then train, export and predict, with each dependency at the lowest version that it may have.
-# torch alone is held at a later one, as its lowest is gigabytes of CUDA on PyPI. KEEP=/dev/null takes that too.
+# torch alone is held at the tests' version, with its torchvision, to spare a download. KEEP=/dev/null takes its lowest.
 KEEP ?= .ci/held.txt
 lowest: dev
 	$(BIN)/python .ci/lowest.py build/lowest --keep $(KEEP)

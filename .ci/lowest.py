@@ -30,8 +30,6 @@ def lowest_pins(keep: list[str]) -> list[str]:
     """`name==floor` for what the build, the package and its `EXTRAS` need, but for the pins to `keep`."""
     tables = tomllib.loads((ROOT / "pyproject.toml").read_text())
     extras = [line for extra in EXTRAS for line in tables["project"]["optional-dependencies"][extra]]
-    # timm needs torchvision, and that a build of torch with gigabytes of CUDA.
-    extras = [line for line in extras if Requirement(line).name != "timm"]
     pins = {}
     for needed in map(Requirement, [*tables["build-system"]["requires"], *tables["project"]["dependencies"], *extras]):
         (floor,) = (bound.version for bound in needed.specifier if bound.operator == ">=")

@@ -13,6 +13,7 @@ from PIL import Image
 from benchmarks.pages import Results, markdown, publish, save
 from fixcore._utils.timing import machine
 from fixcore.cli import common
+from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 
 COPIES = 40
@@ -38,7 +39,7 @@ def first_pass(photo: Path) -> dict[str, float]:
         for label, i in itertools.product("ab", range(COPIES // 2)):
             (link := Path(name, label, f"{i}{photo.suffix}")).parent.mkdir(exist_ok=True)
             link.symlink_to(photo.absolute())
-        ours = milliseconds_a_photo(lambda: open_dataset(Path(name), lambda text: None))
+        ours = milliseconds_a_photo(lambda: open_dataset(Path(name), Clock(report=lambda text: None)))
     return {"first_pass": ours, "pillow": milliseconds_a_photo(decode)}
 
 

@@ -55,6 +55,14 @@ def map_shapes(nodes: Sequence[Node], first: Shape, key: str) -> list[Shape]:
     return shapes
 
 
+def map_strides(nodes: Sequence[Node]) -> list[int]:
+    """How many times smaller than the input it is itself, then each node's map."""
+    strides = [1]
+    for node in nodes:
+        strides.append(strides[-node.input] * node.stride)
+    return strides
+
+
 def _output(node: Node, source: Shape, name: str) -> Shape:
     if node.op == "mean":
         if node != Node(op="mean", input=node.input):

@@ -33,7 +33,7 @@ def draw_episode(source: ImageSource, fixations: Floats, beliefs: Floats, config
         left = GAP + step * (PANEL + GAP)
         _write(sheet, left, GAP, f"Fixation {step + 1}")
         sheet.paste(_path(picture, windows, step), (left + (PANEL - picture.width) // 2, path_top))
-        sheet.paste(_glimpse(source, center, config), (left, glimpse_top))
+        sheet.paste(draw_glimpse(source, center, config), (left, glimpse_top))
         _bars(sheet, left, bars_top, belief, config.classes)
     return sheet
 
@@ -54,7 +54,7 @@ def draw_retina(
     sheet = Image.new("RGB", (GAP + (1 + len(path)) * (PANEL + GAP), PANEL + 2 * GAP), "white")
     sheet.paste(picture, (GAP + (PANEL - picture.width) // 2, GAP + (PANEL - picture.height) // 2))
     for step, center in enumerate(fixations, start=1):
-        sheet.paste(_glimpse(source, center, config), (GAP + step * (PANEL + GAP), GAP))
+        sheet.paste(draw_glimpse(source, center, config), (GAP + step * (PANEL + GAP), GAP))
     return sheet
 
 
@@ -99,7 +99,7 @@ def _fit(source: ImageSource) -> tuple[Image.Image, float]:
     return _picture(pixels).resize(size, Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BOX), zoom
 
 
-def _glimpse(source: ImageSource, center: Floats, config: Config) -> Image.Image:
+def draw_glimpse(source: ImageSource, center: Floats, config: Config) -> Image.Image:
     """Exactly the values that the model got, in its colours, with the finer scales on top of the coarser."""
     scales = read_glimpse(source, center, config).transpose(0, 2, 3, 1) @ config.colour_matrix(source.channels)
     panel = Image.new("RGB", (PANEL, PANEL))

@@ -11,8 +11,8 @@ from fixcore import Predictor
 from fixcore.backends import BACKENDS
 from fixcore.export import to_onnx
 from fixcore.modelfile import DEFAULT_MODEL
+from fixcore.training.papers.digits import reporting_scenes
 from fixcore.training.recipe import TaskConfig
-from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import KINDS, ODD, SMALL_MNIST, random_model, save_model
 

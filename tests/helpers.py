@@ -208,9 +208,14 @@ def run_python(*arguments, env=None):
     return done.stdout
 
 
-def tiny_teacher(folder):
-    """A random ResNet of 12, 24 and 48 channels. Its features tell colours apart, and that is all it takes."""
-    weights = resnet_weights((1, 1, 1), width=12, always_project=True)
+def tiny_teacher(folder, width=12):
+    """A random ResNet of three blocks. Its features tell colours apart, and that is all it takes."""
+    weights = resnet_weights((1, 1, 1), width, always_project=True)
+    for name, tensor in weights.items():  # So that each layer passes its signal on, as a trained one does.
+        if tensor.ndim == 4:
+            torch.nn.init.kaiming_normal_(tensor)
+        elif name.endswith(("bias", "running_mean")):
+            tensor.sub_(1).div_(4)
     safetensors.torch.save_file(weights, path := folder / "teacher.safetensors")
     return path
 

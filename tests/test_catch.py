@@ -4,7 +4,7 @@ from PIL import Image
 from fixcore import Predictor, modelfile, training
 from fixcore.catch import Catch
 from fixcore.evaluation import play_catch
-from fixcore.training.tasks import catch as catching
+from fixcore.training.papers import catch as catching
 
 from helpers import run_python
 

@@ -8,9 +8,10 @@ import pytest
 
 from fixcore import Predictor, load_image, modelfile, training
 from fixcore.backends import BACKENDS
+from fixcore.training import checkpoint
 from fixcore.training.recipe import parse_recipe
 
-from helpers import ROOT, SMALL_MNIST, write_folder
+from helpers import ROOT, SMALL_MNIST, tiny_teacher, write_folder
 
 FOLDER = ROOT / "tests" / "data" / "format-1"
 BUNDLED = json.loads((FOLDER / "bundled" / "expected.json").read_text())
@@ -73,14 +74,28 @@ def photos_with_boxes(root):
     return {"recipe": root, "annotations": root / "boxes.csv"}
 
 
-@pytest.mark.parametrize("name", ["digits", "photos"])
-def test_an_interrupted_run_resumes_to_the_weights_that_its_release_reached(name, tmp_path):
+@pytest.mark.filterwarnings("ignore:the model may have")
+@pytest.mark.parametrize("name", ["photos", "teacher"])
+def test_an_interrupted_run_on_photos_resumes_from_its_weights(name, tmp_path, monkeypatch):
+    """Each stopped after four of eight steps: one learned from rewards, and one from teacher.safetensors."""
+    out, data = shutil.copytree(FOLDER / "runs" / name, tmp_path / "run"), photos_with_boxes(tmp_path / "data")
+    monkeypatch.chdir(tiny_teacher(tmp_path).parent)
+    saved = checkpoint.RunFolder(out, resume=True)._saved["plain"]
+    overrides = json.loads((FOLDER / "runs" / "overrides.json").read_text()).get(name)
+    options = data if name == "photos" else {"recipe": data["recipe"], "teacher": "teacher.safetensors"}
+    metadata, weights = modelfile.load(training.train(**options, out=out, overrides=overrides, resume=True))
+    assert metadata.metrics["steps"] == 8 and metadata.config.width == 8
+    for key in ("overview.convs.0.weight", "encoder.convs.0.weight", "encoder.project.weight"):
+        assert 0.9 < np.corrcoef(weights[key].ravel(), saved[key].ravel())[0, 1] < 1
+
+
+def test_an_interrupted_run_on_digits_resumes_to_the_weights_that_its_release_reached(tmp_path):
     """It stopped after four of eight steps. Each step moves the weights by some 1e-3."""
-    out = shutil.copytree(FOLDER / "runs" / name, tmp_path / "run")
-    overrides = json.loads((FOLDER / "runs" / "overrides.json").read_text())[name]
-    data = photos_with_boxes(tmp_path / name) if name == "photos" else {"recipe": "mnist-cued-50", "data": SMALL_MNIST}
-    metadata, weights = modelfile.load(training.train(**data, out=out, overrides=overrides, resume=True))
-    expected_metadata, expected = modelfile.load(FOLDER / "runs" / f"{name}-finished.safetensors")
+    out = shutil.copytree(FOLDER / "runs" / "digits", tmp_path / "run")
+    overrides = json.loads((FOLDER / "runs" / "overrides.json").read_text())["digits"]
+    file = training.train("mnist-cued-50", data=SMALL_MNIST, out=out, overrides=overrides, resume=True)
+    metadata, weights = modelfile.load(file)
+    expected_metadata, expected = modelfile.load(FOLDER / "runs" / "digits-finished.safetensors")
     assert metadata.config.thresholds == expected_metadata.config.thresholds and metadata.metrics["steps"] == 8
     assert weights.keys() == expected.keys()
     # AdamW turns the rounding in a gradient that should be 0 into a whole step, so a few weights may differ.

@@ -10,7 +10,7 @@ import pytest
 
 from fixcore import FixcoreError, Predictor
 from fixcore._utils import files
-from fixcore.training.data import mnist
+from fixcore.training.papers import mnist
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST, run_python, write_folder
 

@@ -14,7 +14,8 @@ from fixcore.backends import BACKENDS
 from fixcore.graph import Node
 from fixcore.nn import Model
 from fixcore.training.conversion import convert
-from fixcore.training.pretrained import encoder_keys, start_from_network
+from fixcore.training.data.image_folder import open_dataset
+from fixcore.training.pretrained import encoder_keys, weights_of_network
 from fixcore.training.quantization import dequantize
 
 from helpers import BRANCHING, in_int8, noise, random_model, resnet_weights, save_model
@@ -98,23 +99,35 @@ def test_a_graph_that_gives_other_outputs_is_refused():
         convert(network, "reflecting")
 
 
+def coloured():
+    return open_dataset((noise(4, 8, 8, 3), "abab")).samples
+
+
 def test_a_folder_of_timms_names_its_architecture_and_its_levels(tmp_path):
     network = with_trained_norms("lcnet_035")
     network.pretrained_cfg["mean"] = (0.5, 0.5, 0.5)
     timm.models._hub.save_for_hf(network, tmp_path, safe_serialization=True)
-    keys = encoder_keys(str(tmp_path))
+    keys = encoder_keys(str(tmp_path), coloured())
     model = Model(replace(BRANCHING, size=32, convs=tuple(Node(**node) for node in keys["convs"])))
-    start_from_network(model, str(tmp_path))
+    model.load_state_dict(weights_of_network(model.config, str(tmp_path)), strict=False)
     assert keys["mean"] == [0.5] * 3
     torch.testing.assert_close(model.encoder.convs.state_dict(), model_of(network, "").encoder.convs.state_dict())
 
 
-def test_tensors_alone_must_be_a_plain_resnets(tmp_path):
+def test_tensors_alone_give_a_plain_resnet_of_their_depth_and_width(tmp_path):
     safetensors.torch.save_file(resnet_weights((1, 1)), whole := tmp_path / "whole.safetensors")
-    assert [node["channels"] for node in encoder_keys(str(whole))["convs"]] == [64, 0, 64, 64, 128, 128, 128, 0]
+    assert [node["channels"] for node in encoder_keys(str(whole), coloured())["convs"]] == [
+        64,
+        0,
+        64,
+        64,
+        128,
+        128,
+        128,
+        0,
+    ]
     safetensors.torch.save_file(resnet_weights((1, 1), width=8), narrow := tmp_path / "narrow.safetensors")
-    with pytest.raises(FixcoreError, match=r"not a ResNet .*bn1\.bias does not fit"):
-        encoder_keys(str(narrow))
+    assert [node["channels"] for node in encoder_keys(str(narrow), coloured())["convs"]] == [8, 0, 8, 8, 16, 16, 16, 0]
 
 
 def test_int8_keeps_the_features_in_a_quarter_of_the_bytes_and_turns_back(tmp_path):

@@ -10,9 +10,9 @@ from PIL import Image
 
 from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.cli import main
-from fixcore.training.data import mnist
+from fixcore.training.papers import mnist
+from fixcore.training.papers.digit_report import scenes_to_report
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.digit_report import scenes_to_report
 
 from helpers import SMALL_MNIST, noise
 

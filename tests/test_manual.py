@@ -9,7 +9,7 @@ import pytest
 
 from fixcore.cli import main
 from fixcore.training import preparation, rewards
-from fixcore.training.data import mnist
+from fixcore.training.papers import mnist
 
 from helpers import ROOT, SMALL_MNIST, run_cli, write_folder
 
@@ -54,8 +54,8 @@ def readers_folder(tmp_path, monkeypatch):
     (tmp_path / "mine.toml").write_text("steps = 100\n[variants.slow]\noptimizer.rate = 1e-4\n")
 
     def shortened(*arguments, prepare=preparation.prepare):
-        plans, data = prepare(*arguments)
-        return [replace(plan, steps=3, batch_size=4, stop=replace(plan.stop, scenes=9)) for plan in plans], data
+        runs, data = prepare(*arguments)
+        return [(replace(one, steps=3, batch_size=4, stop=replace(one.stop, scenes=9)), run) for one, run in runs], data
 
     monkeypatch.setattr(preparation, "prepare", shortened)
     monkeypatch.setattr(mnist, "_download", lambda name: SMALL_MNIST / f"{name}.gz")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fixcore._utils.files import StrPath
 from fixcore._utils.schema import whole_number
@@ -15,7 +15,7 @@ from fixcore.training.clock import Clock
 
 __all__ = ["train"]
 
-TEACHER_THREADS = 8  # Its steps are too small for more.
+PHOTO_THREADS = 8  # Its steps are too small for more.
 
 
 def train(
@@ -23,8 +23,8 @@ def train(
     *,
     out: StrPath,
     data: Any = None,
+    size: Literal["large", "small"] | None = None,
     teacher: StrPath | None = None,
-    pretrained: StrPath | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     resume: bool = False,
@@ -43,17 +43,19 @@ def train(
     as `fixcore.datasets.Options` names them: `labels` is a table of paths and labels, `annotations` locate the
     subjects, and `background` is the class that means "nothing to find".
 
-    Images over 160 px are learned from a `teacher`: a ResNet, as a file or a name on Hugging Face, or "none".
-    `pretrained` is a ResNet that goes into the model instead, as its encoder.
+    Images over 160 px are photos. Their model is of the `size` "large" unless you ask for "small", which is distilled
+    from a large one. `teacher` is the pretrained network to start from: a file, a name on Hugging Face, or "none".
 
-    `minutes` limits the whole run, resumed parts included: if the recipe's steps do not fit, its schedule is run
-    in fewer. A recipe that starts from another one trains that first, in `out/init`, on an equal share of them.
-    Without `threads`, training takes one or, with a teacher, as many as torch would, up to eight.
+    With `minutes`, the recipe's schedule is run in fewer steps if it would not end by then, resumed parts included.
+    Where several models are trained in turn, each gets an equal share of them.
+    Without `threads`, training takes one or, for photos, as many as torch would, up to eight.
     """
     clock = Clock()
     whole_number("threads", 1 if threads is None else threads, 1, 1024)
     if minutes is not None and not (0 < minutes < 1e9 or minutes == math.inf):
         raise UsageError(f"minutes must be more than 0 and less than a billion, not {minutes}")
+    if size not in (None, "large", "small"):
+        raise UsageError(f'size must be "large" or "small", not {size!r}')
     reading = Options(**data_flags)
     require("training", torch="train")
     import torch
@@ -61,31 +63,30 @@ def train(
     from fixcore._utils.torch_settings import torch_device, torch_threads
     from fixcore.training import distributed
     from fixcore.training.checkpoint import RunFolder, locked
-    from fixcore.training.preparation import prepare
-    from fixcore.training.tasks import task_for
+    from fixcore.training.preparation import Request, prepare
+    from fixcore.training.task_kinds import task_for
     from fixcore.training.trainer import fit
 
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
-    changes |= {"pretrained": str(pretrained)} if pretrained else {}
-    changes |= {"teacher.weights": "" if teacher == "none" else str(teacher)} if teacher else {}
+    if teacher:
+        changes["teacher.weights"] = "" if teacher == "none" else str(teacher)
     with ExitStack() as stack:
-        cores = min(torch.get_num_threads(), TEACHER_THREADS)
-        stack.enter_context(torch_threads(threads or 1))
+        cores = min(torch.get_num_threads(), PHOTO_THREADS)
+        stack.enter_context(torch_threads(threads or cores))
         stack.enter_context(distributed.process_group(where := torch_device(device)))
         report = say if distributed.is_main() else lambda text: None
         if distributed.is_main():
             stack.enter_context(locked(Path(out)))
         run = RunFolder(Path(out), resume)
         clock = Clock(minutes or run.progress.minutes, run.progress.seconds + clock.elapsed(), report)
-        plans, data = prepare(recipe, data, reading, changes, run, clock)
-        if plans[0].teacher.weights:
-            stack.enter_context(torch_threads(threads or cores))
+        runs, data = prepare(Request(recipe, data, reading, changes, size), run, where, clock)
+        if not runs[0][0].is_for_photos:
+            stack.enter_context(torch_threads(threads or 1))
 
-        earlier = [RunFolder(Path(out, *["init"] * depth), resume) for depth in range(len(plans) - 1, 0, -1)]
-        init, spent = plans[0].init, clock.elapsed() - run.progress.seconds
-        for plan, folder in zip(plans, [*earlier, run], strict=True):
-            limit = minutes / len(plans) if minutes else folder.progress.minutes
+        init, spent = runs[0][0].init, clock.elapsed() - run.progress.seconds
+        for plan, folder in runs:
+            limit = minutes / len(runs) if minutes else folder.progress.minutes
             clock = Clock(limit, folder.progress.seconds + spent, report)
-            fit(task_for(plan)(plan, data, where), folder, clock, init)
+            fit(task_for(plan)(plan, data, where), folder, clock, init if plan.init else "")
             init, spent = str(folder.model_file), 0
-    return Path(init)
+    return run.model_file

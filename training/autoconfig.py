@@ -2,137 +2,115 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fixcore._utils.text import counted
-from fixcore.config import Config
-from fixcore.training import distributed, pixel_probe, recipes
-from fixcore.training.clock import Clock
+from fixcore.errors import UsageError
+from fixcore.training import recipes
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.sample import used_range
-from fixcore.training.data.sampling import images_at_once
-from fixcore.training.distortions import NO_DISTORTIONS, without_distortions
+from fixcore.training.distortions import NO_DISTORTIONS
+from fixcore.training.photos import DEFAULT_TEACHER
 from fixcore.training.pretrained import encoder_keys
 from fixcore.training.recipe import Recipe, TaskConfig
 from fixcore.training.resnet_weights import find_weights
-from fixcore.training.teacher import DEFAULT_TEACHER
 
 SMALL_SIDE = 160  # Up to here a retina can take in the whole image, and no overview is needed.
-PROBE_SHARE = 0.3  # Of a time limit. No distortion is tried once it has passed.
-REWARD_TABLES = ("pretraining", "warmup", "policy", "rewards")  # They describe the stages that a teacher replaces.
+REWARD_KEYS = ("pretraining.", "warmup.", "policy.", "rewards.", "task.paste")  # Of the route for small images.
+ENCODER_KEYS = ("model.convs", "model.encoder")
+STEPS = {"large": (700, 10_000), "teacher": (1500, 20_000), "": (1500, 20_000), "small": (200, 30_000)}  # Their bounds.
 
 
-def choose_variant(dataset: ImageDataset, keys: Mapping[str, Any], default: bool, report: Callable[[str], None]) -> str:
-    """`keys` are the dotted ones that the user set. Without `default`, only they can ask for a teacher."""
-    if source := keys.get("pretrained"):
-        find_weights(str(source), report)
-        return "pretrained"
-    if teacher := keys.get("teacher.weights"):
-        find_weights(str(teacher), report)
-        return "teacher"
-    if "teacher.weights" in keys or not default or _side(dataset) <= SMALL_SIDE:
+def choose_variant(
+    dataset: ImageDataset, keys: Mapping[str, Any], size: str | None, named: str, report: Callable[[str], None]
+) -> str:
+    """`keys` are the dotted ones that the user set, and `named` is the variant that they asked for, if any."""
+    teacher = keys.get("teacher.weights", keys.get("pretrained") or DEFAULT_TEACHER)
+    asked = size or keys.get("teacher.weights") or keys.get("pretrained") or named in ("large", "teacher")
+    if named == "small" or (_side(dataset) <= SMALL_SIDE and not asked):
+        return "small"
+    if keys.get("model.action", "overview") != "overview" and not asked:
+        return "small"
+    if unused := [key for key in keys if key.startswith(REWARD_KEYS)]:
+        report(f"{', '.join(unused)} will have no effect: photos are not learned from rewards.")
+    own_encoder = any(key in keys for key in ENCODER_KEYS)
+    if keys.get("pretrained") and size != "small":
+        return "large"
+    if size == "large" and (own_encoder or not teacher or keys.get("init")):
+        raise UsageError(
+            "a large model's encoder is the teacher: it goes with no other encoder, init or --teacher none"
+        )
+    if not teacher or (keys.get("init") and "teacher.weights" not in keys):
         return ""
-    for key, value in keys.items():
-        if _rules_out_teacher(key, value):
-            report(f"Training without a teacher, since {key} is set. That is far less accurate on photos.")
-            return ""
-    find_weights(DEFAULT_TEACHER, report)
-    return "teacher"
+    find_weights(str(teacher), report)
+    return "teacher" if size == "small" or own_encoder or (named == "teacher" and not size) else "large"
 
 
-def _rules_out_teacher(key: str, value: Any) -> bool:
-    """Whether the setting asks for something that only training without a teacher can give."""
-    if key in ("init", "task.paste"):
-        return bool(value)
-    if key in ("model.convs", "model.overview_convs"):
-        return not value
-    if key == "model.action":
-        return value != "overview"
-    if key == "model.encoder":
-        return value != Config.encoder
-    return key.partition(".")[0] in REWARD_TABLES and key != "warmup.scatter"
+def plan(dataset: ImageDataset, variant: str, keys: Mapping[str, Any] | None = None) -> recipes.Table:
+    """The tables of a variant, fitted to the images. None of the user's `keys` is left open."""
+    tables, keys = recipes.read_tables(f"pictures/{variant}"), keys or {}
+    model = tables["model"] | {"classes": list(dataset.classes), "background": dataset.background}
+    model |= {"multilabel": dataset.multilabel, "familiarity": True}
+    if variant == "large":
+        source = str(keys.get("pretrained") or keys.get("teacher.weights", DEFAULT_TEACHER))
+        tables["pretrained"], tables["teacher"]["weights"] = source, "" if keys.get("init") else source
+        model |= encoder_keys(source, dataset.samples)
+    else:
+        model |= _levels(dataset)
 
-
-def plan(dataset: ImageDataset, variant: str = "", keys: Mapping[str, Any] | None = None) -> recipes.Table:
-    """Without a `variant`, the size of the images decides. The teacher leaves the user's `keys` alone."""
-    side, keys = _side(dataset), keys or {}
-    boxes = [max(x1 - x0, y1 - y0) for sample in dataset.samples for x0, y0, x1, y1, *_ in sample.boxes]
-    variant = variant or ("small" if side <= SMALL_SIDE else "")
-    tables, small, pretrained = recipes.read_tables(f"pictures/{variant}"), variant == "small", variant == "pretrained"
-    model = tables["model"] | {"classes": list(dataset.classes)}
-    model |= encoder_keys(str(keys.get("pretrained") or tables["pretrained"])) if pretrained else _levels(dataset)
-    model |= {"background": dataset.background, "multilabel": dataset.multilabel, "familiarity": True}
-
-    if variant == "teacher":
-        settled = set(keys)
-        if "model.overview_pool" in keys:
-            settled.add("model.overview_convs")
-        tables["teacher"]["choose"] = [key for key in tables["teacher"]["choose"] if key not in settled]
-    elif small:
+    settled = set(keys)
+    if "model.overview_pool" in keys:
+        settled.add("model.overview_convs")
+    tables["teacher"]["choose"] = [key for key in tables["teacher"]["choose"] if key not in settled]
+    if variant != "small" and "teacher.choose" in keys:  # A distortion that is not tried is not used.
+        tables["task"] |= {
+            name: off for name, off in NO_DISTORTIONS.items() if f"task.{name}" not in keys["teacher.choose"]
+        }
+    if variant == "small":
+        side = _side(dataset)
         model["scales"] = int(np.clip(math.ceil(math.log2(side / 16)) + 1, 1, 4))
         model["size"] = int(np.clip(2 * math.ceil(side / 2 ** model["scales"]), 12, 32))
         model["max_move"] = round(0.7 * side)
-    else:
-        subject = float(np.median(boxes)) if boxes else side / 10  # The widest window takes it in with a margin.
-        model["scales"] = int(np.clip(math.ceil(math.log2(1.25 * subject / model["size"])) + 1, 1, 4 - pretrained))
-        model["overview_pool"] = 2 ** int(np.clip(round(math.log2(max(subject / 8, side / 256))), 0, 8))
-    if boxes:
-        tables["warmup"] |= {"guide": "position"} | ({} if small else {"share": 1.0})
+        if any(sample.boxes for sample in dataset.samples):
+            tables["warmup"]["guide"] = "position"
 
-    if variant != "teacher":  # Which reads only parts of the images.
-        tables["batch_size"] = images_at_once(dataset.samples, tables["batch_size"])
     tables["batch_size"] = min(tables["batch_size"], max(8, len(dataset.samples) // 2))
     steps = tables.pop("epochs") * len(dataset.samples) / tables["batch_size"]
-    return tables | {"model": model, "steps": int(np.clip(steps, 1500 if variant == "teacher" else 200, 30_000))}
+    return tables | {"model": model, "steps": int(np.clip(steps, *STEPS[variant]))}
 
 
-def settle_distortions(recipe: Recipe, dataset: ImageDataset, keys: Collection[str], clock: Clock) -> Recipe:
-    """Keep only the harmless ones, of those that are neither among the user's `keys` nor left to a teacher."""
-    unset = {f"task.{name}" for name in NO_DISTORTIONS} - set(keys)
-    if recipe.teacher.weights:
-        return replace(recipe, task=without_distortions(recipe.task, unset - set(recipe.teacher.choose)))
-
-    def has_time() -> bool:
-        return clock.elapsed() < PROBE_SHARE * clock.limit
-
-    task = distributed.on_main(lambda: pixel_probe.choose_distortions(recipe, dataset.train, unset, has_time))
-    return replace(recipe, task=task)
-
-
-def describe_plan(dataset: ImageDataset, recipe: Recipe) -> list[str]:
-    config, counts = recipe.model, Counter(name for sample in dataset.samples for name in sample.labels)
+def describe_images(dataset: ImageDataset, recipe: Recipe) -> list[str]:
+    counts = Counter(name for sample in dataset.samples for name in sample.labels)
     sizes = sorted({sample.size for sample in dataset.samples}, key=math.prod)
     span = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (sizes[0], sizes[-1])))
     classes = ", ".join(f"{name} {counts[name]}" for name in dataset.classes[:12])
     if len(counts) > 12:
         classes += ", ..."
-    boxed = [sample.labels for sample in dataset.samples if sample.boxes]
-    guide = f"the boxes of {len(boxed)} images" if recipe.warmup.guide == "position" else "local contrast"
-    length = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
     several = ", with several labels an image" if dataset.multilabel else ""
-    lines = [
+    length = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
+    return [
         f"Images: {len(dataset.samples)} of {span}, in {len(counts)} classes ({classes}){several}.",
         f"Held out: {len(dataset.held_out)}, the last of each class. In val/, only to report: {len(dataset.val)}.",
-    ]
-    training = f"Training: {length}, {recipe.batch_size} images a step"
-    if recipe.teacher.weights:
-        helped = f" and the boxes of {len(boxed)} images" if boxed else ""
-        return [*lines, f"{training}, from the teacher {recipe.teacher.weights}{helped}."]
-    return [
-        *lines,
-        _describe_retina(config),
-        _describe_distortions(recipe.task),
-        f"{training}, with a warm-up on {guide}.",
+        f"Training: {length}, {recipe.batch_size} images a step, {_describe_guide(dataset, recipe)}.",
     ]
 
 
 def describe_choices(recipe: Recipe) -> list[str]:
-    """What the teacher's cross-validation settled."""
-    return [_describe_retina(recipe.model), _describe_distortions(recipe.task)]
+    return [_describe_retina(recipe), _describe_distortions(recipe.task)]
+
+
+def _describe_guide(dataset: ImageDataset, recipe: Recipe) -> str:
+    boxed = sum(bool(sample.boxes) for sample in dataset.samples)
+    boxes = f"the boxes of {boxed} images"
+    if not recipe.is_for_photos:
+        return f"with a warm-up on {boxes if recipe.warmup.guide == 'position' else 'local contrast'}"
+    if not recipe.teacher.weights:
+        return f"from {boxes if boxed else 'the labels alone'}, without a teacher"
+    through = ", through a large model that is trained first" if recipe.is_distilled else ""
+    return f"from the teacher {recipe.teacher.weights}{f' and {boxes}' if boxed else ''}{through}"
 
 
 def _describe_distortions(task: TaskConfig) -> str:
@@ -146,14 +124,14 @@ def _describe_distortions(task: TaskConfig) -> str:
     return f"Distortions: {', '.join(name for name, used in changes.items() if used) or 'none'}."
 
 
-def _describe_retina(config: Config) -> str:
+def _describe_retina(recipe: Recipe) -> str:
+    config = recipe.model
     moves = f"an overview at 1/{config.overview_pool} of the size" if config.has_overview else "what it has seen"
     retina = f"{config.size}×{config.size} at {counted(config.scales, 'scale')}"
     if config.glimpse_pool > 1:
         retina += f", from 1/{config.glimpse_pool} of the size"
-    return (
-        f"Retina: {retina}, {'RGB' if config.channels == 3 else 'grey'}; {config.fixations} fixations, led by {moves}."
-    )
+    budget = f"up to {config.fixations}" if "model.fixations" in recipe.teacher.choose else config.fixations
+    return f"Retina: {retina}, {'RGB' if config.channels == 3 else 'grey'}; {budget} fixations, led by {moves}."
 
 
 def _side(dataset: ImageDataset) -> float:

@@ -20,9 +20,12 @@ from fixcore._utils.schema import parse
 from fixcore.errors import FixcoreError, describe
 from fixcore.migration import migrate_name, migrate_recipe
 from fixcore.training.data.image_folder import ImageDataset
+from fixcore.training.photos.norms import fold_norms
 from fixcore.training.recipe import Recipe
 from fixcore.training.recipes import flatten
-from fixcore.training.tasks.base import Task
+from fixcore.training.task import Task
+
+SHEET_FILE = "evidence.png"
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Progress:
 class RunFolder:
     def __init__(self, path: Path, resume: bool) -> None:
         """Nothing is overwritten: a folder that holds a run can only be resumed."""
-        self.path = path
+        self.path, self.resume = path, resume
         self.model_file = path / "model.safetensors"
         self.checkpoint_file = path / "checkpoint.pt"
         self.log_file = path / "metrics.jsonl"
@@ -55,10 +58,14 @@ class RunFolder:
                 self.data = self._saved.get("data", {})
                 self.recipe, self.progress = parse(Recipe, self._saved["recipe"]), Progress(**self._saved["progress"])
             return
-        for file in (self.checkpoint_file, self.model_file, self.log_file):
+        for file in (self.checkpoint_file, self.model_file, self.log_file, path / SHEET_FILE):
             if file.exists():
                 fix = "pass --resume to continue it, or choose" if file is self.checkpoint_file else "choose"
                 raise FixcoreError(f"{path} already holds a run ({file.name}): {fix} another folder")
+
+    def child(self, name: str) -> "RunFolder":
+        """That of a model which is trained before this one."""
+        return RunFolder(self.path / name, self.resume)
 
     def check_recipe(self, recipe: Recipe) -> None:
         before, now = (dict(flatten(asdict(one))) for one in (self.recipe or recipe, recipe))
@@ -69,7 +76,6 @@ class RunFolder:
     def check_data(self, dataset: ImageDataset) -> None:
         """Some images may have come or gone, but they must be the same set."""
         data: dict[str, Any] = {
-            "used": [sample.id for sample in dataset.samples + dataset.val],
             "held_out": [sample.id for sample in dataset.held_out],
             "boxed": any(sample.boxes for sample in dataset.train),
         }
@@ -89,9 +95,17 @@ class RunFolder:
 
     def restore(self, task: Task, optimizers: list[Optimizer]) -> None:
         with self._resuming():
+            if "plain" in self._saved:
+                task.load_plain(self._saved["plain"])
+                return
             task.load_state_dict(self._saved["task"])
-            for optimizer, saved in zip(optimizers, self._saved["optimizers"], strict=bool(self._saved["optimizers"])):
+            for optimizer, saved in zip(optimizers, self._saved["optimizers"], strict=False):
                 optimizer.load_state_dict(saved)
+
+    def task_state(self) -> dict[str, Any]:
+        """What the task saved beside its tensors."""
+        with self._resuming():
+            return self._saved["task"]["_extra_state"]
 
     def log(self, record: dict[str, Any]) -> None:
         with writing(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
@@ -143,4 +157,8 @@ def _load(file: Path) -> dict[str, Any]:
         renamed, state["optimizers"] = {f"model.{old}": f"model.{new}" for old, new in renamed.items()}, []
         for owner, key in ((state, "task"), (state["progress"], "best")):
             owner[key] = {migrate_name(name, renamed): tensor for name, tensor in owner[key].items()}
+    recipe = parse(Recipe, state["recipe"])
+    if recipe.is_for_photos and "evidence.weight" not in state["task"]:  # Format 1 had other routes for photos.
+        own = {name.removeprefix("model."): one for name, one in state["task"].items() if name.startswith("model.")}
+        state["plain"], state["progress"]["best"] = fold_norms(own), {}
     return state

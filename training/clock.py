@@ -1,8 +1,8 @@
-"""A run's clock, which bounds its work and says how long that will take."""
+"""A run's clock, which says how long its work will take."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from fixcore._utils.text import progress, say
@@ -21,24 +21,13 @@ class Clock:
     def elapsed(self) -> float:
         return time.monotonic() - self._origin
 
-    def track(
-        self,
-        items: Iterable[T],
-        title: str,
-        share: float = 1.0,
-        total: int | None = None,
-        least: int = 1,
-        unit: str = "images",
-    ) -> Iterator[T]:
-        """The items, with a bar and an estimate. After `least` of them, they end with this share of the time left."""
-        total = len(items) if isinstance(items, Sized) else total or 0
+    def track(self, items: Iterable[T], title: str, total: int) -> Iterator[T]:
+        """The items, which are images, with a bar and an estimate."""
         began, told = self.elapsed(), False
-        allowed = share * (self.limit - began)
-        for done, item in enumerate(progress(items, title, total, unit), start=1):
+        for done, item in enumerate(progress(items, title, total, "images"), start=1):
             yield item
-            if (spent := self.elapsed() - began) > allowed and done >= least:
-                return
-            if not told and ESTIMATE_AFTER < spent < 0.6 * (estimate := min(allowed, spent * total / done)):
+            spent = self.elapsed() - began
+            if not told and ESTIMATE_AFTER < spent < 0.6 * (estimate := spent * total / done):
                 self.report(f"{title} will take about {duration(estimate)}.")
                 told = True
 

@@ -1,6 +1,6 @@
 """Which distortions keep the meaning of every class.
 
-A judge that has learned from undistorted images is shown others, distorted. A distortion is allowed only if the judge
+A classifier that has learned from undistorted images is shown others, distorted. A distortion is allowed only if it
 still tells every two classes apart about as well as before. An average over the classes would hide one merged pair.
 """
 
@@ -21,10 +21,12 @@ NO_DISTORTIONS: dict[str, Any] = {"mirror": False, "zoom": 0.0, "tint": 0.0, "ro
 
 LEAST_IMAGES = 8  # Of each class. Fewer can show nothing.
 CLASS_IMAGES, ALL_IMAGES = (24, 100), 480  # A class has its share of the second, within the first.
-MOST_IMAGES = 4000  # The judge's time grows with the cube of their number.
+MOST_IMAGES = 4000  # The classifier's time grows with the cube of their number.
 CLASS_VIEWS = 64  # A small class is distorted several times over, to give about so many.
 HARM = 0.03  # The rise in a pair's confusion that one distortion may cause. All of them together may cause twice that.
-STANDARD_ERRORS = 2.5  # By which a pair's confusion must be below a guess's, for the judge to know the pair at all.
+STANDARD_ERRORS = (
+    2.5  # By which a pair's confusion must be below a guess's, for the classifier to know the pair at all.
+)
 RIDGE = 0.1
 
 # Given bounds and a seed, the (N, any) features of the examples, each under a distortion of its own.
@@ -62,25 +64,22 @@ def harmless_distortions(
     features: Features,
     labels: Tensor,
     folds: Tensor,
-    has_time: Callable[[], bool],
 ) -> TaskConfig:
     """`task` with the first of each distortion's candidate bounds that harms no class, if any.
 
     Each is tried on top of those before it, since two together may remove both cues that tell a pair apart.
     """
-    judge = Judge(features(replace(task, **NO_DISTORTIONS), 0), labels, folds)
-    if not judge.knows_every_pair():
+    classifier = Classifier(features(replace(task, **NO_DISTORTIONS), 0), labels, folds)
+    if not classifier.knows_every_pair():
         return task
     seeds = range(max(2, math.ceil(CLASS_VIEWS / int(labels.bincount().median()))))
 
     def confusion(bounds: TaskConfig) -> Tensor:
-        return judge.confusion(torch.stack([features(bounds, seed) for seed in seeds]))
+        return classifier.confusion(torch.stack([features(bounds, seed) for seed in seeds]))
 
     first = last = confusion(task)
     for name, values in candidates.items():
         for value in values:
-            if not has_time():
-                return task
             tried = replace(task, **{name: value})
             now = confusion(tried)
             if (now - last).max() <= HARM and (now - first).max() <= 2 * HARM:
@@ -89,7 +88,7 @@ def harmless_distortions(
     return task
 
 
-class Judge:
+class Classifier:
     """Kernel ridge regression on (N, any) features. An example is always scored by the fit that left its fold out."""
 
     def __init__(self, features: Tensor, labels: Tensor, folds: Tensor) -> None:
@@ -105,13 +104,19 @@ class Judge:
             ridged = kernel[rest][:, rest] + RIDGE * torch.eye(int(rest.sum()))
             self.weights[fold] = torch.linalg.solve(ridged, targets[rest])
 
-    def confusion(self, views: Tensor) -> Tensor:
-        """(classes, classes), from (views, N, any) features: 1 - AUROC of each pair of classes. A guess has 0.5."""
-        kernel, classes = self._kernel(views), int(self.labels.max()) + 1
-        scores = torch.zeros(len(views), len(self.labels), classes)
+    def scores(self, views: Tensor) -> Tensor:
+        """(views, N, classes), from (views, N, any) features."""
+        kernel = self._kernel(views)
+        scores = torch.zeros(len(views), len(self.labels), int(self.labels.max()) + 1)
         for fold, weights in self.weights.items():
             own = self.folds == fold
             scores[:, own] = kernel[:, own][..., ~own] @ weights
+        return scores
+
+    def confusion(self, views: Tensor) -> Tensor:
+        """(classes, classes), from (views, N, any) features: 1 - AUROC of each pair of classes. A guess has 0.5."""
+        scores = self.scores(views)
+        classes = scores.shape[2]
         by_class = [scores[:, self.labels == label].flatten(0, 1) for label in range(classes)]
         confusion = torch.zeros(classes, classes)
         for a in range(classes):

@@ -50,13 +50,6 @@ def on_main(work: Callable[[], T]) -> T:
     return broadcast(result)
 
 
-def minimum(value: int) -> int:
-    values = [value] * world_size()
-    if world_size() > 1:
-        dist.all_gather_object(values, value)
-    return min(values)
-
-
 def barrier() -> None:
     if world_size() > 1:
         dist.barrier()

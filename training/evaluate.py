@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -29,6 +29,11 @@ class Episodes:
     logits: Tensor  # (N, T, classes)
     stops: Tensor  # (N, T): the stop head's log-odds
     features: Tensor  # (N, any): what familiarity is judged by
+
+    @classmethod
+    def of_logits(cls, labels: Tensor, logits: Tensor) -> Self:
+        """With no stop head, and no features."""
+        return cls(labels, logits, torch.zeros_like(logits[..., 0]), torch.empty(0))
 
     @cached_property
     def beliefs(self) -> Tensor:
@@ -80,6 +85,12 @@ class Episodes:
             "mean_average_precision": round(mean_average_precision(truth, probs), 6) if truth.any() else 0.0,
         }
 
+    def held_out_figures(self, balanced: bool) -> dict[str, float]:
+        """The score is the mean probability of the true class, which is steadier than the accuracy on few images."""
+        score = losses.true_probability(self.beliefs, self.labels).numpy()
+        figures = {"held_out_accuracy": self.correct, "held_out_score": score}
+        return {name: self.mean(values[:, -1], balanced) for name, values in figures.items()}
+
     def summary(self, config: Config) -> dict[str, float]:
         """The accuracy after the model's usual number of fixations, and the scores under its own stop."""
         fixations = self.stopped(config.fixations, config.thresholds)[1]
@@ -100,9 +111,9 @@ def against_random_fixations(model: Model, examples: FixedSet, count: int) -> di
         episodes, path = _play(model, batch, config.fixations)
         size = path.image_size[..., None, :]
         anywhere = torch.rand(path.centers.shape, generator=generator).to(size.device) * size
-        blind = model(look(model, batch.images, anywhere), anywhere, path.image_size)
+        at_random = model(look(model, batch.images, anywhere), anywhere, path.image_size)
         played.append(episodes)
-        guessed.append(Episodes(batch.labels, blind.logits, blind.stops, episodes.features))
+        guessed.append(Episodes(batch.labels, at_random.logits, at_random.stops, episodes.features))
         ends.append((path.centers / size)[:, -1])
     own, random = (each.scores(config, config.fixations)["balanced_accuracy"] for each in map(_join, (played, guessed)))
     weights, end = _join(played).weights(balanced=True), torch.cat(ends)

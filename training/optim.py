@@ -1,5 +1,6 @@
 """The optimiser: AdamW, or Muon for the hidden weight matrices and AdamW for the rest, at one rate."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -42,17 +43,28 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     return x
 
 
-def make_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.Optimizer]:
-    """First convolutions and output layers are always left to AdamW. Biases and norms do not decay."""
-    matrices = {name: p for name, p in model.named_parameters() if p.ndim > 1}
+def make_optimizers(
+    model: nn.Module, settings: Optimizer, factors: Sequence[tuple[list[nn.Parameter], float]] = ()
+) -> list[torch.optim.Optimizer]:
+    """First convolutions and output layers are always left to AdamW, and so is what has one of the rate's `factors`.
+
+    Biases and norms do not decay.
+    """
+    special = {id(parameter) for parameters, _ in factors for parameter in parameters}
+    usual = {name: parameter for name, parameter in model.named_parameters() if id(parameter) not in special}
+    matrices = {name: parameter for name, parameter in usual.items() if parameter.ndim > 1}
     outer = ("convs.0.weight", "encoder.where.weight", "_head.out.weight", "overview.out.weight")
     inner = [name for name in matrices if not name.endswith(outer)]
     muon = [Muon([matrices.pop(name) for name in inner], settings.weight_decay)] if settings.kind == "muon" else []
-    slower = [name for name in matrices if name.endswith(("move_head.out.weight", "value_head.out.weight"))]
-    rate = settings.policy_rate
-    own = [{"params": [matrices.pop(name) for name in slower], "factor": rate}] if rate != 1 else []
+    own: list[dict[str, Any]] = []
+    if settings.policy_rate != 1:
+        heads = [name for name in matrices if name.endswith(("move_head.out.weight", "value_head.out.weight"))]
+        own.append({"params": [matrices.pop(name) for name in heads], "factor": settings.policy_rate})
+    for parameters, factor in factors:
+        own.append({"params": [one for one in parameters if one.ndim > 1], "factor": factor})
+        own.append({"params": [one for one in parameters if one.ndim <= 1], "factor": factor, "weight_decay": 0.0})
     decaying = {"params": list(matrices.values())}
-    vectors = {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0}
+    vectors = {"params": [one for one in usual.values() if one.ndim <= 1], "weight_decay": 0.0}
     groups: list[Any] = [decaying, vectors, *own]
     return [torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True), *muon]
 

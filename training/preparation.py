@@ -1,34 +1,53 @@
 """From the arguments of `train` to the recipes to run and their data."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from fixcore._utils.files import StrPath
 from fixcore.datasets import Options
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.training import distributed, recipes
-from fixcore.training.autoconfig import choose_variant, describe_plan, plan, settle_distortions
+from fixcore.training import autoconfig, distributed, recipes
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
-from fixcore.training.data.image_folder import open_dataset
+from fixcore.training.data.image_folder import ImageDataset, open_dataset
+from fixcore.training.distortions import NO_DISTORTIONS
+from fixcore.training.papers import pixel_probe
+from fixcore.training.photos import planning
+from fixcore.training.photos.distillation import LARGE_FOLDER
+from fixcore.training.photos.survey import survey, survey_of_run
+from fixcore.training.photos.task import Photos
 from fixcore.training.recipe import Recipe, lineage, load_recipe, parse_recipe
-from fixcore.training.tasks import TASKS
 
 
-def prepare(
-    recipe: Any, data: Any, reading: Options, overrides: Mapping[str, Any], run: RunFolder, clock: Clock
-) -> tuple[list[Recipe], Any]:
+class Request(NamedTuple):
+    """What the user asked for."""
+
+    recipe: Any
+    data: Any
+    reading: Options
+    overrides: Mapping[str, Any]
+    size: str | None
+
+
+class Plan(NamedTuple):
+    runs: list[tuple[Recipe, RunFolder]]  # To train in turn. The last gives the model.
+    data: Any
+
+
+def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock) -> Plan:
+    recipe, data = request.recipe, request.data
     own: recipes.Table = {}
     if _is_path(recipe) and not _is_image_folder(recipe, data):
         own = recipes.read_tables(recipe)
-        if not (isinstance(task := own.get("task"), dict) and _takes_images(task.get("kind"))):
-            if reading != Options() or not (data is None or _is_path(data)):
-                raise UsageError(f"recipe {recipe} makes its own images: for your images, give them in its place")
-            return lineage(load_recipe(recipe, overrides)), data
+        if not (isinstance(task := own.get("task"), dict) and task.get("kind") == "pictures"):
+            return _plan_for_recipe(request, run)
         if data is None:
             raise UsageError(f"recipe {recipe} is for your own images: give their folder as the data")
     elif recipe is not None and data is not None:
@@ -36,20 +55,72 @@ def prepare(
     elif recipe is not None:
         data = recipe
 
-    held_out, used = set(run.data.get("held_out", ())), set(run.data.get("used", ()))
-    # A checkpoint that does not list the images that it used may have used any, so all are read.
-    limit = Clock(report=clock.report) if run.recipe and not used else clock
+    large = run.child(LARGE_FOLDER)
+    begun = run
+    if large.recipe and not run.recipe:
+        if request.size == "large":
+            raise FixcoreError(f"cannot resume {run.path}: it was not trained with --size large")
+        begun, request = large, request._replace(size="small")
     data = Path(data) if _is_path(data) else data
-    dataset = open_dataset(data, clock.report, reading, held_out=held_out, used=used, clock=limit)
+    dataset = open_dataset(data, clock, request.reading, held_out=set(begun.data.get("held_out", ())))
     run.check_data(dataset)
-    variant = ""
-    if own and os.fspath(recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
-        own, variant = {}, os.fspath(recipe).partition("/")[2]
+    chosen, keys = _recipe_for_images(request, own, dataset, run, clock)
+    if not chosen.is_for_photos:
+        if not run.recipe:
+            free = {f"task.{name}" for name in NO_DISTORTIONS} - set(keys)
+            chosen = distributed.on_main(partial(pixel_probe.with_harmless_distortions, chosen, dataset.train, free))
+        for line in autoconfig.describe_images(dataset, chosen) + autoconfig.describe_choices(chosen):
+            clock.report(line)
+        return Plan([(chosen, run)], dataset)
+
+    for line in autoconfig.describe_images(dataset, chosen):
+        clock.report(line)
+    dataset.freeze()  # The candidates are places in the photos, which must stay where they are.
+    found = None
+    if large.recipe and not run.recipe:
+        chosen = planning.settle(chosen, survey_of_run(large.recipe, large.task_state()), dataset)
+    elif not run.recipe or (chosen.is_distilled and not large.recipe):
+        found = distributed.on_main(partial(survey, chosen, dataset, device, clock))
+        chosen = chosen if run.recipe else planning.settle(chosen, found, dataset)
+        for name in {dataset.classes[i] for i in found.featureless} - {chosen.model.background}:
+            clock.report(
+                f"The teacher knows {name} only by the lack of the other classes."
+                f" If it means that there is nothing to find, train with --background {shlex.quote(name)}."
+            )
+    dataset.classes, dataset.background = chosen.model.classes, chosen.model.background
+    for line in autoconfig.describe_choices(chosen):
+        clock.report(line)
+    runs = [(chosen, run)]
+    if chosen.is_distilled:
+        large.check_data(dataset)
+        runs.insert(0, (large.recipe or planning.large_recipe(chosen, dataset), large))
+    return Plan(runs, Photos(dataset, found))
+
+
+def _plan_for_recipe(request: Request, run: RunFolder) -> Plan:
+    """A recipe that starts from another one trains that first, in the folder init."""
+    if request.reading != Options() or request.size or not (request.data is None or _is_path(request.data)):
+        raise UsageError(f"recipe {request.recipe} makes its own images: for your images, give them in its place")
+    runs: list[tuple[Recipe, RunFolder]] = []
+    for recipe in reversed(lineage(load_recipe(request.recipe, request.overrides))):
+        runs.insert(0, (recipe, runs[0][1].child("init") if runs else run))
+    return Plan(runs, request.data)
+
+
+def _recipe_for_images(
+    request: Request, own: recipes.Table, dataset: ImageDataset, run: RunFolder, clock: Clock
+) -> tuple[Recipe, dict[str, Any]]:
+    """The user's `own` tables and overrides, laid over the plan for these images. Also the keys that the user set."""
+    overrides, variant = request.overrides, ""
+    if own and os.fspath(request.recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
+        own, variant = {}, os.fspath(request.recipe).partition("/")[2]
     keys = dict(recipes.flatten(own)) | dict(recipes.flatten(overrides))
-    if not run.recipe:  # The main process chooses, since only it may have reached the network.
-        variant = distributed.on_main(partial(choose_variant, dataset, keys, not variant, clock.report)) or variant
-    # What was chosen for a run stays, even if an image has since come or gone.
-    tables = recipes.merge(asdict(run.recipe) if run.recipe else plan(dataset, variant, keys), own)
+    if run.recipe:  # What was chosen for a run stays, even if an image has since come or gone.
+        tables = asdict(run.recipe)
+    else:  # The main process chooses, since only it may have reached the network.
+        choose = partial(autoconfig.choose_variant, dataset, keys, request.size, variant, clock.report)
+        tables = autoconfig.plan(dataset, distributed.on_main(choose), keys)
+    tables = recipes.merge(tables, own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
     if isinstance(model := tables["model"], dict):  # More fixations bring a longer cache with them.
@@ -57,29 +128,30 @@ def prepare(
         if isinstance(fixations, int) and isinstance(model["cache_length"], int):
             model["cache_length"] = max(model["cache_length"], fixations)
     chosen = parse_recipe(tables, overrides, "the recipe for these images")
-    if run.recipe and chosen.teacher.choose:  # The user's own list, whose keys the teacher has since settled.
-        keys = dict(recipes.flatten(asdict(run.recipe)))
-        settled = {key: keys[key] for key in (*chosen.teacher.choose, "teacher.choose") if key in keys}
+    if run.recipe and "teacher.choose" in keys:  # The user's own list, whose keys have since been settled.
+        stored = dict(recipes.flatten(asdict(run.recipe)))
+        settled = {key: stored[key] for key in (*chosen.teacher.choose, "teacher.choose") if key in stored}
         chosen = parse_recipe(asdict(chosen), settled, "the recipe for these images")
-    if (chosen.model.classes, chosen.model.multilabel) != (dataset.classes, dataset.multilabel):
+    _check(chosen, request, dataset, run)
+    return chosen, keys
+
+
+def _check(recipe: Recipe, request: Request, dataset: ImageDataset, run: RunFolder) -> None:
+    config = recipe.model
+    classes = [dataset.classes, (*dataset.classes, planning.BACKGROUND)] if run.recipe else [dataset.classes]
+    if config.classes not in classes or config.multilabel != dataset.multilabel:
         if run.recipe:
             raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")
         raise UsageError("model.classes and model.multilabel come from the images, and cannot be set")
-    if run.recipe and reading.background and dataset.background != chosen.model.background:
-        raise FixcoreError(f"cannot resume {run.path}: its background was {chosen.model.background or 'no class'}")
-    if not _takes_images(chosen.task.kind):
-        raise UsageError(f"task.kind {chosen.task.kind!r} is not for your own images")
-    if chosen.init and not chosen.init_is_file:
+    gained = config.classes != dataset.classes
+    if run.recipe and request.reading.background and dataset.background != ("" if gained else config.background):
+        raise FixcoreError(f"cannot resume {run.path}: its background was {config.background or 'no class'}")
+    if run.recipe and request.size and request.size != ("large" if recipe.pretrained else "small"):
+        raise FixcoreError(f"cannot resume {run.path}: it was not trained with --size {request.size}")
+    if recipe.task.kind != "pictures":
+        raise UsageError(f"task.kind {recipe.task.kind!r} is not for your own images")
+    if recipe.init and not recipe.init_is_file:
         raise UsageError("for your own images, init must be a .safetensors file")
-    if not run.recipe:
-        chosen = settle_distortions(chosen, dataset, keys, clock)
-    for line in describe_plan(dataset, chosen):
-        clock.report(line)
-    return [chosen], dataset
-
-
-def _takes_images(kind: object) -> bool:
-    return any(name == kind and task.own_images for name, task in TASKS.items())
 
 
 def _is_path(value: object) -> bool:

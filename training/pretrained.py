@@ -3,16 +3,18 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fixcore import modelfile
-from fixcore.config import RECORDED
+from fixcore._utils.schema import parse
+from fixcore.config import RECORDED, Config
 from fixcore.errors import FixcoreError, describe, require
-from fixcore.graph import Node
+from fixcore.graph import Node, map_strides
 from fixcore.nn import Model
 from fixcore.training.conversion import convert
+from fixcore.training.data.sample import Sample, used_range
 from fixcore.training.quantization import dequantize
 from fixcore.training.resnet_weights import (
     CONFIG_FILE,
@@ -25,38 +27,54 @@ from fixcore.training.resnet_weights import (
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 STRIDE = 16  # An encoder ends with the last map that is this many times smaller than its glimpse.
-NORM = ("running_mean", "running_var", "weight", "bias")
 
 
-def start_from(model: Model, init: str) -> None:
-    """Take the weights of a model that is the same but for its episodes. A new stop head starts fresh."""
+def weights_of_model(own: Config, init: str) -> dict[str, Tensor]:
+    """The weights of a model that is the same but for its episodes. A new stop head starts fresh."""
     metadata, weights = modelfile.load(modelfile.resolve(init))
     config, weights = dequantize(metadata.config, weights)
-    ours, theirs = asdict(model.config), asdict(config)
+    ours, theirs = asdict(own), asdict(config)
     free = ("fixations", "cache_length", "thresholds", "start", "stop_head", "background", "familiarity", *RECORDED)
     if changes := [f"{key} = {theirs[key]}" for key in ours if key not in free and ours[key] != theirs[key]]:
         raise FixcoreError(f"cannot start from {init}: unlike the recipe's model, it has {'; '.join(changes)}")
-    model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()}, strict=False)
+    return {name: torch.from_numpy(array) for name, array in weights.items()}
 
 
-def encoder_keys(source: str) -> dict[str, Any]:
-    """The keys of a config whose encoder is the first stages of a pretrained network, and the mean of their map."""
+def encoder_keys(source: str, samples: list[Sample]) -> dict[str, Any]:
+    """The keys of a config whose encoder is the first stages of a pretrained network, and the mean of their map.
+
+    The part of the range that the samples use is stretched to that of the network's photos.
+    """
     network, stride = _network(source)
     nodes = [*convert(network, source, min(stride, STRIDE)).nodes, Node(op="mean")]
-    levels = {key: list(getattr(network, "pretrained_cfg", IMAGENET)[key]) for key in IMAGENET}
-    return {"convs": list(map(asdict, nodes)), "per_scale": True, "channels": 3} | levels
+    mean, std = (np.array(getattr(network, "pretrained_cfg", IMAGENET)[key]) for key in IMAGENET)
+    if not any(sample.coloured for sample in samples):
+        mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
+    black, span = used_range(samples)
+    levels = {"channels": len(mean), "mean": (black + span * mean).tolist(), "std": (span * std).tolist()}
+    return {"convs": list(map(asdict, nodes)), "per_scale": True} | levels
 
 
-def start_from_network(model: Model, source: str) -> None:
-    """Fill the encoder from a pretrained network whose first stages it has."""
-    nodes, strides = model.config.convs[:-1], [1]
-    for node in nodes:
-        strides.append(strides[-node.input] * node.stride)
+def weights_of_network(config: Config, source: str) -> dict[str, Tensor]:
+    """Those of an encoder that has the first stages of this pretrained network."""
+    nodes = config.convs[:-1]
     network, stride = _network(source)
-    converted = convert(network, source, min(stride, strides[-1]))
+    converted = convert(network, source, min(stride, map_strides(nodes)[-1]))
     if converted.nodes != nodes:
         raise FixcoreError(f"model.convs is not the first stages of {source}: leave it out, and it is made from them")
-    model.encoder.get_submodule("convs").load_state_dict(converted.weights)
+    weights = {f"encoder.convs.{name}": tensor.detach() for name, tensor in converted.weights.items()}
+    if config.channels == 1:  # As if the grey were given for all three colours.
+        weights["encoder.convs.0.weight"] = weights["encoder.convs.0.weight"].sum(dim=1, keepdim=True)
+    return weights
+
+
+def pretrained_model(config: Config, source: str, samples: list[Sample]) -> Model:
+    """A model like this one, but with the pretrained network for its encoder. The rest of it is random."""
+    config = parse(Config, asdict(config) | {"encoder": "conv"} | encoder_keys(source, samples))
+    with torch.random.fork_rng(devices=[]):
+        model = Model(config)
+    model.load_state_dict(weights_of_network(config, source), strict=False)
+    return model.eval().requires_grad_(False)
 
 
 def _network(source: str) -> tuple[nn.Module, int]:
@@ -66,7 +84,6 @@ def _network(source: str) -> tuple[nn.Module, int]:
     """
     require("a pretrained encoder", timm="train")
     import timm
-    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 
     path = find_weights(source)
     with torch.random.fork_rng(devices=[]):
@@ -75,22 +92,34 @@ def _network(source: str) -> tuple[nn.Module, int]:
                 return timm.create_model(f"local-dir:{path.parent}", pretrained=True), 32
             except Exception as error:  # It reads two files of the user's, and runs the architecture's own code.
                 raise FixcoreError(f"timm cannot build {source}: {describe(error)[:200]}") from error
-        weights = read_weights(source)
-        blocks = [block_count(weights, stage) for stage in (1, 2, 3, 4)]
-        block: Any = Bottleneck if "layer1.0.conv3.weight" in weights else BasicBlock
-        network = ResNet(block, tuple(max(count, 1) for count in blocks))
+        return _plain_resnet(source)
+
+
+def _plain_resnet(source: str) -> tuple[nn.Module, int]:
+    """timm's, with the blocks, the shortcuts and the widths that the tensors have."""
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet, downsample_conv
+
+    weights = read_weights(source)
+    blocks = [block_count(weights, stage) for stage in (1, 2, 3, 4)]
+    kind: Any = Bottleneck if "layer1.0.conv3.weight" in weights else BasicBlock
+    network = ResNet(kind, tuple(max(count, 1) for count in blocks)).eval()
     stages = ("conv1", "bn1", *(f"layer{i}" for i, count in enumerate(blocks, start=1) if count))
-    ours = {name: tensor for name, tensor in network.state_dict().items() if name.startswith(stages)}
-    for name in sorted(ours.keys() | weights.keys()):
-        fits = name in ours and name in weights and ours[name].shape == weights[name].shape
-        if not (fits or name.endswith("num_batches_tracked")):
-            raise not_a_resnet(source, f"its {name} does not fit")
-    network.load_state_dict(weights, strict=False)
+    for name, block in list(network.named_modules()):
+        if isinstance(block, kind) and f"{name}.downsample.0.weight" in weights:
+            block.downsample = downsample_conv(1, 1, 1, block.stride).eval()
+    for name, module in network.named_modules():
+        if name.startswith(stages) and isinstance(module, nn.Conv2d | nn.BatchNorm2d):
+            for key in module.state_dict().keys() - {"num_batches_tracked"}:
+                if f"{name}.{key}" not in weights:
+                    raise not_a_resnet(source, f"it has no {name}.{key}")
+                getattr(module, key).data = weights[f"{name}.{key}"].float()
+            if isinstance(module, nn.Conv2d):
+                module.out_channels, module.in_channels = module.weight.shape[:2]
+    trunk = [network.conv1, network.bn1, *map(network.get_submodule, stages[2:])]
+    try:
+        features = nn.Sequential(*trunk)(torch.ones(1, 3, 32, 32))
+    except (RuntimeError, ValueError) as error:
+        raise not_a_resnet(source, "the shapes of its tensors do not fit together") from error
+    if not features.half().isfinite().all():
+        raise FixcoreError(f"the teacher {source} is damaged, for its features overflow: fetch it again")
     return network, 2 ** (len(stages) - 1)
-
-
-def fold_norm(weights: dict[str, Tensor], conv: str, norm: str) -> tuple[Tensor, Tensor]:
-    """The weight and the bias of one convolution that does the work of these two layers."""
-    mean, variance, gain, bias = (weights[f"{norm}.{key}"].float() for key in NORM)
-    weight, bias = fuse_conv_bn_weights(weights[f"{conv}.weight"].float(), None, mean, variance, 1e-5, gain, bias)
-    return weight.detach(), bias.detach()

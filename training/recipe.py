@@ -12,7 +12,7 @@ from fixcore.errors import UsageError
 from fixcore.layers import check_size
 from fixcore.migration import migrate_recipe
 from fixcore.training import recipes
-from fixcore.training.data import mnist
+from fixcore.training.papers import mnist
 from fixcore.training.rewards import Terms, check_rewards
 
 DEFAULT_REWARDS: Terms = {"true_class_gain": 1.0}
@@ -138,10 +138,10 @@ class Stop:
 
 @dataclass(frozen=True)
 class Teacher:
-    """A pretrained ResNet to learn from, in place of the three stages."""
+    """The pretrained network that a model of photos starts from."""
 
     weights: str = ""  # A name on Hugging Face, or a file. Without them there is no teacher.
-    choose: tuple[str, ...] = ()  # The keys of the recipe that are left to its cross-validation.
+    choose: tuple[str, ...] = ()  # The keys of the recipe that training sets from the photos.
 
     def __post_init__(self) -> None:
         # The first release also chose the background, so its recipes list that key.
@@ -180,14 +180,10 @@ class Recipe:
         check_range("episode", self.episode or 2, 2, model.cache_length)
         check_size(model)
         check_rewards(self.rewards)
-        if self.teacher.weights and not (
-            self.task.kind == "pictures" and model.has_overview and model.encoder_convs and model.overview_convs
-        ):
-            raise UsageError("a teacher needs your own images, and convolutions in the encoder and in an overview")
+        if self.teacher.weights and not self.is_for_photos:
+            raise UsageError("a teacher needs your own images, and a model with an overview")
         if self.teacher.weights and self.init:
             raise UsageError("a teacher trains a new model, so it cannot go with init")
-        if self.teacher.weights and not all(node.is_plain for node in model.convs):
-            raise UsageError("a teacher needs model.convs to be a plain chain of convolutions")
         if any(node.dtype != "float32" for node in model.convs):
             raise UsageError("model.convs are trained in float32, and turn to int8 afterwards")
         if (self.pretrained or self.frozen_encoder) and not model.encoder_convs:
@@ -209,6 +205,15 @@ class Recipe:
                 return stage, (share - begin) / length
             begin += length
         return "actor_critic", (share - begin) / (1 - begin)
+
+    @property
+    def is_for_photos(self) -> bool:
+        return self.task.kind == "pictures" and self.model.has_overview
+
+    @property
+    def is_distilled(self) -> bool:
+        """Whether it learns from a large model, whose encoder is the teacher."""
+        return bool(self.teacher.weights) and not self.pretrained
 
     @property
     def init_is_file(self) -> bool:

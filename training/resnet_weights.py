@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from fixcore.errors import FixcoreError, describe, require
+from fixcore.training.photos import DEFAULT_TEACHER
 from fixcore.training.recipes import flatten
-from fixcore.training.teacher import DEFAULT_TEACHER
 
 REVISIONS = {DEFAULT_TEACHER: "491b427b45c94c7fb0e78b5474cc919aff584bbf"}
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"

@@ -17,7 +17,7 @@ from fixcore.config import Config
 from fixcore.errors import UsageError
 from fixcore.kernels import crop
 from fixcore.nn import Trajectory
-from fixcore.nn.policies import in_pixels
+from fixcore.nn.actions import in_pixels
 from fixcore.training.data.batch import Batch, cue_surface
 from fixcore.training.losses import is_correct, true_probability
 

@@ -1,45 +1,54 @@
 """Fitting a run's steps into its time, and saying truly how that goes."""
 
 import math
+from collections import deque
+from collections.abc import Callable
+from statistics import median
 
 from fixcore.training import distributed
 from fixcore.training.checkpoint import Progress
 from fixcore.training.clock import ESTIMATE_AFTER, Clock, duration
 
-VALIDATION_SHARE = 0.15  # The most of a limited run's time that validations may take.
+PACE_STEPS = 200  # The pace is that of the usual step among so many.
+WARMING_STEPS = 3  # The first ones are slow,
+SETTLING_STEPS = 25  # and so are those that fill the caches of images.
+LONGEST_WAIT = 40.0  # Seconds, for an estimate.
 
 
 class Schedule:
-    def __init__(self, progress: Progress, steps: int, validations: int, clock: Clock, reserve: float) -> None:
-        """The steps must end `reserve` seconds before the clock's limit."""
+    def __init__(
+        self, progress: Progress, steps: int, validations: int, clock: Clock, other_work: Callable[[float], float]
+    ) -> None:
+        """`other_work` is the task's."""
         self.progress, self.steps, self.validations, self.clock = progress, steps, validations, clock
-        self.validating_seconds = 0.0
-        self._deadline, self._began, self._first_step = clock.limit - reserve, clock.elapsed(), progress.step
-        self._estimated = False
-        progress.minutes, progress.seconds = clock.minutes, self._began
+        self._other_work, self._estimated = other_work, False
+        self._recent: deque[float] = deque(maxlen=PACE_STEPS)
+        progress.minutes, progress.seconds = clock.minutes, clock.elapsed()
 
     def advance(self) -> None:
         """A step takes its share of the schedule, or more if the time that is left demands it."""
         progress, before, now = self.progress, self.progress.seconds, self.clock.elapsed()
-        by_time = progress.share + (1 - progress.share) * (now - before) / max(self._deadline - before, 1e-9)
-        progress.step, progress.seconds = progress.step + 1, now
-        progress.pace = (now - self._began) / (progress.step - self._first_step)
+        self._recent.append(now - before)
+        progress.step, progress.seconds, progress.pace = progress.step + 1, now, median(self._recent)
+        by_time = 0.0
+        if len(self._recent) >= WARMING_STEPS:
+            steps_that_fit = (self.clock.limit - now) / max(progress.pace, 1e-9) - self._other_work(progress.share)
+            by_time = progress.share + (1 - progress.share) / max(steps_that_fit, 1)
         progress.share = distributed.broadcast(min(1, max(progress.step / self.steps, by_time)))
 
     def validation_due(self, previous_share: float) -> bool:
-        progress = self.progress
-        overspent = self.validating_seconds > VALIDATION_SHARE * (progress.seconds - self._began)
-        if self.clock.minutes and overspent and progress.share < 1:
-            return False
-        return int(progress.share * self.validations) > int(previous_share * self.validations)
+        return int(self.progress.share * self.validations) > int(previous_share * self.validations)
 
     def estimate(self) -> str:
         """Once, as soon as the pace is known, and otherwise ""."""
         progress = self.progress
-        if self._estimated or progress.seconds - self._began <= ESTIMATE_AFTER or progress.share >= 1:
+        steps, seconds = len(self._recent), sum(self._recent)
+        known = steps == PACE_STEPS or seconds > (ESTIMATE_AFTER if steps >= SETTLING_STEPS else LONGEST_WAIT)
+        if self._estimated or not known or progress.share >= 1:
             return ""
-        self._estimated, seconds = True, self._seconds_missing()
-        if progress.seconds + seconds <= self._deadline:
+        self._estimated = True
+        seconds = self._seconds_missing() + progress.pace * self._other_work(progress.share)
+        if progress.seconds + seconds <= self.clock.limit:
             return f"Training will take about {duration(seconds)} more."
         return f"All {self.steps:,} steps would take about {duration(seconds)} more: it will run fewer, to end in time."
 

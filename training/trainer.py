@@ -3,10 +3,9 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +18,15 @@ from fixcore import modelfile
 from fixcore._utils.text import on_terminal
 from fixcore._utils.torch_settings import torch_threads
 from fixcore.errors import FixcoreError
-from fixcore.training import distributed, pretrained
+from fixcore.training import distributed
 from fixcore.training.checkpoint import Progress, RunFolder
 from fixcore.training.clock import Clock
-from fixcore.training.objectives import StepContext, StepOutput
 from fixcore.training.optim import make_optimizers
+from fixcore.training.precision import autocast
 from fixcore.training.schedule import Schedule
-from fixcore.training.tasks.base import Task
+from fixcore.training.task import StepContext, StepOutput, Task
 
 LOG_STEPS = 50
-VALIDATIONS = 20
 CHECKPOINT_SECONDS = 15.0
 
 
@@ -41,17 +39,14 @@ def fit(task: Task, folder: RunFolder, clock: Clock, init: str = "") -> None:
     distributed.barrier()  # Every process has read the folder before the main one writes to it.
     if distributed.is_main():
         folder.rewind_log()
-    distributed.on_main(partial(task.prepare, folder.path, clock))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(task.recipe.seed)
         task.setup(folder.path)
     trainer = Trainer(task)
     if folder.recipe:
         folder.restore(task, trainer.optimizers)
-    elif init:
-        pretrained.start_from(task.model, init)
-    elif task.recipe.pretrained:
-        pretrained.start_from_network(task.model, task.recipe.pretrained)
+    else:
+        task.start(init)
     schedule = trainer.train(folder, clock)
     if distributed.is_main():
         trainer.finish(folder, schedule)
@@ -67,8 +62,8 @@ class LossModule(nn.Module):
         super().__init__()
         self.task = task
 
-    def forward(self, step: Callable[[], StepOutput]) -> Tensor:
-        self.output = step()
+    def forward(self, updates: Iterator[StepOutput]) -> Tensor:
+        self.output = next(updates)
         return torch.stack(list(self.output.losses.values())).sum()
 
 
@@ -85,19 +80,17 @@ class Trainer:
                 parameter.requires_grad_(name.startswith(("stop_head", "value_head")))
         if self.recipe.frozen_encoder:
             task.model.encoder.get_submodule("convs").requires_grad_(False)
-        self.optimizers = make_optimizers(task, self.recipe.optimizer)
+        self.optimizers = make_optimizers(task, self.recipe.optimizer, task.rate_factors())
         self._loss = LossModule(task)
         self._parallel: nn.Module = self._loss
         if distributed.world_size() > 1:  # Each stage leaves some heads unused.
             self._parallel = DistributedDataParallel(self._loss, find_unused_parameters=True)
-        self._half = uses_bfloat16(self.recipe.precision, task.device)
 
     def train(self, folder: RunFolder, clock: Clock) -> Schedule:
         """From the folder's progress to the end of the schedule."""
         task, progress, is_main, saved = self.task, folder.progress, distributed.is_main(), -math.inf
-        reserve = task.seconds_to_finish(task.plain_model()) if clock.minutes and is_main else 0
-        validations = min(VALIDATIONS, max(1, self.steps // LOG_STEPS))  # Short runs validate less often.
-        schedule = Schedule(progress, self.steps, validations, clock, reserve)
+        validations = min(task.validations, max(1, self.steps // LOG_STEPS))  # Short runs validate less often.
+        schedule = Schedule(progress, self.steps, validations, clock, task.other_work)
         shown = is_main and on_terminal()
         bar = tqdm(total=1.0, initial=progress.share, bar_format="{l_bar}{bar}| {remaining} left", disable=not shown)
         with bar, closing(self.batches(progress)) as batches, _out_of_memory(self.recipe.batch_size):
@@ -112,7 +105,6 @@ class Trainer:
                 if is_main and (validating or progress.step % LOG_STEPS == 0 or progress.step == 1):
                     figures = {name: value.item() for name, value in metrics.items()}
                     figures |= self._validate(progress) if validating else {}
-                    schedule.validating_seconds += clock.elapsed() - progress.seconds
                     record = {"step": progress.step, "seconds": round(progress.seconds, 1), "stage": stage}
                     folder.log(record | {name: round(value, 6) for name, value in figures.items()})
                     bar.set_description(f"{stage}, step {progress.step}", refresh=False)
@@ -145,10 +137,10 @@ class Trainer:
     def step(self, batch: Any, context: StepContext, number: int) -> tuple[str, dict[str, Tensor]]:
         """Make the updates of one batch. Returns the stage's name, and what to log."""
         rate = self.task.learning_rate(context)
-        update: Callable[[], StepOutput] | None = partial(self.task.training_step, batch, context)
-        while update:
-            with self._autocast():
-                loss = self._parallel(update)
+        updates = self.task.updates(batch, context)
+        for _ in range(context.passes):
+            with autocast(self.recipe.precision, self.task.device):
+                loss = self._parallel(updates)
             self.task.zero_grad()
             loss.backward()
             norm = nn.utils.clip_grad_norm_(self.task.parameters(), self.recipe.optimizer.clip or math.inf)
@@ -157,9 +149,9 @@ class Trainer:
             for optimizer in self.optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group.get("factor", 1)
-                with self._autocast():  # For Muon's products.
+                with autocast(self.recipe.precision, self.task.device):  # For Muon's products.
                     optimizer.step()
-            stage, losses, metrics, update = self._loss.output
+        stage, losses, metrics = self._loss.output
         figures = {f"{name}_loss": term for name, term in losses.items()} | metrics
         return stage, figures | {"rate": torch.tensor(rate), "gradient_norm": norm}
 
@@ -187,10 +179,6 @@ class Trainer:
         seed, long = int(rng.integers(2**63)) ^ distributed.rank(), rng.random() < recipe.long_episodes
         return seed, recipe.model.cache_length if long else recipe.episode or recipe.model.fixations
 
-    def _autocast(self) -> AbstractContextManager[Any]:
-        # The cache would hand the replay the weights that the rollout cast, which carry no gradient.
-        return torch.autocast(self.task.device.type, torch.bfloat16, self._half, cache_enabled=False)
-
     def _validate(self, progress: Progress) -> dict[str, float]:
         figures = self.task.validate(self.task.plain_model())
         if self.task.keeps_best and figures["held_out_score"] >= progress.best_score:
@@ -207,11 +195,3 @@ def _out_of_memory(batch_size: int) -> Iterator[None]:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise FixcoreError(f"out of memory: start again with --set batch_size={max(2, batch_size // 4)}") from error
         raise
-
-
-def uses_bfloat16(precision: str, device: torch.device) -> bool:
-    """Only where the device has instructions for it, since emulation is far slower than float32."""
-    if device.type == "cuda":
-        return precision != "float32" and torch.cuda.is_bf16_supported(including_emulation=False)
-    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return precision == "bfloat16" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -1,8 +1,9 @@
 """Training each run once, scoring it on val/, and timing it beside its rivals."""
 
 import json
-import os
+import shutil
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,35 +13,53 @@ import numpy as np
 from benchmarks import pages
 from benchmarks.photos import rivals, trials
 from benchmarks.tasks.study import Call, Study, graph, report_on
-from fixcore import Predictor, load_image
-from fixcore.datasets import Options, read_manifest
+from fixcore import Predictor, load_image, modelfile
+from fixcore.datasets import Options, Row, read_manifest
 from fixcore.evaluation.metrics import balanced_accuracy
 from fixcore.evaluation.unseen import rows_to_score, with_boxes_in_pixels
+from fixcore.training.photos.distillation import LARGE_FOLDER
 
-SETS = ("coffee-leaves", "road-signs", "potholes")
-SEEDS = ("0", "1", "2")
-TRIALS, TRIAL_STEPS = ("specks", "grey-leaves"), 700
-RUNS = (*(f"{name}/{run}" for name in SETS for run in (*SEEDS, "boxes")), "coffee-leaves/labels", *TRIALS)
-RIVALS = tuple(f"{name}/fine-tuned" for name in SETS)
-BACKGROUNDS = {"coffee-leaves": "healthy", "road-signs": "no_crosswalk", "potholes": "none", "specks": "clean"}
-TIMED = 24  # Images of each set.
+SETS = ("coffee-leaves", "road-signs", "sign-kinds", "potholes", "drones")
+BACKGROUNDS = {
+    "coffee-leaves": "healthy",
+    "road-signs": "no_crosswalk",
+    "sign-kinds": "none",
+    "potholes": "none",
+    "specks": "clean",
+    "scans": "normal",
+}
+KINDS = ("labels", "boxes", "small")
+# A run is SET/KIND-SEED, and a rival's is SET/RIVAL.
+RUNS = (
+    *(f"{name}/{kind}-{seed}" for name in SETS for kind in KINDS[:2] for seed in range(3)),
+    *(f"{name}/small-0" for name in SETS[:4]),
+    "coffee-leaves/multilabel-0",
+    *(f"{name}/labels-0" for name in trials.TRIALS),
+)
+RIVAL_RUNS = tuple(f"{name}/{rival}" for name in SETS[:4] for rival in rivals.RIVALS)
+TIMED = 24  # Photos of each set.
+SHIFTS = range(1, 9)  # Pixels.
 
 
 def trained(study: Study, run: str) -> Path:
-    """The first run on a set computes the teacher's features, and the others find them in the cache."""
-    os.environ["FIXCORE_CACHE"] = str(study.out / "cache")
-    name, _, kind = run.partition("/")
+    name, variant = run.split("/")
+    kind, seed = variant.split("-")
     folder = _folder(study, name)
-    options: dict[str, Any] = {
-        "boxes": {"annotations": folder / "boxes.csv"},
-        "labels": {"labels": folder / "labels.csv"},
-    }
-    options[""] = {"overrides": {"steps": TRIAL_STEPS}}
+    options: dict[str, Any] = {"background": BACKGROUNDS.get(name)}
+    if kind == "boxes":
+        options["annotations"] = folder / "boxes.csv"
+    elif kind == "small":
+        options["size"] = "small"
+    elif kind == "multilabel":  # In the table, the background is the lack of a label.
+        options = {"labels": folder / "labels.csv"}
+    before = 0.0
+    if kind == "small":  # It would begin by training this very model.
+        large, before = trained(study, f"{name}/labels-{seed}").parent, minutes(study, f"{name}/labels-{seed}")
+        shutil.copytree(large, study.out / run / LARGE_FOLDER, dirs_exist_ok=True)
     began = time.process_time()
-    background = None if kind == "labels" else BACKGROUNDS.get(name)  # In the table, it is the lack of a label.
-    file = study.trained(run, folder, threads=1, background=background, **options.get(kind) or {"seed": int(kind)})
+    file = study.trained(run, folder, threads=1, seed=int(seed), **options)
     if not (record := file.with_name("time.json")).exists():
-        pages.save(record, {"minutes": round((time.process_time() - began) / 60, 2)})
+        pages.save(record, {"minutes": round(before + (time.process_time() - began) / 60, 2)})
     return file
 
 
@@ -49,61 +68,90 @@ def minutes(study: Study, run: str) -> float:
     return json.loads(trained(study, run).with_name("time.json").read_text())["minutes"]
 
 
-def fine_tuned(study: Study, run: str) -> dict[str, float]:
-    """For as long as our first run took, the teacher included."""
-    name, file = run.partition("/")[0], study.out / f"{run}.json"
-    if not file.exists():
-        pages.save(file, rivals.fine_tune(study.data / name, minutes(study, f"{name}/0")))
-    return json.loads(file.read_text())
+def fine_tuned(study: Study, run: str) -> dict[str, Any]:
+    """For as long as our first run took."""
+    (name, rival), record = run.split("/"), study.out / run / "rival.json"
+    if not record.exists():
+        limit, file = minutes(study, f"{name}/labels-0"), record.with_name("model.onnx")
+        pages.save(record, rivals.fine_tune(rivals.RIVALS[rival], study.data / name, limit, file))
+    return json.loads(record.read_text())
+
+
+def is_trained(study: Study, run: str) -> bool:
+    return any((study.out / run / record).exists() for record in ("time.json", "rival.json"))
 
 
 def score(study: Study, run: str) -> dict[str, Any]:
-    name, _, kind = run.partition("/")
-    folder, predictor = _folder(study, name), Predictor(trained(study, run))
-    labels = folder / "labels.csv" if kind == "labels" else None
+    name, predictor = run.partition("/")[0], Predictor(file := trained(study, run))
+    folder, metadata = _folder(study, name), modelfile.read_metadata(file)
+    labels = folder / "labels.csv" if "multilabel" in run else None
     boxes = folder / "boxes.csv" if name in SETS and not labels else None
-    manifest, metrics = read_manifest(folder, Options(labels, boxes)), predictor._metadata.metrics
-    report = report_on(predictor, rows_to_score(manifest, predictor._metadata))
+    manifest, config, metrics = read_manifest(folder, Options(labels, boxes)), metadata.config, metadata.metrics
+    report = report_on(predictor, rows := rows_to_score(manifest, metadata))
     keys = ("balanced_accuracy", "mean_average_precision", "mean_fixations", "balanced_accuracy_by_fixation")
     found = {key: report[key] for key in keys} | {"minutes": minutes(study, run), "steps": metrics["steps"]}
-    if boxes and kind in ("0", "boxes"):  # The signs have boxes in train/ alone.
+    if boxes:  # The road signs have boxes in train/ alone.
         boxed = [with_boxes_in_pixels(row) for row in manifest.split("train") if row.boxes]
-        found["subjects"] = report["subjects"] or report_on(predictor, boxed)["subjects"]
-    config = predictor.config
+        found["in_box"] = (report["subjects"] or report_on(predictor, boxed)["subjects"])["fixation_in_box"]
+    if run.endswith("-0"):
+        found["flips"] = _flips(predictor, rows)
+    if name == "drones":
+        painted = sorted((study.data / "drones-painted-out").glob("*/*.jpg"))
+        found["painted_out"] = float(np.mean([predictor(path).label == "background" for path in painted]))
     return found | {
         "random": report["random_fixations"]["balanced_accuracy_by_fixation"][-1],
-        "teacher": metrics["teacher"]["test"],
-        "chosen": {key: getattr(config, key) for key in ("glimpse_pool", "scales", "overview_pool", "background")},
+        "pooled": metrics["test"]["pooled"],
+        "scenery": metrics["scenery"],
+        "int8": any(node.dtype == "int8" for node in config.convs),
+        "chosen": {
+            key: getattr(config, key) for key in ("size", "scales", "glimpse_pool", "overview_pool", "fixations")
+        },
     }
 
 
-def speed(study: Study, name: str) -> dict[str, Any]:
-    """A rival's decoded image is shrunk for it, untimed. Ours is whole."""
-    predictor, val = Predictor(file := trained(study, f"{name}/0")), read_manifest(study.data / name).split("val")
-    examples, sessions = val[:: len(val) // TIMED], {key: graph(x) for key, x in rivals.graphs(study.out).items()}
-    arrays = [load_image(one.path) for one in examples]
-    calls: dict[str, tuple[Call, list[Any]]] = {
-        "native": (predictor, arrays),
-        "native, all fixations": (partial(predictor, early_stop=False), arrays),
-        "onnx": (Predictor(file, "onnx"), arrays),
-        "native, files": (predictor, [one.path for one in examples]),
-    }
-    for key, factor in {"teacher": predictor.config.glimpse_pool, "fine_tuned": None}.items():
-        calls[key] = sessions[key], [rivals.shrunk(one, factor) for one in examples[:2]]
-        calls[f"{key}, files"] = partial(_from_file, sessions[key], factor), examples[:2]
-    labels = np.array([predictor.classes.index(one.labels[0]) for one in val])
-    answers = (np.array([predictor(read(one.path)).index for one in val]) for read in (Path, load_image))
-    files, decoded = (balanced_accuracy(labels, each) for each in answers)
-    return {"microseconds": study.microseconds(calls), "from_files": files, "from_arrays": decoded}
+def score_rival(study: Study, run: str) -> dict[str, Any]:
+    record, val = fine_tuned(study, run), read_manifest(study.data / run.partition("/")[0]).split("val")
+    classify, labels = _rival(study, run), [record["classes"].index(row.labels[0]) for row in val]
+    answers = [classify(row.path).argmax() for row in val]
+    return record | {"balanced_accuracy": round(balanced_accuracy(np.array(labels), np.array(answers)), 4)}
 
 
-def _from_file(session: Call, factor: int | None, example: Any) -> Any:
-    return session(rivals.shrunk(example, factor))
+def speed(study: Study, name: str) -> dict[str, float]:
+    """Microseconds from the file to the label, by run."""
+    val = read_manifest(study.data / name).split("val")
+    paths: list[Any] = [row.path for row in val[:: len(val) // TIMED]]
+    ours = [f"{name}/{kind}-0" for kind in KINDS]
+    calls: dict[str, tuple[Call, list[Any]]] = {}
+    for run in (*ours, *(run for run in RIVAL_RUNS if run.startswith(name))):
+        if is_trained(study, run):
+            calls[run] = Predictor(trained(study, run)) if run in ours else _rival(study, run), paths
+    return study.microseconds(calls)
+
+
+def _rival(study: Study, run: str) -> Callable[[Any], Any]:
+    """From a file to its logits."""
+    session, read = (
+        graph(study.out / run / "model.onnx"),
+        partial(rivals.read, size=tuple(fine_tuned(study, run)["size"])),
+    )
+    return lambda path: session(read(path))
+
+
+def _flips(predictor: Predictor, rows: list[Row]) -> float:
+    """The share of the labels that change when the photo moves right and down, as a mean over the shifts."""
+    changed = []
+    for row in rows:
+        pixels = load_image(row.path)
+        label, padded = predictor(pixels).label, np.pad(pixels, [(SHIFTS[-1], 0), (SHIFTS[-1], 0), (0, 0)], "edge")
+        for shift in SHIFTS:
+            moved = padded[SHIFTS[-1] - shift :, SHIFTS[-1] - shift :][: len(pixels), : pixels.shape[1]]
+            changed.append(predictor(moved).label != label)
+    return round(float(np.mean(changed)), 4)
 
 
 def _folder(study: Study, name: str) -> Path:
     if name in SETS:
         return study.data / name
-    if (folder := study.out / "data" / name).exists():
-        return folder
-    return trials.specks(folder) if name == "specks" else trials.grey_leaves(study.data / "coffee-leaves", folder)
+    if not (folder := study.out / "data" / name).exists():
+        trials.TRIALS[name](study.data, folder)
+    return folder

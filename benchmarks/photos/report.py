@@ -1,103 +1,115 @@
-"""The tables of docs/photos.md."""
+"""The tables of docs/photos.md. A dash stands for a run that has not been made."""
 
+from collections.abc import Callable
 from statistics import mean
 
 from benchmarks.pages import Results, markdown
-from benchmarks.photos.measure import SEEDS, SETS, TRIALS
+from benchmarks.photos.measure import SETS
+from benchmarks.photos.rivals import RIVALS
+from benchmarks.photos.trials import TRIALS
+
+OURS = {"labels": "Large, from labels alone", "boxes": "Large, with boxes", "small": "Small, from labels alone"}
+MODELS = OURS | {kind: rival.title for kind, rival in RIVALS.items()}
+MISSING = "–"
 
 
 def tables(results: Results) -> dict[str, str]:
-    return {make.__name__: make(results) for make in (accuracy, fixations, speed, files, labels, trials)}
+    return {make.__name__: make(results) for make in (accuracy, files, details, fixations, scenery, trials)}
+
+
+def runs_of(results: Results, name: str, kind: str) -> list[Results]:
+    """One for each seed."""
+    every = results["runs"] | results["rivals"]
+    return [run for key, run in every.items() if key == f"{name}/{kind}" or key.startswith(f"{name}/{kind}-")]
+
+
+def scores(results: Results, name: str, kind: str) -> list[float]:
+    return [run["balanced_accuracy"] for run in runs_of(results, name, kind)]
 
 
 def accuracy(results: Results) -> str:
-    def column(name: str) -> list[str]:
-        runs, boxes = [results["runs"][f"{name}/{seed}"] for seed in SEEDS], results["runs"][f"{name}/boxes"]
-        scores = [run["balanced_accuracy"] for run in runs]
-        return [
-            f"**{mean(scores):.1%}** ({', '.join(f'{100 * score:.1f}' for score in scores)})",
-            f"{runs[0]['teacher']['balanced_accuracy']:.1%}",
-            f"{results['rivals'][f'{name}/fine-tuned']['balanced_accuracy']:.1%}",
-            f"{mean(run['random'] for run in runs):.1%}",
-            f"{boxes['balanced_accuracy']:.1%}",
-            f"{boxes['teacher']['balanced_accuracy']:.1%}",
-            f"{runs[0]['minutes']:.1f}",
-        ]
+    def cell(name: str, kind: str) -> str:
+        if not (each := scores(results, name, kind)):
+            return MISSING
+        seeds = f" ({', '.join(f'{100 * score:.1f}' for score in each)})" if len(each) > 1 else ""
+        return f"{mean(each):.1%}{seeds}"
 
-    rows = [
-        "fixcore, from labels alone",
-        "The teacher",
-        "ResNet-18, fine-tuned at 224 px",
-        "fixcore, fixating at random",
-    ]
-    rows += ["fixcore, with boxes", "The teacher, with boxes", "Minutes to train, the teacher included"]
-    return _by_set("Balanced accuracy", rows, [column(name) for name in SETS])
-
-
-def fixations(results: Results) -> str:
-    def column(name: str) -> list[str]:
-        runs, boxes = [results["runs"][f"{name}/{seed}"] for seed in SEEDS], results["runs"][f"{name}/boxes"]
-        curve = [mean(step) for step in zip(*(run["balanced_accuracy_by_fixation"] for run in runs), strict=True)]
-        return [
-            _choices(runs[0]),
-            ", ".join(f"{100 * score:.1f}" for score in curve),
-            f"{mean(run['mean_fixations'] for run in runs):.1f}",
-            *(f"{run['subjects']['fixation_in_box']:.0%}" for run in (runs[0], boxes)),
-        ]
-
-    rows = ["Scales and background", "Balanced accuracy after each fixation", "Mean fixations, stopping early"]
-    rows += ["Images with a fixation in a true box", "The same, trained with boxes"]
-    return _by_set("", rows, [column(name) for name in SETS])
-
-
-def speed(results: Results) -> str:
-    rows = {
-        "native": "fixcore",
-        "native, all fixations": "fixcore, all six fixations",
-        "onnx": "fixcore's onnx backend",
-    }
-    return _times(results, "A decoded image", rows | {"fine_tuned": "ResNet-18 at 224 px", "teacher": "The teacher"})
+    return _by_model("Balanced accuracy", cell)
 
 
 def files(results: Results) -> str:
-    rows = {"native, files": "fixcore", "fine_tuned, files": "ResNet-18 at 224 px", "teacher, files": "The teacher"}
-    scores = ["{from_files:.1%} and {from_arrays:.1%}".format(**results["speed"][name]) for name in SETS]
-    return f"{_times(results, 'From the file', rows)}\n| Our accuracy from files and arrays | {' | '.join(scores)} |"
+    def cell(name: str, kind: str) -> str:
+        microseconds = results["microseconds"].get(f"{name}/{kind}-0" if kind in OURS else f"{name}/{kind}")
+        return f"{microseconds / 1000:.1f} ms" if microseconds else MISSING
+
+    return _by_model("From the file to the label", cell)
 
 
-def labels(results: Results) -> str:
-    run = results["runs"]["coffee-leaves/labels"]
-    cells = [f"{each['mean_average_precision']:.1%}" for each in (run, run["teacher"])]
-    return markdown(
-        ["Mean average precision", "The teacher's", "Mean fixations"], [[*cells, f"{run['mean_fixations']:.1f}"]]
-    )
+def details(results: Results) -> str:
+    """Of the first seed."""
+    rows = []
+    for title, run in _first_seeds(results):
+        shares = [f"{run[key]:.0%}" for key in ("in_box", "random")] + [f"{run['flips']:.1%}"]
+        rows.append([title, _retina(run), f"{run['mean_fixations']:.1f} of {run['chosen']['fixations']}", *shares])
+        rows[-1].append(f"{run['minutes']:.1f}")
+    header = ["", "Glimpse", "Fixations", "A fixation in a box", "At random", "Flips", "Minutes to train"]
+    return markdown(header, rows)
+
+
+def fixations(results: Results) -> str:
+    """Means over the seeds, whose budgets may differ. A curve goes on level from its budget."""
+    rows, steps = [], (1, 2, 3, 6, 12, 16)
+    for name in SETS:
+        for kind in OURS:
+            if runs := runs_of(results, name, kind):
+                curves = [run["balanced_accuracy_by_fixation"] for run in runs]
+                shares = [mean(curve[min(step, len(curve)) - 1] for curve in curves) for step in steps]
+                shares.append(mean(run["pooled"] for run in runs))
+                rows.append([f"`{name}`, {kind}", *(f"{100 * share:.1f}" for share in shares)])
+    return markdown(["After so many fixations", *map(str, steps), "Pooled, without the decoder"], rows)
+
+
+def scenery(results: Results) -> str:
+    rows = []
+    for title, run in _first_seeds(results):
+        shares = [run["scenery"].get(key) for key in ("elsewhere", "without_finding", "by_chance", "blur", "guess")]
+        shares.append(run.get("painted_out"))
+        rows.append([title, *(MISSING if share is None else f"{share:.1%}" for share in shares)])
+    header = [
+        "",
+        "Same answer elsewhere",
+        "Without the finding",
+        "By chance",
+        "A blur scores",
+        "A guess",
+        "Painted out",
+    ]
+    return markdown(header, rows)
 
 
 def trials(results: Results) -> str:
-    rows = [
-        [f"`{name}`", f"{run['balanced_accuracy']:.1%}", f"{run['teacher']['balanced_accuracy']:.1%}", _choices(run)]
-        for name in TRIALS
-        for run in [results["runs"][name]]
-    ]
-    return markdown(["Set", "fixcore", "The teacher", "Scales and background"], rows)
+    rows = []
+    for name in TRIALS:
+        for run in runs_of(results, name, "labels"):
+            rows.append([f"`{name}`", f"{run['balanced_accuracy']:.1%}", _retina(run), f"{run['minutes']:.1f}"])
+    for run in runs_of(results, "coffee-leaves", "multilabel"):
+        score = f"{run['mean_average_precision']:.1%} mean average precision"
+        rows.append(["`coffee-leaves`, several labels", score, _retina(run), f"{run['minutes']:.1f}"])
+    return markdown(["Set", "Balanced accuracy", "Glimpse", "Minutes to train"], rows)
 
 
-def _times(results: Results, title: str, rows: dict[str, str]) -> str:
-    """The last row is the teacher's, and the others are compared with it."""
-    columns = []
-    for name in SETS:
-        *times, teacher = (results["speed"][name]["microseconds"][key] / 1000 for key in rows)
-        columns.append([*(f"{time:.2f} ms ({teacher / time:.1f}×)" for time in times), f"{teacher:.1f} ms"])
-    return _by_set(title, list(rows.values()), columns)
+def _first_seeds(results: Results) -> list[tuple[str, Results]]:
+    keys = [(name, kind) for name in SETS for kind in OURS if f"{name}/{kind}-0" in results["runs"]]
+    return [(f"`{name}`, {kind}", results["runs"][f"{name}/{kind}-0"]) for name, kind in keys]
 
 
-def _choices(run: Results) -> str:
+def _retina(run: Results) -> str:
     chosen = run["chosen"]
-    glimpses = f"1/{chosen['glimpse_pool']} size" if chosen["glimpse_pool"] > 1 else "full size"
-    background = f"background `{chosen['background']}`" if chosen["background"] else "no background"
-    glimpses += ", in 2 scales" * (chosen["scales"] > 1)
-    return f"Glimpses at {glimpses}; overview at 1/{chosen['overview_pool']}; {background}"
+    scale = f"1/{chosen['glimpse_pool']} size" if chosen["glimpse_pool"] > 1 else "full size"
+    scales = ", in 2 scales" if chosen["scales"] > 1 else ""
+    return f"{chosen['size']} px at {scale}{scales}{', int8' if run['int8'] else ''}"
 
 
-def _by_set(title: str, rows: list[str], columns: list[list[str]]) -> str:
-    return markdown([title, *(f"`{name}`" for name in SETS)], map(list, zip(rows, *columns, strict=True)))
+def _by_model(title: str, cell: Callable[[str, str], str]) -> str:
+    rows = [[model, *(cell(name, kind) for name in SETS)] for kind, model in MODELS.items()]
+    return markdown([title, *(f"`{name}`" for name in SETS)], rows)

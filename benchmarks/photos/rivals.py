@@ -1,118 +1,106 @@
-"""The dense rivals: the teacher, and a ResNet-18 that is fine-tuned on 224 px copies."""
+"""The rivals: timm's networks, fine-tuned on whole photos, and run in onnxruntime."""
 
-import math
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from benchmarks import dense
-from fixcore.datasets import Row
-from fixcore.evaluation.metrics import balance, balanced_accuracy
+from fixcore.evaluation.metrics import balance
 from fixcore.io.pixels import Pixels
+from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
-from fixcore.training.pretrained import IMAGENET
-from fixcore.training.resnet_weights import read_weights
-from fixcore.training.teacher import DEFAULT_TEACHER
-from fixcore.training.teacher.backbone import Backbone
+from fixcore.training.data.sample import Sample
+from fixcore.training.precision import autocast
 
-SIDE, BATCH_SIZE, RATE, VALIDATIONS = 224, 16, 5e-4, 5
+VALIDATIONS = 4
 
 
-class Teacher(nn.Module):
-    """To be timed, so its head is not trained."""
+class Rival(NamedTuple):
+    title: str
+    network: str
+    side: int | None  # That of its thumbnail. Without one, it reads the photo at full size.
+    batch_size: int
+    rate: float
 
-    def __init__(self) -> None:
+
+RIVALS = {
+    "mobilenet": Rival("MobileNetV3-Small at 224 px", "mobilenetv3_small_100.lamb_in1k", 224, 16, 1e-3),
+    "dense": Rival("MobileNetV3-Small at full size", "mobilenetv3_small_100.lamb_in1k", None, 4, 5e-4),
+    "resnet": Rival("ResNet-18 at 224 px", "resnet18.a1_in1k", 224, 16, 1e-3),
+}
+
+
+class Classifier(nn.Module):
+    """On a thumbnail it is timm's classifier. At full size, each cell is scored, and the best ones decide."""
+
+    def __init__(self, rival: Rival, classes: int) -> None:
         super().__init__()
-        self.backbone = Backbone(DEFAULT_TEACHER, torch.device("cpu"))
-        self.head = nn.Conv2d(self.backbone.width, 2, 1)
+        network: Any = timm.create_model(rival.network, pretrained=True, num_classes=classes)
+        self.network: Any = network
+        self.cells = None if rival.side else nn.Conv2d(network.num_features, classes, 1)
+        self.mean, self.std = (255 * torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.head(self.backbone.features(image / 255)).flatten(2).logsumexp(dim=2)
+        """(N, 3, H, W) from 0 to 255."""
+        image = (image.float() - self.mean[:, None, None]) / self.std[:, None, None]
+        if self.cells is None:
+            return self.network(image)
+        return self.cells(self.network.forward_features(image)).float().flatten(2).logsumexp(dim=2)
 
 
-class BasicBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, outputs // inputs, 1, bias=False), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
-        shortcut = [nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs)]
-        self.downsample = nn.Sequential(*shortcut[: 2 * (inputs != outputs)])
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.downsample(x) + self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))).relu()
-
-
-class ResNet18(nn.Sequential):
-    """With its batch norms, which fine-tuning needs, and under timm's names."""
-
-    def __init__(self, classes: int) -> None:
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-        self.pool = nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1))
-        for stage, width in enumerate((64, 128, 256, 512), start=1):
-            blocks = nn.Sequential(BasicBlock(max(64, width // 2), width), BasicBlock(width, width))
-            self.add_module(f"layer{stage}", blocks)
-        self.load_state_dict(read_weights(DEFAULT_TEACHER))
-        self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
-
-    def forward(self, image: Tensor) -> Tensor:
-        mean, std = (torch.tensor(IMAGENET[key]).view(3, 1, 1) for key in ("mean", "std"))
-        return super().forward((image / 255 - mean) / std)
-
-
-def graphs(folder: Path) -> dict[str, Path]:
-    makers: dict[str, Callable[[], nn.Module]] = {"teacher": Teacher, "fine_tuned": lambda: ResNet18(2)}
-    for name, make in makers.items():
-        if not (folder / f"{name}.onnx").exists():
-            dense.export(make().eval(), folder / f"{name}.onnx", channels=3)
-    return {name: folder / f"{name}.onnx" for name in makers}
-
-
-def shrunk(example: Row, factor: int | None) -> Pixels:
-    """By a factor, or else to 224 px, by Pillow's fastest way: a JPEG is decoded at the smallest scale that will do."""
-    with Image.open(example.path) as image:
-        size = (math.ceil(image.width / factor), math.ceil(image.height / factor)) if factor else (SIDE, SIDE)
+def read(path: Path, size: tuple[int, int]) -> Pixels:
+    """By Pillow's fastest way: a JPEG is decoded at the smallest scale that will do."""
+    with Image.open(path) as image:
         image.draft("RGB", size)
         return np.array(image.convert("RGB").resize(size, Image.Resampling.BILINEAR))
 
 
-def fine_tune(folder: Path, minutes: float) -> dict[str, float]:
-    """On the images that we learn from, with the classes drawn alike. It keeps its best on those that we hold out."""
-    data, rng = open_dataset(folder, lambda text: None), np.random.default_rng(0)
+def fine_tune(rival: Rival, folder: Path, minutes: float, file: Path) -> dict[str, Any]:
+    """On the photos that we learn from, for so many minutes of processor time. Its best on those that we hold out is
+    exported to `file`.
+    """
+    data, rng = open_dataset(folder, Clock(report=lambda text: None)), np.random.default_rng(0)
+    width, height = (rival.side, rival.side) if rival.side else np.median([one.size for one in data.train], axis=0)
+    size = int(width), int(height)
     torch.manual_seed(0)
-    splits = []
-    for samples in (data.train, data.held_out, data.val):
-        pixels = np.stack([shrunk(Row(sample.read(), "train", sample.labels), None) for sample in samples])
-        splits.append((torch.from_numpy(pixels).permute(0, 3, 1, 2), data.encode(samples)))
-    (images, labels), held_out, val = splits
-    model = ResNet18(len(data.classes)).to(memory_format=torch.channels_last)
-    optimizer, weights = torch.optim.AdamW(model.parameters(), RATE, fused=True), torch.tensor(balance(labels.numpy()))
 
-    @torch.no_grad()
-    def beliefs(images: Tensor) -> Tensor:
-        return torch.cat([model.eval()(part).softmax(dim=1) for part in images.split(BATCH_SIZE)])
+    def load(samples: list[Sample]) -> tuple[Tensor, Tensor]:
+        pixels = np.stack([read(sample.read(), size) for sample in samples])
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2), data.encode(samples)
 
+    (images, labels), (held_out, truth) = load(data.train), load(data.held_out)
+    model = Classifier(rival, len(data.classes)).to(memory_format=torch.channels_last)
+    optimizer, weights = torch.optim.AdamW(model.parameters(), fused=True), torch.tensor(balance(labels.numpy()))
     began, share, steps, best, kept = time.process_time(), 0.0, 0, 0.0, model.state_dict()
     while share < 1:
-        optimizer.param_groups[0]["lr"] = RATE * min(0.01 + 20 * share, 1, 2 - 2 * share)
-        rows = weights.multinomial(BATCH_SIZE, replacement=True)
+        optimizer.param_groups[0]["lr"] = rival.rate * min(0.01 + 20 * share, 1, 2 - 2 * share)
+        rows = weights.multinomial(rival.batch_size, replacement=True)
+        batch = _augment(images[rows], rng)
+        with autocast("bfloat16", torch.device("cpu")):
+            loss = F.cross_entropy(model.train()(batch), labels[rows])
         optimizer.zero_grad()
-        F.cross_entropy(model.train()(_augment(images[rows], rng)), labels[rows]).backward()
+        loss.backward()
         optimizer.step()
         before, share, steps = share, (time.process_time() - began) / (60 * minutes), steps + 1
         if int(share * VALIDATIONS) > int(before * VALIDATIONS):
-            true = beliefs(held_out[0]).gather(1, held_out[1][:, None])[:, 0]
-            if (score := float(np.average(true, weights=balance(held_out[1].numpy())))) > best:
+            with torch.no_grad():
+                beliefs = torch.cat([model.eval()(part).softmax(dim=1) for part in held_out.split(rival.batch_size)])
+            true = beliefs.gather(1, truth[:, None])[:, 0]
+            if (score := float(np.average(true, weights=balance(truth.numpy())))) > best:
                 best, kept = score, {key: x.clone() for key, x in model.state_dict().items()}
     model.load_state_dict(kept)
-    accuracy = balanced_accuracy(val[1].numpy(), beliefs(val[0]).argmax(dim=1).numpy())
-    return {"balanced_accuracy": round(accuracy, 4), "minutes": round(minutes, 2), "steps": steps}
+    program = torch.onnx.export(model.eval(), (images[:1].contiguous(),), opset_version=18, dynamo=True, verbose=False)
+    assert program is not None
+    file.parent.mkdir(parents=True, exist_ok=True)
+    ir.save(program.model, file)
+    return {"classes": data.classes, "size": size, "minutes": round(minutes, 2), "steps": steps}
 
 
 def _augment(images: Tensor, rng: np.random.Generator) -> Tensor:

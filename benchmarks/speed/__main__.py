@@ -16,8 +16,8 @@ from fixcore.errors import require
 from fixcore.kernels import _native
 from fixcore.kernels.profiler import profile
 from fixcore.modelfile import DEFAULT_MODEL
+from fixcore.training.papers.digits import reporting_scenes
 from fixcore.training.recipe import TaskConfig
-from fixcore.training.tasks.mnist import reporting_scenes
 
 
 @click.command(context_settings={"show_default": True})

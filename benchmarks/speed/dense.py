@@ -13,8 +13,8 @@ from tqdm import trange
 from benchmarks.dense import CHANNELS, Dense, export, fit
 from fixcore.cli import common
 from fixcore.modelfile import DEFAULT_MODEL
+from fixcore.training.papers.digits import DigitTask
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.mnist import DigitTask
 
 FOLDER = Path(__file__).parent / "graphs"
 STEPS, BATCH = 4000, 128

@@ -20,8 +20,8 @@ from fixcore.kernels import crop
 from fixcore.modelfile import DEFAULT_MODEL
 from fixcore.training.checkpoint import Progress
 from fixcore.training.data.batch import Batch
+from fixcore.training.papers.digits import DigitTask
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.mnist import DigitTask
 from fixcore.training.trainer import Trainer
 
 SIDES = (50, 128, 256, 512, 1024, 2048, 4096)

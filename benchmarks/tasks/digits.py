@@ -14,13 +14,13 @@ from benchmarks.tasks.study import Study, figures, graph, on_folder
 from fixcore import Predictor, modelfile
 from fixcore.evaluation import play_catch
 from fixcore.kernels.pooling import pool
-from fixcore.training.data import mnist
 from fixcore.training.data.batch import chunks
+from fixcore.training.papers import mnist
+from fixcore.training.papers.digit_report import evaluate, scenes_to_report
+from fixcore.training.papers.digits import DigitTask, add_clutter
+from fixcore.training.precision import uses_bfloat16
 from fixcore.training.recipe import load_recipe
 from fixcore.training.recipes import bundled_recipes
-from fixcore.training.tasks.digit_report import evaluate, scenes_to_report
-from fixcore.training.tasks.mnist import DigitTask, add_clutter
-from fixcore.training.trainer import uses_bfloat16
 
 CLUTTERED, MEGAPIXEL = "mnist-cluttered-60", "mnist-megapixel"
 # The best of eight trials of shape and rate, on held-out images.

@@ -17,8 +17,8 @@ from fixcore._utils.timing import machine
 from fixcore.io.pixels import Pixels
 from fixcore.kernels import _native
 from fixcore.nn import Model
+from fixcore.training.papers.digit_report import scenes_to_report
 from fixcore.training.recipe import load_recipe
-from fixcore.training.tasks.digit_report import scenes_to_report
 
 
 def latencies(study: Study, shrunk_side: int) -> dict[str, Any]:

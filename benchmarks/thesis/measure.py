@@ -12,11 +12,11 @@ from fixcore import Predictor, modelfile
 from fixcore.nn import Model
 from fixcore.plan import beyond_native
 from fixcore.training.calibration import calibrate_stop
-from fixcore.training.data import mnist
 from fixcore.training.evaluate import play
+from fixcore.training.papers import mnist
+from fixcore.training.papers.digit_report import evaluate
+from fixcore.training.papers.digits import fixed_scenes, reporting_scenes
 from fixcore.training.recipe import TaskConfig
-from fixcore.training.tasks.digit_report import evaluate
-from fixcore.training.tasks.mnist import fixed_scenes, reporting_scenes
 
 TOLERANCES = (0.001, 0.003, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3)
 

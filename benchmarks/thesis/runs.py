@@ -11,8 +11,8 @@ from pathlib import Path
 from fixcore._utils.torch_settings import torch_device, torch_threads
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
+from fixcore.training.papers.digits import DigitTask
 from fixcore.training.recipe import Recipe, lineage, load_recipe
-from fixcore.training.tasks.mnist import DigitTask
 from fixcore.training.trainer import fit
 
 

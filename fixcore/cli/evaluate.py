@@ -51,7 +51,7 @@ def command(model: str, data: Path | None, mistakes: Path | None, as_json: bool,
         evaluation, failures = _on_folder(predictor, data, reading, options)
     elif kind in DIGIT_TASKS:
         require("making the test images of digits", torch="train")
-        from fixcore.training.tasks.digit_report import on_digits
+        from fixcore.training.papers.digit_report import on_digits
 
         evaluation = on_digits(predictor, data, **options)
     else:

@@ -8,8 +8,8 @@ import click
 from fixcore import modelfile
 from fixcore.cli import common, data_flags
 from fixcore.cli.info import metric_rows
+from fixcore.training.photos import DEFAULT_TEACHER
 from fixcore.training.recipes import bundled_recipes
-from fixcore.training.teacher import DEFAULT_TEACHER
 
 
 def _overrides(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
@@ -33,21 +33,24 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
 @common.data
 @data_flags.flags
 @click.option(
+    "--size",
+    type=click.Choice(["large", "small"]),
+    help="Of a model of photos. A small one is faster, and is distilled from a large one.",
+    show_default="large",
+)
+@click.option(
     "--teacher",
-    help="A ResNet to learn photos from: a file, a name on Hugging Face, or none.",
+    help="The pretrained network for photos: a file, a name on Hugging Face, or none.",
     show_default=DEFAULT_TEACHER,
 )
-@click.option("--pretrained", help="A ResNet for the encoder: a file, or a name such as timm/resnet18.a1_in1k.")
-@click.option("--minutes", type=float, help="Finish within this time, shortening the schedule if need be.")
+@click.option("--minutes", type=float, help="Shorten the schedule if it would not end in about this time.")
 @click.option("--seed", type=int, help="The seed, if not the recipe's.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out.")
 @click.option(
     "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=_overrides, help="Change a key of the recipe."
 )
 @common.device
-@click.option(
-    "--threads", type=click.IntRange(1, 1024), help="CPU threads.", show_default="1, or with a teacher up to 8"
-)
+@click.option("--threads", type=click.IntRange(1, 1024), help="CPU threads.", show_default="1, or for photos up to 8")
 def command(recipe: str, out: Path | None, **options: Any) -> None:
     """Train on a folder that has a subfolder for each class, or from a bundled recipe or a TOML file.
 

@@ -51,10 +51,15 @@ def graph_modules(nodes: Sequence[Node], layers: Layers) -> nn.ModuleList:
 
 def run_graph(nodes: Sequence[Node], modules: nn.ModuleList, x: Tensor) -> Tensor:
     """(N, C, H, W) images to the last map."""
+    return graph_maps(nodes, modules, x)[-1]
+
+
+def graph_maps(nodes: Sequence[Node], modules: nn.ModuleList, x: Tensor) -> list[Tensor]:
+    """The images, then each node's map."""
     maps = [x]
     for node, module in zip(nodes, modules, strict=True):
         x = module(maps[-node.input])
         if node.residual:
             x = x + maps[-node.residual]
         maps.append(ACTIVATIONS[node.activation](x) if node.op == "conv" else x)
-    return maps[-1]
+    return maps

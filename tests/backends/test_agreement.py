@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fixcore import Predictor
+from fixcore.training.papers.digit_report import evaluate
+from fixcore.training.papers.digits import reporting_scenes
 from fixcore.training.recipe import TaskConfig
-from fixcore.training.tasks.digit_report import evaluate
-from fixcore.training.tasks.mnist import reporting_scenes
 
 from helpers import SMALL_MNIST, noise
 

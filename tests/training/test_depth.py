@@ -5,7 +5,7 @@ import pytest
 
 from fixcore import Predictor, training
 from fixcore.io.pixels import to_uint8, white_level
-from fixcore.training import trainer
+from fixcore.training import precision
 from fixcore.training.data.image_folder import open_dataset
 
 from helpers import tiny_teacher
@@ -25,16 +25,14 @@ def faint(count, shape, dtype, seed):
 
 
 @each_depth
-@pytest.mark.parametrize("route", ["small", "teacher", "rewards"])
+@pytest.mark.parametrize("route", ["small", "teacher", "no teacher"])
 def test_classes_that_differ_by_less_than_a_level_of_8_bits_are_learned(route, dtype, tmp_path, monkeypatch):
     shape, teacher = (
         (28, 28) if route == "small" else (48, 176),
         tiny_teacher(tmp_path) if route == "teacher" else "none",
     )
     settings = {"steps": 60, "batch_size": 8, "model.width": 16, "model.layers": 1, "model.fixations": 4}
-    if route == "rewards":
-        settings |= {"warmup.share": 0.8}
-    monkeypatch.setattr(trainer, "uses_bfloat16", lambda precision, device: precision == "bfloat16")
+    monkeypatch.setattr(precision, "uses_bfloat16", lambda asked, device: asked == "bfloat16")
     predictor = Predictor(training.train(faint(40, shape, dtype, 0), out=tmp_path, teacher=teacher, overrides=settings))
     images, labels = faint(20, shape, dtype, 1)
     assert [answer.label for answer in predictor(list(images))] == labels

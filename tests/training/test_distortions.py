@@ -10,10 +10,9 @@ from fixcore.training import autoconfig
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.distortions import NO_DISTORTIONS, harmless_distortions
+from fixcore.training.papers.pixel_probe import with_harmless_distortions
+from fixcore.training.photos.survey import survey
 from fixcore.training.recipe import TaskConfig, parse_recipe
-from fixcore.training.teacher.backbone import Backbone
-from fixcore.training.teacher.reading import Reader
-from fixcore.training.teacher.selection import Selection
 
 from helpers import noise, tiny_teacher
 
@@ -55,20 +54,20 @@ def among_ten(pair):
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
-    return Backbone(str(tiny_teacher(tmp_path_factory.mktemp("teacher"))), torch.device("cpu"))
+    return str(tiny_teacher(tmp_path_factory.mktemp("teacher"), width=32))  # A narrower one cannot see a tilt.
 
 
-def taught(network, examples, clock=None):
-    data = open_dataset(examples)
-    recipe = parse_recipe(autoconfig.plan(data, "teacher", ["model.glimpse_pool"]), {}, "")
-    chosen = Selection(Reader(network, recipe.model), recipe, data.train, clock or Clock()).run()[1]
+def taught(network, examples):
+    data, keys = open_dataset(examples), {"teacher.weights": network, "model.glimpse_pool": 1}
+    recipe = parse_recipe(autoconfig.plan(data, "large", keys), {"precision": "float32"}, "")
+    chosen = survey(recipe, data, torch.device("cpu"), Clock()).chosen
     return {name: chosen.get(f"task.{name}", off) for name, off in NO_DISTORTIONS.items()}
 
 
-def untaught(examples, clock=None, own=None):
+def untaught(examples, own=None):
     data, own = open_dataset(examples), own or {}
-    recipe = parse_recipe(autoconfig.plan(data), own, "")
-    task = autoconfig.settle_distortions(recipe, data, own, clock or Clock()).task
+    recipe = parse_recipe(autoconfig.plan(data, "small"), own, "")
+    task = with_harmless_distortions(recipe, data.train, {f"task.{name}" for name in NO_DISTORTIONS} - set(own)).task
     return {name: getattr(task, name) for name in NO_DISTORTIONS}
 
 
@@ -110,19 +109,16 @@ def test_harmless_distortions_are_all_kept(network):
         "tint": 0.1,
     }
     chosen = taught(network, drawings(shapes, 16, 176))
-    assert (chosen["mirror"], chosen["rotate"], chosen["zoom"]) == (True, 180, 0.9) and chosen["tint"] > 0
+    assert (chosen["mirror"], chosen["rotate"], chosen["zoom"]) == (True, 180, 0.6) and chosen["tint"] > 0
 
 
-@pytest.mark.parametrize("lack", ["images", "time", "skill"])
+@pytest.mark.parametrize("lack", ["images", "skill"])
 def test_where_nothing_shows_them_to_be_safe_there_are_none(network, lack):
     shapes = dict(list(OTHERS.items())[:3])
     if lack == "skill":
         shapes["the same again"] = shapes["disc 0"]
-    count, clock = 6 if lack == "images" else 16, Clock(1, spent=60) if lack == "time" else None
-    assert taught(network, drawings(shapes, count, 176), clock) == NO_DISTORTIONS
-    assert (
-        untaught(drawings(shapes, count, 40), clock) == untaught(drawings(shapes, count, 176), clock) == NO_DISTORTIONS
-    )
+    count = 6 if lack == "images" else 16
+    assert taught(network, drawings(shapes, count, 176)) == untaught(drawings(shapes, count, 40)) == NO_DISTORTIONS
 
 
 def test_the_users_own_distortions_stand():
@@ -138,14 +134,14 @@ def test_two_distortions_may_not_take_both_of_a_pairs_cues():
         return 10 * cues + scatter + 5 * torch.tensor([task.zoom, task.tint])
 
     candidates, folds = {"zoom": [1.0], "tint": [1.0]}, torch.arange(80) // 20
-    task = harmless_distortions(TaskConfig(), candidates, features, labels, folds, lambda: True)
+    task = harmless_distortions(TaskConfig(), candidates, features, labels, folds)
     assert (task.zoom, task.tint) == (1, 0)
 
 
 def test_a_model_tells_left_arrows_from_right_ones_among_ten_classes(tmp_path):
     shapes, settings = (
         among_ten("left and right"),
-        {"steps": 400, "model.glimpse_pool": 2, "model.size": 32, "model.width": 32, "model.fixations": 2},
+        {"steps": 200, "model.glimpse_pool": 2, "model.size": 32, "model.width": 32, "model.fixations": 2},
     )
     file = training.train(drawings(shapes, 16, 176), out=tmp_path, teacher=tiny_teacher(tmp_path), overrides=settings)
     images, labels = drawings({name: shapes[name] for name in ("first", "second")}, 15, 176, seed=1)

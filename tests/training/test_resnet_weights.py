@@ -12,9 +12,9 @@ import safetensors.torch
 import torch
 
 from fixcore import FixcoreError
+from fixcore.training.photos import DEFAULT_TEACHER
+from fixcore.training.pretrained import encoder_keys
 from fixcore.training.resnet_weights import find_weights, read_weights
-from fixcore.training.teacher import DEFAULT_TEACHER
-from fixcore.training.teacher.backbone import Backbone
 
 from helpers import resnet_weights
 
@@ -31,7 +31,7 @@ def renamed(old, new):
 
 def refusal(path):
     with pytest.raises(FixcoreError) as error:
-        Backbone(str(path), torch.device("cpu"))
+        encoder_keys(str(path), [])
     assert "\n" not in str(error.value) and path.name in str(error.value)
     return str(error.value)
 
@@ -64,7 +64,6 @@ def test_ordinary_checkpoints_give_the_bare_tensors(contents, tmp_path):
         (PLAIN | {"conv1.weight": torch.ones(4, 3, 3, 3)}, "7×7"),
         (PLAIN | {"layer2.0.conv2.weight": torch.ones(8, 2, 3, 3)}, "shapes"),
         (renamed("layer1.1.", "layer1.2."), "it has no layer1.1"),
-        (resnet_weights((1,), width=4), "it has no layer2.0"),
         ({"arch": "resnetaa50", "state_dict": PLAIN}, "anti-aliased"),
         ({"blocks.0.attn.qkv.weight": torch.ones(3)}, "it has no layer1.0.conv1.weight"),
         (prefixed("student.") | prefixed("teacher."), "of one alone"),
@@ -84,7 +83,9 @@ def test_an_anti_aliased_resnet_is_known_by_its_config_or_its_name(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet18"}))
     assert read_weights(str(tmp_path)).keys() == PLAIN.keys()
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnetblur50"}))
-    assert "resnetblur50" in refusal(tmp_path) and "anti-aliased" in refusal(tmp_path / "resnetblur18.safetensors")
+    torch.save(PLAIN, tmp_path / "pytorch_model.bin")
+    assert "resnetblur50" in refusal(tmp_path / "pytorch_model.bin")
+    assert "anti-aliased" in refusal(tmp_path / "resnetblur18.safetensors")
 
 
 @pytest.mark.parametrize("suffix", [".safetensors", ".pth"])

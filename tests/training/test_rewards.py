@@ -11,7 +11,7 @@ import torch
 from fixcore import FixcoreError
 from fixcore.config import Config
 from fixcore.training import rewards, train
-from fixcore.training.objectives.policy_gradient import decisions
+from fixcore.training.papers.policy_gradient import decisions
 from fixcore.training.recipe import load_recipe
 from fixcore.training.rewards import Play, compute_rewards
 

@@ -16,13 +16,13 @@ from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.cli import main
 from fixcore.nn import Model
 from fixcore.training import checkpoint, clock, trainer
-from fixcore.training.data import mnist
 from fixcore.training.data.loader import RandomBatches
 from fixcore.training.evaluate import predicted_start
-from fixcore.training.objectives import StepOutput
-from fixcore.training.tasks import TASKS, classification
-from fixcore.training.tasks.digit_report import evaluate
-from fixcore.training.tasks.mnist import DigitTask
+from fixcore.training.papers import mnist
+from fixcore.training.papers.digit_report import evaluate
+from fixcore.training.papers.digits import DigitTask
+from fixcore.training.task import StepOutput
+from fixcore.training.task_kinds import TASKS
 
 from helpers import ROOT, SAMPLES, SMALL_MNIST
 
@@ -65,7 +65,7 @@ def test_it_learns_to_find_and_read_digits(tmp_path):
 
 
 def test_running_out_of_memory_gets_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(DigitTask, "training_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(DigitTask, "updates", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(FixcoreError, match=r"out of memory: .* batch_size=2$"):
         train(tmp_path)
 
@@ -117,10 +117,9 @@ def test_a_damaged_checkpoint_is_named(tmp_path, content):
 def test_a_time_limit_shortens_the_whole_schedule_and_says_so(tmp_path, monkeypatch, capsys):
     ticks = itertools.count()
     fake = SimpleNamespace(monotonic=lambda: next(ticks) / 2)  # Half a second passes at each look.
-    for module in (clock, classification):
-        monkeypatch.setattr(module, "time", fake)
+    monkeypatch.setattr(clock, "time", fake)
     monkeypatch.setattr(trainer, "LOG_STEPS", 1)
-    with pytest.warns(UserWarning, match=r"of 1,000,000 steps .* --minutes \d{5}$"):
+    with pytest.warns(UserWarning, match=r"of 1,000,000 steps .* --minutes 91\d\d$"):
         metrics = modelfile.load(train(tmp_path, {"steps": 10**6}, minutes=1))[0].metrics
     assert re.fullmatch(r"All 1,000,000 steps would take about [\d.]+ hours more: .*\n", capsys.readouterr().err)
     assert 0.8 < metrics["minutes"] <= 1 and metrics["steps"] < 240
@@ -135,23 +134,21 @@ def test_a_folder_takes_one_run_at_a_time(tmp_path):
     assert train(tmp_path, {"steps": 1}).exists()
 
 
-def test_a_task_may_prepare_own_modules_and_change_its_dataset(tmp_path, monkeypatch):
+def test_a_task_may_have_own_modules_and_change_its_dataset(tmp_path, monkeypatch):
     class Auxiliary(DigitTask):
-        def prepare(self, folder, clock):
-            (folder / "target").write_text("3")
-
         def setup(self, folder):
             super().setup(folder)
-            self.head, target = torch.nn.Linear(1, 1), float((folder / "target").read_text())
+            self.head, target = torch.nn.Linear(1, 1), 3.0
             self.first = RandomBatches(lambda count, _: torch.full((count, 1), target), 4)
 
         def dataset(self, share):
             return self.first if share < 0.9 else self.batches
 
-        def training_step(self, batch, context):
+        def updates(self, batch, context):
             if context.share >= 0.9:
-                return super().training_step(batch, context)
-            return StepOutput("auxiliary", {"error": (self.head(batch) - batch).square().mean()}, {})
+                yield from super().updates(batch, context)
+            else:
+                yield StepOutput("auxiliary", {"error": (self.head(batch) - batch).square().mean()}, {})
 
     monkeypatch.setitem(TASKS, "digit", Auxiliary)
     weights = modelfile.load(train(tmp_path, {"optimizer.rate": 0.05, "optimizer.kind": "adamw"}))[1]

@@ -1,1 +1,1 @@
-"""What a model learns from: batches, image folders and their annotations, MNIST, and augmentation."""
+"""A user's images as training reads them, their splits, and batches."""

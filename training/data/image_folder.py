@@ -1,12 +1,13 @@
 """A user's labelled images, from a folder, arrays or a dataset. Each is checked once, before training starts."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,21 +15,17 @@ from torch import Tensor
 from torch.utils.data import StackDataset
 
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import say
-from fixcore.datasets import Manifest, Options, Row, copies, read_manifest, summary
+from fixcore.datasets import Manifest, Options, copies, read_manifest, summary
 from fixcore.datasets.manifest import in_class_order
 from fixcore.datasets.opening import Opened, after_opening, same_look
 from fixcore.errors import FixcoreError, UsageError, describe
-from fixcore.training import distributed
+from fixcore.io.sources import ArraySource
 from fixcore.training.clock import Clock
 from fixcore.training.data import splits
+from fixcore.training.data.batch import Batch, LazySet
 from fixcore.training.data.sample import SOURCE_BYTES, THUMBNAIL_BYTES, Cache, Sample
 
-T = TypeVar("T")
-Report = Callable[[str], None]
-
-READING_SHARE = 0.2  # Of a time limit. The images that it leaves unread are left out.
-ALWAYS_READ = 200
+PIXELS_AT_ONCE = 2.5e7
 
 
 @dataclass
@@ -55,34 +52,66 @@ class ImageDataset:
         index = {name: i for i, name in enumerate(self.classes)}
         return torch.tensor([index[own[0]] for own in labels], dtype=torch.int64)
 
+    def freeze(self) -> None:
+        """Make a dataset's random transforms give each item the same result at every read."""
+        if not self.folder:
+            for sample in self.samples:
+                sample.read = partial(_read_seeded, sample.read, int(sample.id))
+
+    def fixed_set(self, samples: Sequence[Sample]) -> LazySet:
+        """These images as they are, to measure a model on."""
+        labels = self.encode(samples)
+        threads = torch.get_num_threads() if self.folder else 1  # A user's dataset may not be safe in threads.
+
+        def select(rows: slice) -> Batch:
+            sources = list(ordered_map(Sample.source_if_readable, samples[rows], threads))
+            kept = torch.tensor([source is not None for source in sources])
+            found = [source for source in sources if source is not None]
+            images = [one.pixels.transpose(2, 0, 1) if isinstance(one, ArraySource) else one for one in found]
+            return Batch.plain(images, labels[rows][kept], torch.full((len(images), 1, 2), torch.nan))
+
+        return LazySet(labels, select, images_at_once(samples, 64))
+
+
+def _read_seeded(read: Callable[[], Any], seed: int) -> Any:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.default_generator.manual_seed(seed)
+            return read()
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def images_at_once(samples: Sequence[Sample], most: int) -> int:
+    """As many as fit in PIXELS_AT_ONCE, going by the larger ones."""
+    return int(np.clip(PIXELS_AT_ONCE // np.percentile([math.prod(sample.size) for sample in samples], 90), 4, most))
+
 
 def open_dataset(
-    data: Any,
-    report: Report = say,
-    options: Options | None = None,
-    *,
-    held_out: Collection[str] = (),
-    used: Collection[str] = (),
-    clock: Clock | None = None,
+    data: Any, clock: Clock | None = None, options: Options | None = None, *, held_out: Collection[str] = ()
 ) -> ImageDataset:
     """`data` is a folder, a pair of images and labels, or a sequence of (image, label) such as a torch Dataset.
 
     A resumed run gives the ids that it has `held_out`, so that it never comes to validate on what it learned from.
-    It also gives all that it has `used`, which are read again however little time is left.
     """
     options, clock = options or Options(), clock or Clock()
+    report = clock.report
     if folder := data if isinstance(data, Path) else None:
         manifest = read_manifest(folder, options)
         for line in summary.describe(manifest):
             report(line)
-        manifest, samples, val = _read_files(manifest, used, clock, report)
+        manifest, samples, val = _read_files(manifest, clock)
         if any(row.boxes for row in manifest.rows) and not any(sample.boxes for sample in samples):
             raise FixcoreError(f"{options.annotations or folder} has no box for any training image")
         background, same = manifest.background, manifest.copies
     elif options != Options(background=options.background):
         raise UsageError("labels, annotations and the other data flags but background need a folder of images")
     else:
-        samples, val = _read_items(data, len(used), clock, report), []
+        samples, val = _read_items(data, clock), []
         background, fingerprints = options.background or "", {one.id: one.fingerprint for one in samples}
         same = copies.same_pixels(fingerprints) + same_look(fingerprints, {one.id: one.labels for one in samples})
 
@@ -110,9 +139,7 @@ def _classes(samples: list[Sample], val: list[Sample], place: str, order: list[s
     return tuple(classes)
 
 
-def _read_files(
-    manifest: Manifest, used: Collection[str], clock: Clock, report: Report
-) -> tuple[Manifest, list[Sample], list[Sample]]:
+def _read_files(manifest: Manifest, clock: Clock) -> tuple[Manifest, list[Sample], list[Sample]]:
     """The manifest of the images that were read, and their samples: those of train, and those of val."""
     rows, caches = manifest.split("train") + manifest.split("val"), (Cache(SOURCE_BYTES), Cache(THUMBNAIL_BYTES))
 
@@ -122,10 +149,8 @@ def _read_files(
         except FixcoreError as error:
             return error
 
-    # Whenever the reading ends, it has the first and the last image of every kind, and a fair sample of the rest.
-    needed = _first_and_last_of_each_kind(rows) | {i for i, row in enumerate(rows) if manifest.name(row) in used}
-    order = sorted(np.random.default_rng(0).permutation(len(rows)).tolist(), key=lambda i: i not in needed)
-    found = _read_in_time(read, order, len(needed), torch.get_num_threads(), clock, report)
+    results = ordered_map(read, range(len(rows)), torch.get_num_threads())
+    found = dict(enumerate(clock.track(results, "Reading the images", len(rows))))
     samples = {rows[i].path: one for i, one in found.items() if isinstance(one, Sample)}
     errors = {rows[i].path: one for i, one in found.items() if isinstance(one, FixcoreError)}
     opened = after_opening(
@@ -134,26 +159,18 @@ def _read_files(
 
     for name, reason in opened.left_out.items():
         if name not in manifest.left_out:
-            report(f"Left out: {name}: {reason}.")
+            clock.report(f"Left out: {name}: {reason}.")
     said = summary.describe_copies(manifest) + manifest.notes
     for line in summary.describe_copies(opened) + opened.notes:
         if line not in said:
-            report(line)
+            clock.report(line)
     for row in opened.rows:
         samples[row.path].boxes, samples[row.path].group = row.boxes, row.group
     train, val = ([samples[row.path] for row in opened.split(split)] for split in ("train", "val"))
     return opened, train, val
 
 
-def _first_and_last_of_each_kind(rows: Sequence[Row]) -> set[int]:
-    first, last = dict[object, int](), dict[object, int]()
-    for i, row in enumerate(rows):
-        first.setdefault((row.split, row.labels), i)
-        last[row.split, row.labels] = i
-    return {*first.values(), *last.values()}
-
-
-def _read_items(data: Any, least: int, clock: Clock, report: Report) -> list[Sample]:
+def _read_items(data: Any, clock: Clock) -> list[Sample]:
     caches = Cache(0), Cache(0)  # A dataset may augment on each read.
     if isinstance(data, tuple) and len(data) == 2 and all(hasattr(part, "__len__") for part in data):
         if len(data[0]) != len(data[1]):
@@ -173,20 +190,7 @@ def _read_items(data: Any, least: int, clock: Clock, report: Report) -> list[Sam
         except Exception as error:  # A dataset runs code of its own.
             raise FixcoreError(f"item {i} of the data: {describe(error)}") from error
 
-    order = np.random.default_rng(0).permutation(len(data)).tolist() if clock.minutes else list(range(len(data)))
-    return list(_read_in_time(read, order, least, 1, clock, report).values())  # Its code may not be safe in threads.
-
-
-def _read_in_time(
-    read: Callable[[int], T], order: list[int], least: int, threads: int, clock: Clock, report: Report
-) -> dict[int, T]:
-    """By rising index: as many of `order` as every process could read in the time, but no fewer than `least`."""
-    results = ordered_map(read, order, threads)
-    done = list(clock.track(results, "Reading the images", READING_SHARE, len(order), max(least, ALWAYS_READ)))
-    if (count := distributed.minimum(len(done))) < len(order):
-        minutes = math.ceil((clock.minutes or 0) * len(order) / count)
-        report(f"Only {count:,} of {len(order):,} images were read in time, and will be used. Try --minutes {minutes}.")
-    return dict(sorted(zip(order[:count], done, strict=False), key=lambda pair: pair[0]))
+    return list(clock.track(map(read, range(len(data))), "Reading the images", len(data)))
 
 
 def _class_names(label: Any, names: Sequence[Any] | None) -> tuple[str, ...]:

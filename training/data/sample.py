@@ -13,15 +13,16 @@ from fixcore.datasets.copies import fingerprint, preview
 from fixcore.errors import FixcoreError
 from fixcore.io.jpeg import JpegSource
 from fixcore.io.loading import open_source
-from fixcore.io.pixels import Pixels, check_floats, usual_type, white_level
-from fixcore.io.sources import ArraySource, ImageSource, read_thumbnail
+from fixcore.io.pixels import Pixels, check_floats, to_uint8, usual_type, white_level
+from fixcore.io.sources import ArraySource, ImageSource, read_region, read_thumbnail
 from fixcore.kernels._native import brightness
 
 T = TypeVar("T")
 
 WHOLE_UP_TO = 2**20  # Pixels. Larger images are read as thumbnails and regions.
-SOURCE_BYTES, THUMBNAIL_BYTES = 3 * 2**29, 2**29
+SOURCE_BYTES, THUMBNAIL_BYTES = 2**30, 2**30
 NARROW = 0.25  # A band that is less than this share of the brightest value does not count from black.
+DIM = 0.1  # A darker image keeps the fractions of its levels when it is shrunk.
 LEAST_SPAN = 1e-3  # Of the range from 0 to 1: some 65 levels of 16 bits.
 
 
@@ -31,11 +32,20 @@ class Cache:
     def __init__(self, room: float) -> None:
         self.room, self._items = room, dict[Hashable, Any]()
 
+    def find(self, key: Hashable) -> Any:
+        return self._items.get(key)
+
+    def add(self, key: Hashable, item: Any, nbytes: float) -> None:
+        if nbytes <= self.room:
+            self.room, self._items[key] = self.room - nbytes, item
+
+    def may_hold(self, key: Hashable) -> bool:
+        """Whether it has this image, or room for any that is read whole."""
+        return key in self._items or self.room >= 12 * WHOLE_UP_TO
+
     def get(self, key: Hashable, make: Callable[[], T], nbytes: Callable[[T], float]) -> T:
-        if key in self._items:
-            return self._items[key]
-        if (size := nbytes(item := make())) <= self.room:
-            self.room, self._items[key] = self.room - size, item
+        if (item := self.find(key)) is None:
+            self.add(key, item := make(), nbytes(item))
         return item
 
 
@@ -67,6 +77,17 @@ class Sample:
         self.dots = pixels[height // 16 :: height // 8 + 1, width // 16 :: width // 8 + 1].reshape(-1, channels) / white
         self.fingerprint = fingerprint(pixels, self.size)
 
+    @property
+    def boxed_labels(self) -> set[str]:
+        """Those that its boxes locate. A box that names none of them may stand for any."""
+        named = {box.label for box in self.boxes}
+        return named if named <= set(self.labels) else set(self.labels)
+
+    @property
+    def fully_boxed(self) -> bool:
+        """Whether there is nothing to find outside its boxes."""
+        return self.boxed_labels == set(self.labels)
+
     @cached_property
     def deep(self) -> bool:
         """Whether it has more than 8 bits, which a thumbnail does not tell."""
@@ -89,8 +110,39 @@ class Sample:
             warnings.warn(f"going on without an image: {error}", stacklevel=1)
             return None
 
+    def shrunk(self, factor: int) -> Pixels | None:
+        """The whole image at 1 / `factor` of its size, or None if it has vanished."""
+        if (kept := self._thumbnails.find((self, "shrunk", factor))) is not None:
+            return kept
+        if (source := self.source_if_readable()) is None:
+            return None
+        if isinstance(source, _WithThumbnails):
+            source = source.source
+        pixels = self._compact(read_thumbnail(source, factor))
+        if factor > 1 and pixels.shape[0] * pixels.shape[1] <= WHOLE_UP_TO:
+            self._thumbnails.add((self, "shrunk", factor), pixels, pixels.nbytes)
+        return pixels
+
+    def around(self, x: float, y: float, reach: int, factor: int) -> tuple[Pixels, int, int] | None:
+        """The part of the shrunk image within `reach` of its point (x, y), and the column and row where that begins."""
+        columns, rows = (-(-side // factor) for side in self.size)
+        left, top = min(max(int(x) - reach, 0), columns - 1), min(max(int(y) - reach, 0), rows - 1)
+        right, bottom = max(min(int(x) + reach + 1, columns), left + 1), max(min(int(y) + reach + 1, rows), top + 1)
+        if factor > 1 and columns * rows <= WHOLE_UP_TO and self._thumbnails.may_hold((self, "shrunk", factor)):
+            pixels = self.shrunk(factor)
+            return None if pixels is None else (pixels[top:bottom, left:right], left, top)
+        if (source := self.source_if_readable()) is None:
+            return None
+        far = min(right * factor, self.size[0]), min(bottom * factor, self.size[1])
+        return self._compact(read_region(source, left * factor, top * factor, *far, factor)), left, top
+
     def pixels(self) -> Pixels:
         return self.source().region(0, 0, *self.size, 1)
+
+    def _compact(self, pixels: Pixels) -> Pixels:
+        """As torch takes them, and in 8 bits unless that would lose what the image shows."""
+        exact = self.deep or self.brightness < DIM
+        return np.require(usual_type(pixels) if exact else to_uint8(pixels), requirements=["C", "W"])
 
 
 class _WithThumbnails:
@@ -98,10 +150,10 @@ class _WithThumbnails:
 
     def __init__(self, source: ImageSource, key: Hashable, cache: Cache) -> None:
         self.size, self.channels, self.region = source.size, source.channels, source.region
-        self._source, self._key, self._cache = source, key, cache
+        self.source, self._key, self._cache = source, key, cache
 
     def thumbnail(self, factor: int) -> Pixels:
-        return self._cache.get((self._key, factor), lambda: read_thumbnail(self._source, factor), lambda x: x.nbytes)
+        return self._cache.get((self._key, factor), lambda: read_thumbnail(self.source, factor), lambda x: x.nbytes)
 
 
 def used_range(samples: Sequence[Sample]) -> tuple[float, float]:

@@ -14,10 +14,11 @@ from fixcore._utils.torch_settings import torch_threads
 from fixcore.datasets import Box, Options
 from fixcore.training import clock
 from fixcore.training.autoconfig import plan
+from fixcore.training.clock import Clock
 from fixcore.training.data import image_folder
 from fixcore.training.data.image_folder import open_dataset
-from fixcore.training.data.sampling import ImageSampler, fixed_images
 from fixcore.training.data.splits import interleave, thin_out
+from fixcore.training.papers.small_images import ImageSampler
 from fixcore.training.recipe import TaskConfig, parse_recipe
 
 from helpers import noise, write_folder
@@ -34,10 +35,10 @@ def test_what_is_hidden_or_no_image_is_ignored_and_what_is_unreadable_is_named(f
     write_folder(folder / "train", {".ipynb_checkpoints": 1, "notes": 0})
     for name in ("ant/._frame0.png", "ant/Thumbs.db", "ant/cut.png", "cat/empty.JPG"):
         (folder / "train" / name).write_bytes(b"")
-    dataset = open_dataset(folder, (said := []).append)
+    dataset = open_dataset(folder, Clock(report=(said := []).append))
     assert dataset.classes == ("ant", "bée", "cat") and (len(dataset.samples), len(dataset.val)) == (27, 2)
     assert all(any(name in line for line in said) for name in ("cut.png", "empty.JPG"))
-    assert fixed_images(dataset, dataset.val).labels.tolist() == [2, 2]
+    assert dataset.fixed_set(dataset.val).labels.tolist() == [2, 2]
 
 
 def test_linked_folders_join_their_class_once_and_loops_are_passed_over(folder):
@@ -98,17 +99,10 @@ def test_threads_read_the_same_samples(folder):
         assert [(sample.id, sample.fingerprint) for sample in open_dataset(folder).samples] == expected
 
 
-def test_a_time_limit_ends_the_reading_with_some_of_every_class(folder, monkeypatch):
+def test_a_slow_reading_says_how_long_it_will_take(folder, monkeypatch):
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=itertools.count().__next__))  # A second an image.
-    monkeypatch.setattr(image_folder, "ALWAYS_READ", 1)
-    dataset = open_dataset(folder, (said := []).append, clock=clock.Clock(1, report=said.append))
-    assert (
-        len(dataset.samples + dataset.val) == 12 and dataset.classes == ("ant", "bée", "cat") and len(dataset.val) == 2
-    )
-    assert said[-2:] == [
-        "Reading the images will take about 12 seconds.",
-        "Only 12 of 29 images were read in time, and will be used. Try --minutes 3.",
-    ]
+    open_dataset(folder, Clock(report=(said := []).append))
+    assert said[-1] == "Reading the images will take about 29 seconds."
 
 
 def test_arrays_and_datasets_are_read_too():
@@ -132,12 +126,10 @@ def test_arrays_and_datasets_are_read_too():
     [
         ((28, 28), {"size": 14, "scales": 2, "channels": 1, "action": "polar"}),
         ((96, 128), {"size": 16, "scales": 4, "position_unit": "image"}),
-        ((400, 300, 3), {"size": 32, "scales": 2, "channels": 3, "action": "overview", "overview_pool": 4}),
-        ((3000, 2000), {"scales": 4, "overview_pool": 32}),
     ],
 )
 def test_the_retina_fits_the_images(shape, expected):
-    config = parse_recipe(plan(open_dataset(([noise(*shape)] * 4, "aabb"))), {}, "").model
+    config = parse_recipe(plan(open_dataset(([noise(*shape)] * 4, "aabb")), "small"), {}, "").model
     assert {key: getattr(config, key) for key in expected} == expected
 
 
@@ -156,15 +148,15 @@ def test_targets_are_marked_unknown_or_background(folder):
 
 def test_a_grey_picture_may_be_among_colour_ones(folder):
     Image.fromarray(noise(30, 30)).save(folder / "train" / "ant" / "0.png")
-    assert plan(open_dataset(folder))["model"]["channels"] == 3
+    assert plan(open_dataset(folder), "small")["model"]["channels"] == 3
 
 
 def test_a_speck_of_colour_and_a_faint_deep_signal_are_kept():
     images = np.zeros((4, 500, 500, 3), np.uint8)
     images[1, 5:9, 5:9, 0] = 255
-    assert plan(open_dataset((images, "aabb")))["model"]["channels"] == 3
+    assert plan(open_dataset((images, "aabb")), "")["model"]["channels"] == 3
     dataset = open_dataset((deep := noise(4, 50, 50) * np.uint16(16), "aabb"))
-    assert plan(dataset)["model"]["std"][0] < 0.03
+    assert plan(dataset, "small")["model"]["std"][0] < 0.03
     drawn = ImageSampler(dataset, TaskConfig(kind="pictures")).draw(1, torch.manual_seed(0)).images[0]
     assert any(np.array_equal(drawn[0], image) for image in deep)
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from fixcore import FixcoreError
 from fixcore.datasets import Options
+from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import open_dataset
 
 from helpers import noise, write_folder
@@ -33,7 +34,7 @@ def test_a_group_stays_on_one_side_even_across_classes(tmp_path, group):
 def test_a_group_may_be_a_folder_and_what_escapes_it_is_reported(tmp_path):
     names = [f"train/{name}/video{i}/{j}.png" for name in "ab" for i in range(3) for j in range(2)]
     write(tmp_path, [*names, "train/a/loose.png", "val/a/video1/9.png"])
-    dataset = open_dataset(tmp_path, (said := []).append, Options(group=r"video\d"))
+    dataset = open_dataset(tmp_path, Clock(report=(said := []).append), Options(group=r"video\d"))
     assert {sample.id.split("/")[2] for sample in dataset.held_out} == {"video2"}
     assert (
         "Groups: 3" in said[-3]
@@ -109,7 +110,7 @@ def test_roboflows_versions_of_a_photo_stay_together(tmp_path):
 
 
 def test_a_class_of_one_photo_is_learned_with_a_warning():
-    open_dataset(([noise(8, 8)] * 2 + list(noise(2, 8, 8, seed=1)), "aabb"), (said := []).append)
+    open_dataset(([noise(8, 8)] * 2 + list(noise(2, 8, 8, seed=1)), "aabb"), Clock(report=(said := []).append))
     assert said == ["Warning: a class has too few different photos to hold one out, so its held-out score is too good."]
 
 
@@ -119,7 +120,7 @@ def test_copies_in_val_are_left_out_and_other_labels_are_reported(tmp_path):
     shutil.copy(tmp_path / "train/ant/frame0.png", tmp_path / "train/bee/copy.png")
     shutil.copy(tmp_path / "train/ant/frame2.png", tmp_path / "val/ant/copy.png")
     Image.open(tmp_path / "train/ant/frame1.png").save(tmp_path / "val/ant/copy.bmp")
-    dataset = open_dataset(tmp_path, (said := []).append)
+    dataset = open_dataset(tmp_path, Clock(report=(said := []).append))
     assert [sample.id for sample in dataset.val] == ["val/ant/frame0.png", "val/ant/frame1.png"]
     assert "Left out: val/ant/copy.bmp: a copy of a training image (train/ant/frame1.png)." in said
     assert (

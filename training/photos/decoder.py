@@ -1,0 +1,139 @@
+"""Teaching the decoder to combine glimpses, once the encoder is learned, and choosing how many it gets.
+
+The encoder knows its training photos by heart, and the overview finds their subjects sooner than it will on new ones.
+So the decoder learns from episodes that are made harder, and half its target is the answer of the glimpses' vote.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from fixcore.nn import Model
+from fixcore.training.photos.judge import Looks
+from fixcore.training.photos.readout import Readout, balanced_weights
+
+STEPS, BATCH_SIZE, RATE = 800, 64, 3e-3
+BUDGETS = (6, 8, 12, 16, 24, 32)
+BUDGET_TOLERANCE = 0.01  # The share of the photos whose answer may still change after the budget.
+LATE = (0.02, 0.5)  # The bounds of the share of episodes whose glimpses come in a random order.
+SWAPPED = 0.5  # The share of the glimpses that show nothing, which come from another photo.
+TOKEN_NOISE = 0.6  # In the tokens' deviations.
+VOTE_TEMPERATURE, VOTE_SHARPNESS = 1.5, 3.0
+TRUSTED = 0.95  # The decoder learns from harder episodes than it will meet, so this confidence may end one.
+NOTHING = -1.0  # Less evidence than this shows nothing.
+
+
+def pooled_logits(evidence: Tensor, readout: Readout) -> Tensor:
+    """The answer after each of (..., T, classes) glimpses, without a decoder."""
+    return readout.logits(evidence.logcumsumexp(dim=-2))
+
+
+def voted_logits(evidence: Tensor, readout: Readout) -> Tensor:
+    """As `pooled_logits`, but that only says whether there is anything. What it is, the glimpses put to a vote.
+
+    So one overconfident glimpse does not outweigh several others. Those that the overview ranks first count most.
+    """
+    if readout.multilabel:
+        return pooled_logits(evidence, readout)
+    shares = (F.pad(evidence, (0, 1)) / VOTE_TEMPERATURE).log_softmax(dim=-1)[..., :-1]
+    ranks = torch.arange(1, evidence.shape[-2] + 1)[:, None]
+    votes = (shares - ranks.log() / 2).logcumsumexp(dim=-2)
+    anything = evidence.logsumexp(dim=-1, keepdim=True).logcumsumexp(dim=-2)
+    return readout.logits(anything + VOTE_SHARPNESS * (votes - votes.amax(dim=-1, keepdim=True)))
+
+
+def unsettled(held_out: Looks, readout: Readout) -> Tensor:
+    """(T,): the share of the photos whose voted answer is not yet the last one. Every class counts alike."""
+    pooled = voted_logits(held_out.evidence[:, 0], readout)
+    answers = pooled > 0 if readout.multilabel else pooled.argmax(dim=2, keepdim=True)
+    return balanced_weights(held_out.present) @ (answers != answers[:, -1:]).any(dim=2).float()
+
+
+def choose_budget(unsettled: Tensor) -> int:
+    """Twice the fixations after which the held-out answers stand, since a few photos miss the rare late find."""
+    needed = len(unsettled)
+    while needed > 1 and unsettled[needed - 2] <= BUDGET_TOLERANCE:
+        needed -= 1
+    enough = [budget for budget in BUDGETS if budget >= 2 * needed]
+    return min([*enough, len(unsettled)])
+
+
+@torch.no_grad()
+def logits(model: Model, tokens: Tensor) -> Tensor:
+    """The answer after each of (N, T, width) tokens."""
+    return model.class_head(model.decoder(tokens.to(model.device))).cpu()
+
+
+@torch.enable_grad()
+def fit_decoder(model: Model, looks: Looks, readout: Readout, late: float, steps: int, generator: Generator) -> None:
+    """`late` is the share of new photos in which the first fixation does not give the answer.
+
+    A run of only a few `steps` is a trial, and the decoder then gets few as well.
+    """
+    steps = min(STEPS, 10 * steps)
+    parts = torch.nn.ModuleList([model.decoder, model.class_head]).requires_grad_(True)
+    optimizer = torch.optim.AdamW(parts.parameters(), RATE, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1 - step / steps))
+    episodes = HardEpisodes(looks, readout, model.config.background_index, min(max(late, LATE[0]), LATE[1]))
+    for _ in range(steps):
+        tokens, targets = (part.to(model.device) for part in episodes.draw(BATCH_SIZE, generator))
+        loss = readout.loss(model.class_head(model.decoder(tokens)), targets).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(parts.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+    parts.requires_grad_(False)
+
+
+@torch.no_grad()
+def temper(model: Model, held_out: Looks, readout: Readout) -> float:
+    """Make it less sure of itself, if that fits the held-out photos better.
+
+    Returns the confidence that may end an episode. The errors that call for this are mostly ones that more fixations
+    would not mend, so that confidence falls too.
+    """
+    last = logits(model, held_out.tokens[:, 0])[:, model.config.fixations - 1]
+    factors = torch.linspace(1, 0.3, 15)
+    losses = readout.loss(last * factors[:, None, None], held_out.present) @ balanced_weights(held_out.present)
+    factor = float(factors[losses.argmin()])
+    for parameter in model.class_head.out.parameters():
+        parameter.mul_(factor)
+    return float((factor * torch.tensor(TRUSTED).logit()).sigmoid())
+
+
+class HardEpisodes:
+    def __init__(self, looks: Looks, readout: Readout, background: int, late: float) -> None:
+        self.looks, self.readout, self.background, self.late = looks, readout, background, late
+        self.weights, self.deviation = balanced_weights(looks.present), looks.tokens.std()
+        self.empty = (looks.evidence.amax(dim=3) < NOTHING).flatten().nonzero()[:, 0]
+        # Where no photo is of the background, it is learned from what lies outside the boxes.
+        self.without_boxes = 0.0
+        if background >= 0 and not looks.present[:, background].any() and looks.off_box.any():
+            self.without_boxes = 1 / looks.present.shape[1]
+
+    def draw(self, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
+        """(count, T, width) tokens, and the (count, T, classes) beliefs to learn from them."""
+        (_, views, length, _), looks = self.looks.tokens.shape, self.looks
+
+        def rand(*shape: int) -> Tensor:
+            return torch.rand(shape, generator=generator)
+
+        rows = self.weights.multinomial(count, replacement=True, generator=generator)
+        shuffled = rand(count, 1) < self.late
+        steps = torch.where(shuffled, rand(count, length), torch.arange(length)).argsort(dim=1)
+        labels = looks.present[rows]
+        emptied = (rand(count) < self.without_boxes) & looks.off_box[rows].any(dim=1)
+        if emptied.any():
+            off_box = looks.off_box[rows[emptied]].float()
+            steps[emptied] = off_box.multinomial(length, replacement=True, generator=generator)
+            labels[emptied] = F.one_hot(torch.tensor(self.background), labels.shape[1]).float()
+
+        glimpses = (rows[:, None] * views + (rand(count, length) * views).long()) * length + steps
+        tokens, evidence = looks.tokens.flatten(0, 2), looks.evidence.flatten(0, 2)
+        if len(self.empty):  # So that it cannot know a photo by its scenery.
+            swapped = (evidence[glimpses].amax(dim=2) < NOTHING) & (rand(count, length) < SWAPPED)
+            glimpses = torch.where(swapped, self.empty[(rand(count, length) * len(self.empty)).long()], glimpses)
+        pooled = self.readout.beliefs(voted_logits(evidence[glimpses], self.readout)[:, -1])
+        noise = TOKEN_NOISE * self.deviation * torch.randn(count, length, tokens.shape[1], generator=generator)
+        return tokens[glimpses] + noise, ((labels + pooled) / 2)[:, None]

@@ -1,0 +1,217 @@
+"""Training a model of photos: the overview and the encoder in rounds, and then the decoder."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Generator, Tensor, nn
+
+from fixcore._utils.files import write_files
+from fixcore.errors import FixcoreError
+from fixcore.graph import map_strides
+from fixcore.nn import Model
+from fixcore.training import distributed, evaluate
+from fixcore.training.checkpoint import SHEET_FILE
+from fixcore.training.data.image_folder import ImageDataset
+from fixcore.training.data.loader import RandomBatches
+from fixcore.training.data.splits import thin_out
+from fixcore.training.own_images import OwnImages
+from fixcore.training.photos import candidates, decoder, losses, norms, scenery, sheet
+from fixcore.training.photos.batches import GLIMPSES, Glimpses, PhotoSampler, Views
+from fixcore.training.photos.head import LEARNED
+from fixcore.training.photos.judge import Judge, Looks
+from fixcore.training.photos.readout import Readout
+from fixcore.training.photos.scale import median_area
+from fixcore.training.photos.survey import Survey
+from fixcore.training.recipe import Recipe
+from fixcore.training.task import Metrics, StepContext, StepOutput, check_batch
+
+ROUNDS = (0.2, 0.45, 0.7)  # The shares of the run after which the candidates are found and judged again.
+FROZEN_STRIDE = 4  # A pretrained encoder's stages down to this stride stay as they are, which halves a step's cost.
+FINE_TUNING, HEADS = 1 / 12, 1 / 3  # The factors on the rate of its other stages, and of the layers after them.
+DECODER_PHOTOS, DECODER_VIEWS = 600, 2
+VALIDATION_PHOTOS = 200
+HELD_OUT_PASSES = 10  # The time of all that is fitted and measured on the held-out photos, in passes over them.
+LOST_SHARE = 0.1  # Of the training photos, which may vanish while the run goes on.
+# The time that these take, in a glimpse's share of a step.
+GLIMPSE_COST, OVERVIEW_PIXEL_COST, DECODER_STEP_COST = 0.3, 1e-5, 3.0
+
+
+class Photos(NamedTuple):
+    dataset: ImageDataset
+    survey: Survey | None  # A run that resumes has what it needs of it in its checkpoint.
+
+
+class PhotoTask(OwnImages):
+    validations = 4
+
+    def __init__(self, recipe: Recipe, data: Photos, device: torch.device) -> None:
+        super().__init__(recipe, data.dataset, device)
+        check_batch(recipe, 0)
+        config, self.survey = recipe.model, data.survey
+        featureless = {*(self.survey.featureless if self.survey else ()), config.background_index} - {-1}
+        self.readout = Readout(tuple(sorted(featureless)), config.multilabel)
+        self.skills = self.survey.skills if self.survey else {}
+        self.candidates: dict[str, Tensor] = {}
+        self.round = -1  # That of the candidates.
+        self._sampled_round: int | None = None
+
+    def setup(self, folder: Path) -> None:
+        config, self.folder = self.recipe.model, folder
+        self.model = Model(config)
+        self.evidence = nn.Linear(config.width, len(config.classes))
+        nn.init.constant_(self.evidence.bias, -2.0)  # Most glimpses show nothing.
+        norms.add_norms(self.model.overview.convs, range(len(config.overview_convs)))
+        if not config.encoder_convs:
+            return
+        convs, strides = cast(nn.ModuleList, self.model.encoder.convs), map_strides(config.encoder_convs)[1:]
+        convs.requires_grad_(False)  # Those that learn are replaced.
+        if config.per_scale:  # A pretrained network's features may differ far less between glimpses than from 0.
+            self.model.encoder.project = norms.NormedLinear(cast(nn.Linear, self.model.encoder.project))
+        if not self.recipe.frozen_encoder:
+            least = min(FROZEN_STRIDE, strides[-1] // 2) if self.recipe.pretrained else 0
+            norms.add_norms(convs, [i for i, stride in enumerate(strides) if stride > least])
+
+    def start(self, init: str) -> None:
+        if not init:
+            self.candidates, self.round = self.first_candidates(), 0
+        super().start(init)
+
+    def load_plain(self, weights: dict[str, Tensor]) -> None:
+        generator = Generator().manual_seed(self.recipe.seed)
+        places = self.candidates or {one.id: candidates.at_random(one, generator) for one in self.data.train}
+        batch = PhotoSampler(self.data.train, places, self.recipe).draw(32, generator)
+        norms.load_plain(self.model, weights, lambda: self.losses(*batch))
+
+    def first_candidates(self) -> dict[str, Tensor]:
+        """A photo that has none yet joins in the second round."""
+        config, generator = self.recipe.model, Generator().manual_seed(self.recipe.seed)
+        found = dict(self.survey.candidates) if self.survey else {}
+        guided = found or any(sample.boxes for sample in self.data.train)
+        for sample in self.data.train:
+            if sample.id in found:
+                continue
+            if sample.boxes or sample.labels == (config.background,):
+                found[sample.id] = candidates.at_random(sample, generator)
+            elif not guided:
+                found[sample.id] = candidates.by_contrast(sample, config)
+        return found
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("candidates", "round", "skills")} | self.readout._asdict()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.candidates, self.round, self.skills = state["candidates"], state["round"], state["skills"]
+        self.readout = Readout(state["featureless"], state["multilabel"])
+
+    def rate_factors(self) -> list[tuple[list[nn.Parameter], float]]:
+        encoder, heads = self.model.encoder, list(self.evidence.parameters())
+        if not self.recipe.pretrained:
+            return [(heads, HEADS)]
+        heads += [parameter for name, parameter in encoder.named_parameters() if not name.startswith("convs.")]
+        return [(list(encoder.get_submodule("convs").parameters()), FINE_TUNING), (heads, HEADS)]
+
+    def dataset(self, share: float) -> RandomBatches:
+        if (now := bisect_right(ROUNDS, share)) != self.round:
+            self.candidates, self.round = distributed.on_main(self.next_candidates), now
+        if now != self._sampled_round:
+            sampler = PhotoSampler(self.data.train, self.candidates, self.recipe)
+            self.batches, self._sampled_round = RandomBatches(sampler.draw, self.recipe.batch_size), now
+        return self.batches
+
+    def next_candidates(self) -> dict[str, Tensor]:
+        own = self.judge(self.plain_model())
+        found = own.next_candidates(self.data.train, self.candidates, self.scorer(own))
+        if (lost := sum(sample.lost for sample in self.data.train)) > 1 + LOST_SHARE * len(self.data.train):
+            raise FixcoreError(f"{lost:,} of the images can no longer be read: bring them back, and pass --resume")
+        return {sample.id: found[sample.id] for sample in self.data.train if not sample.lost}
+
+    def judge(self, model: Model) -> Judge:
+        return Judge(model, self.evidence, self.readout, self.recipe)
+
+    def scorer(self, own: Judge) -> Judge:
+        """The one that gives the candidates their evidence."""
+        return own
+
+    def updates(self, batch: tuple[Glimpses, Views], context: StepContext) -> Iterator[StepOutput]:
+        yield StepOutput(f"round {self.round + 1}", self.losses(*batch), {})
+
+    def losses(self, glimpses: Glimpses, views: Views) -> dict[str, Tensor]:
+        tokens = self.judge(self.model).tokens(glimpses.windows).unflatten(0, (-1, GLIMPSES))
+        return self.token_losses(tokens, glimpses) | losses.overview_losses(self.model, views)
+
+    def token_losses(self, tokens: Tensor, glimpses: Glimpses) -> dict[str, Tensor]:
+        return losses.encoder_losses(self.judge(self.model).evidence(tokens), glimpses, self.readout)
+
+    def plain_model(self) -> Model:
+        weights = {name: one.detach().cpu().numpy() for name, one in norms.fold_norms(self.model.state_dict()).items()}
+        return Model.from_weights(self.recipe.model, weights).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def validate(self, model: Model) -> dict[str, float]:
+        """By plain pooling, since the decoder learns last."""
+        looks = self.judge(model).looks(self.data.held_out[:VALIDATION_PHOTOS])
+        episodes = self._episodes(looks, decoder.pooled_logits(looks.evidence[:, 0], self.readout))
+        return episodes.held_out_figures(balanced=True)
+
+    def _episodes(self, looks: Looks, logits: Tensor) -> evaluate.Episodes:
+        return evaluate.Episodes.of_logits(self.data.encode(looks.samples), logits)
+
+    def other_work(self, share: float) -> float:
+        config, data = self.recipe.model, self.data
+        photo = (
+            config.cache_length * GLIMPSE_COST + OVERVIEW_PIXEL_COST * median_area(data.train) / config.overview_pool**2
+        )
+        photos: float = len(data.train) * sum(share < begin for begin in ROUNDS)
+        photos += (DECODER_VIEWS + 1) * min(len(data.train), DECODER_PHOTOS) + 2 * len(data.val)
+        photos += (HELD_OUT_PASSES + (1 - share) * self.validations) * len(data.held_out)
+        return (photos * photo + decoder.STEPS * DECODER_STEP_COST) / (GLIMPSES * self.recipe.batch_size)
+
+    def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
+        judge = self.judge(model)
+        held_out = judge.looks(self.data.held_out)
+        trained = judge.looks(thin_out(self.data.train, self.data.classes, DECODER_PHOTOS), DECODER_VIEWS)
+        unsettled = decoder.unsettled(held_out, self.readout)
+        if "model.fixations" in self.recipe.teacher.choose:
+            model.config = replace(model.config, fixations=decoder.choose_budget(unsettled))
+        generator = Generator().manual_seed(self.recipe.seed)
+        decoder.fit_decoder(model, trained, self.readout, float(unsettled[0]), steps, generator)
+        self.trusted = decoder.temper(model, held_out, self.readout)
+
+        config = model.config
+        beliefs = model.beliefs(decoder.logits(model, held_out.tokens[:, 0])[:, config.fixations - 1])
+        write_files({self.folder / SHEET_FILE: sheet.draw_sheet(config, held_out, beliefs)})
+        checks = scenery.check(judge, held_out) | scenery.blur_check(self.data.train, config)
+        figures = {"scenery": checks, "teacher": {"skills": self.skills}}
+        looks = {"held_out": held_out} | ({"test": judge.looks(self.data.val)} if self.data.val else {})
+        model, metrics = super().finish(model, steps)
+        for split, each in looks.items():
+            pooled = self._episodes(each, decoder.pooled_logits(each.evidence[:, 0], self.readout))
+            metrics[split]["pooled"] = pooled.scores(config, config.fixations)["balanced_accuracy"]
+        return model, metrics | figures
+
+    def stop_examples(self, held_out: evaluate.Episodes, budget: int) -> evaluate.Episodes:
+        """An early answer counts as right if it is the one that all the fixations give, which is less noisy."""
+        last = held_out.logits[:, budget - 1]
+        return replace(held_out, labels=(last >= 0).float() if self.readout.multilabel else last.argmax(dim=1))
+
+    def diagnose(self, metrics: Metrics) -> str:
+        boxed = any(sample.boxes for sample in self.data.train)
+        if self.skills and max(self.skills.values()) < LEARNED and not boxed:
+            finest = min(self.skills)
+            advice = "mark the subjects in 50 images, as --annotations"
+            if finest > 1:
+                advice = (
+                    f"if what decides is only a few pixels, try --set model.glimpse_pool={finest // 2}; or {advice}"
+                )
+            return f"the teacher itself did no better than a guess in cross-validation. Check the labels; {advice}"
+        classes = {name for sample in self.data.held_out for name in sample.labels}
+        score, guess = metrics["held_out"]["balanced_accuracy"], 1 / (2 if self.data.multilabel else len(classes))
+        if score <= guess + metrics["policy"]["standard_error"]:
+            return (
+                f"the model does no better than a guess ({score:.0%} against {guess:.0%} held out). Check the labels,"
+                " and see in evidence.png whether its glimpses show the subjects"
+            )
+        return scenery.diagnose(metrics, boxed)
