@@ -24,9 +24,7 @@ CLASS_IMAGES, ALL_IMAGES = (24, 100), 480  # A class has its share of the second
 MOST_IMAGES = 4000  # The classifier's time grows with the cube of their number.
 CLASS_VIEWS = 64  # A small class is distorted several times over, to give about so many.
 HARM = 0.03  # The rise in a pair's confusion that one distortion may cause. All of them together may cause twice that.
-STANDARD_ERRORS = (
-    2.5  # By which a pair's confusion must be below a guess's, for the classifier to know the pair at all.
-)
+STANDARD_ERRORS = 2.5  # By which a pair's confusion must be below a guess's, for the pair to be known at all.
 RIDGE = 0.1
 
 # Given bounds and a seed, the (N, any) features of the examples, each under a distortion of its own.

@@ -12,6 +12,7 @@ import torch
 
 from fixcore._utils.files import StrPath
 from fixcore.datasets import Options
+from fixcore.datasets.labelling import BACKGROUND
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.training import autoconfig, distributed, recipes
 from fixcore.training.checkpoint import RunFolder
@@ -138,7 +139,7 @@ def _recipe_for_images(
 
 def _check(recipe: Recipe, request: Request, dataset: ImageDataset, run: RunFolder) -> None:
     config = recipe.model
-    classes = [dataset.classes, (*dataset.classes, planning.BACKGROUND)] if run.recipe else [dataset.classes]
+    classes = [dataset.classes, (*dataset.classes, BACKGROUND)] if run.recipe else [dataset.classes]
     if config.classes not in classes or config.multilabel != dataset.multilabel:
         if run.recipe:
             raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")

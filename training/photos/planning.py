@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fixcore.datasets.labelling import BACKGROUND
 from fixcore.training import autoconfig, recipes
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.photos import scale
@@ -13,7 +14,6 @@ from fixcore.training.photos.head import LEARNED
 from fixcore.training.photos.survey import SCALE, SIZE, Survey
 from fixcore.training.recipe import Recipe, parse_recipe
 
-BACKGROUND = "background"  # The class that a model with boxes gains.
 FAINT_BOX = 6  # In pixels of a small model's overview.
 MOST_POOL = 256
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.config import Config
+from fixcore.datasets import Box
 from fixcore.training import pretrained
 from fixcore.training.clock import Clock
 from fixcore.training.data.folds import with_folds
@@ -149,5 +150,5 @@ def _boxed_subjects(samples: list[Sample], config: Config) -> Windows:
     return Windows(shown, torch.tensor(corners, dtype=torch.float32).view(-1, 2, 2).mean(dim=1))
 
 
-def _area(box: Any) -> float:
+def _area(box: Box) -> float:
     return (box.x1 - box.x0) * (box.y1 - box.y0)
