@@ -34,7 +34,9 @@ def operating_point(model: Path, dataset: Manifest, out: Path) -> dict[str, Any]
     examples = rows_to_calibrate(dataset, predictor._metadata)
     if set(examples) & set(dataset.split("val")):
         raise click.ClickException(f"{model} does not record the images that its training held out")
-    point, _ = calibration.calibrate(predictor, examples, RECALL, background)
+    point, _ = calibration.calibrate(
+        predictor, examples, calibration.classes_to_flag(predictor.config, ()), "recall", RECALL
+    )
     calibration.save_calibrated(model, out, background, point)
     flagged = np.array(
         [answer.label != background for answer in Predictor(out)([one.path for one in dataset.split("val")])]

@@ -61,16 +61,19 @@ def _check_against_engine(library: Library, handle: Any, config: Config, weights
     engine = _native.Engine(plan.compile_model(config, weights), "")
     for feeds, rule in cases(config, np.dtype(np.uint8)):
         for pixels, start, got in zip(feeds["image"], _starts(feeds), _answers(library, handle, feeds), strict=True):
-            (beliefs, fixations, reason, familiar), _ = engine.run_one(pixels, start[None], rule)
+            (beliefs, fixations, reason, familiar, detections), _ = engine.run_one(pixels, start[None], rule)
+            path = _native.Path(beliefs, fixations, detections, pixels.shape[1::-1], (config.window, config.window))
             expected = {
                 "beliefs": beliefs,
                 "fixations": fixations,
                 "stop_reason": reason,
                 "familiar": familiar,
                 "best": _native.best_class(beliefs[-1], config.multilabel, config.background_index),
+                "findings": _native.findings(path, len(config.classes), config.multilabel, config.background_index),
             }
             for what, value in expected.items():
-                if not np.array_equal(getattr(got, what), np.asarray(value)):
+                ours = getattr(got, what)
+                if not (np.array_equal(ours, value) if isinstance(value, np.ndarray) else ours == value):
                     raise FixcoreError(f"{LIBRARY.name} differs from the engine in its {what}, so nothing was written")
 
 

@@ -48,6 +48,10 @@ class Options(ctypes.Structure):
     )
 
 
+class Finding(ctypes.Structure):
+    _fields_ = (("index", c_int32), ("score", c_float), ("x", c_float), ("y", c_float), ("box", c_float * 4))
+
+
 class Answer(NamedTuple):
     """A copy of all that a `fixcore_prediction` holds."""
 
@@ -60,6 +64,7 @@ class Answer(NamedTuple):
     fixations: NDArray[np.float32]
     stop_reason: int
     familiar: bool
+    findings: list[tuple[int, float, float, float, tuple[float, ...]]]
 
 
 class LibraryError(FixcoreError):
@@ -76,6 +81,7 @@ _RESULTS: dict[str, Any] = {
     "prediction_probs": POINTER(c_float),
     "prediction_beliefs": POINTER(c_float),
     "prediction_fixations": POINTER(c_float),
+    "prediction_findings": POINTER(Finding),
     "stream_gaze": Point,
 }
 
@@ -122,6 +128,7 @@ class Library:
             return np.ctypeslib.as_array(read(name), shape).copy()
 
         classes, count = self.call("model_class_count", model), read("fixation_count")
+        found = [read("findings")[i] for i in range(read("finding_count"))]
         answer = Answer(
             best=read("index"),
             label=read("label").decode(),
@@ -132,6 +139,7 @@ class Library:
             fixations=floats("fixations", count, 2),
             stop_reason=read("stop_reason"),
             familiar=bool(read("familiar")),
+            findings=[(one.index, one.score, one.x, one.y, tuple(one.box)) for one in found],
         )
         read("free")
         return answer

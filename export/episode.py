@@ -7,10 +7,11 @@ operator once, and the Loop ends when every episode has stopped.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fixcore.config import BUDGET, CONFIDENT, POLICY
+from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.export.builder import Shape, Value
 from fixcore.export.crop import Image, retina
 from fixcore.export.decoders import decoder
+from fixcore.export.findings import findings
 from fixcore.export.network import Network
 from fixcore.export.policies import location_policy
 from fixcore.export.step import NEVER, Limits, State, decode_step, own_thresholds
@@ -47,34 +48,38 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
         op.output("go_on", op.Less(op.ReduceMin(stop, keepdims=0), 0.0), bool, [])
         for i, value in enumerate([stop, step.next_center, *step.state.core, *step.state.policy]):
             op.output(f"next_carried_{i}", value, np.float32, shapes[i])
-        record = op.Concat(stopped, center, step.belief, step.confident, axis=1)
-        op.output("record", record, np.float32, ["N", 4 + classes])
+        record = op.Concat(stopped, step.confident, center, step.belief, *filter(None, [step.detection]), axis=1)
+        op.output("record", record, np.float32, ["N", 4 + classes + config.detection_size])
         if config.familiarity and not policy.has_features:
             op.output("token", step.token, np.float32, ["N", config.width])
     results = op.Loop(budget, True, *firsts, *core_state, *policy_state, body=body, outputs=len(body.output) - 1)
     records, *tokens = results[len(shapes) :]
 
-    _write_results(records, budget, classes)
+    _write_results(records, budget, image.size, config)
     if config.familiarity:
         op.output("familiar", net.is_familiar(features or op.Gather(tokens[0], 0)), bool, ["N"])
 
 
-def _write_results(records: Value, budget: Value, classes: int) -> None:
-    """From (iterations, N, 4 + K): whether the episode had stopped before, the centre, the belief and `confident`."""
-    op = records.op
+def _write_results(records: Value, budget: Value, image_size: Value, config: Config) -> None:
+    """From (iterations, N, any): whether it had stopped, `confident`, the centre, the belief and any detection."""
+    op, classes = records.op, len(config.classes)
+    sizes = [1, 1, 2, classes, *filter(None, [config.detection_size])]
     records = op.Transpose(records, perm=[1, 0, 2])
     live = op.Less(op.Gather(records, [0], axis=2), 0.0)
     steps = op.ReduceSum(live.to(np.int64), [1], keepdims=0)  # (N, 1)
     last = op.GatherND(records, steps - 1, batch_dims=1)
     unfinished = op.Where(op.Less(steps, budget), POLICY, BUDGET)
-    _, probs, confident = op.Split(last, [3, classes, 1], axis=1, outputs=3)
+    _, confident, _, probs, *_ = op.Split(last, sizes, axis=1, outputs=len(sizes))
     stop_reason = op.Where(op.Less(confident, 0.0), unfinished, CONFIDENT)
 
     unused = (budget - op.Shape(records, start=1, end=2)) * [0, 0, 0, 0, 1, 0]
     records = op.Pad(op.Where(live, records, np.nan), unused, np.nan)
-    _, fixations, beliefs, _ = op.Split(records, [1, 2, classes, 1], axis=2, outputs=4)
+    _, _, fixations, beliefs, *detections = op.Split(records, sizes, axis=2, outputs=len(sizes))
     op.output("probs", probs, np.float32, ["N", classes])
     op.output("steps", steps.reshape(-1), np.int64, ["N"])
     op.output("fixations", fixations, np.float32, ["N", "T", 2])
     op.output("beliefs", beliefs, np.float32, ["N", "T", classes])
     op.output("stop_reason", stop_reason.reshape(-1), np.int64, ["N"])
+    if detections:
+        op.output("detections", detections[0], np.float32, ["N", "T", config.detection_size])
+        op.output("findings", findings(config, probs, fixations, detections[0], image_size), np.float32, ["N", "T", 8])

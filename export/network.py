@@ -70,6 +70,11 @@ class Network:
         self.parameters[first] = scaled.reshape(weight.shape), bias
         return x
 
+    def detect(self, tokens: Value) -> Value:
+        """(N, width) to (N, classes + 4). Its boxes are geometry."""
+        weight, bias = self.parameters["detection_head"]
+        return self.op.affine(tokens, weight.T, bias)
+
     def is_familiar(self, features: Value) -> Value:
         """(N, any) features to (N,) booleans."""
         weight, bias = self.parameters["familiarity"]  # A whitening, whose weights span too wide a range for 8 bits.

@@ -37,6 +37,7 @@ class Step(NamedTuple):
     # They are numbers because ONNX cannot reduce booleans.
     confident: Value
     stop: Value
+    detection: Value | None  # (N, classes + 4)
     state: State
 
 
@@ -59,7 +60,8 @@ def decode_step(
     confident = stop = confidence - limits.threshold
     if config.stop_head:
         stop = op.Where(op.And(op.Greater(heads("stop_head"), 0.0), limits.learned), 0.0, confident)
-    return Step(token, logits, belief, next_center, confident, stop, State(core, policy))
+    detection = net.detect(token) if config.detection_head else None
+    return Step(token, logits, belief, next_center, confident, stop, detection, State(core, policy))
 
 
 def own_thresholds(config: Config) -> NDArray[np.float32]:
@@ -91,5 +93,7 @@ def write_step(net: Network) -> None:
     packed = core.pack(result.state.core) + policy.pack(result.state.policy)
     for i, (value, shape) in enumerate(zip(packed, shapes, strict=True)):
         op.output(f"next_state_{i}", value, np.float32, shape)
+    if result.detection:
+        op.output("detection", result.detection, np.float32, ["N", config.detection_size])
     if config.familiarity and not policy.has_features:
         op.output("familiar", net.is_familiar(result.token), bool, ["N"])

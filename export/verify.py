@@ -12,9 +12,10 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 
 from fixcore._utils.onnx_sessions import open_session
-from fixcore.config import BUDGET
+from fixcore.config import BUDGET, Config
 from fixcore.errors import FixcoreError
 from fixcore.export.cases import Arrays, cases
+from fixcore.kernels import _native
 from fixcore.nn import Model
 from fixcore.nn.glimpse import image_sizes, look, shrink
 from fixcore.nn.step import Step, begin, decode_step, stop_limits
@@ -23,6 +24,7 @@ from fixcore.stopping import StopRule
 TOLERANCE = 1e-4
 INT8_TOLERANCE = 0.05  # Engines that differ in a last bit may round an input to different bytes, and that spreads.
 LOGIT_SPAN = 4  # A probability changes by at most a quarter as much as its logit.
+DETECTION_SPAN = 10  # Evidence is a logit that no decoder has tempered.
 
 
 class Engine:
@@ -76,6 +78,8 @@ def _check_episodes(model: Model, graph: Engine, feeds: Arrays, rule: StopRule) 
     graph.compare("budget", budget := got["fixations"].shape[1], rule.budget)
     graph.compare("steps", steps, np.where(got["stop_reason"] == BUDGET, budget, steps.clip(1, budget)))
     graph.compare("probs", got["probs"], got["beliefs"][np.arange(len(steps)), steps - 1])
+    if "findings" in got:
+        _check_findings(model.config, graph, got, size.tolist())
     center, state = begin(model, images, start)
     for t, fixation in enumerate(got["fixations"].swapaxes(0, 1)):
         live = t < steps
@@ -83,6 +87,8 @@ def _check_episodes(model: Model, graph: Engine, feeds: Arrays, rule: StopRule) 
         center = torch.from_numpy(np.where(live[:, None], fixation, center))
         step = decode_step(model, look(model, images, center), center, torch.tensor(t), size, state, limits)
         graph.compare("beliefs", got["beliefs"][:, t], np.where(live[:, None], step.belief, np.nan))
+        if "detections" in got:
+            graph.compare("detections", got["detections"][live, t], step.detection.numpy()[live], DETECTION_SPAN)
         reason, judged = (
             np.where(t + 1 == steps, got["stop_reason"], BUDGET),
             live & _clear(model, step, rule, t, graph.tolerance),
@@ -91,6 +97,21 @@ def _check_episodes(model: Model, graph: Engine, feeds: Arrays, rule: StopRule) 
         if t == 0 and model.config.familiarity and isinstance(graph, Graph):
             _check_familiar(model, graph, got["familiar"], step.features)
         center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
+
+
+def _check_findings(config: Config, graph: Engine, got: Arrays, size: Any) -> None:
+    """Against the core's, from the graph's own detections."""
+    labels, expected = (
+        (len(config.classes), config.multilabel, config.background_index),
+        np.full_like(got["findings"], np.nan),
+    )
+    for i, steps in enumerate(got["steps"]):
+        beliefs, fixations, detections = (got[name][i, :steps] for name in ("beliefs", "fixations", "detections"))
+        path = _native.Path(beliefs, fixations, detections, size, (config.window, config.window))
+        for rank, (index, score, x, y, box) in enumerate(_native.findings(path, *labels)):
+            expected[i, rank] = index, score, x, y, *box
+    graph.compare("findings", got["findings"][..., :2], expected[..., :2])
+    graph.compare("findings' places", got["findings"][..., 2:], expected[..., 2:], max(size))
 
 
 def _check_steps(model: Model, graph: Graph, feeds: Arrays, count: int | None) -> None:
@@ -107,6 +128,8 @@ def _check_steps(model: Model, graph: Graph, feeds: Arrays, count: int | None) -
         got, judged = graph(inputs | carried), _clear(model, step, rule, t, graph.tolerance)
         center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
         graph.compare("logits", got["logits"], step.outputs.logits, 1 if graph.tolerance == TOLERANCE else LOGIT_SPAN)
+        if model.config.detection_head:
+            graph.compare("detection", got["detection"], step.detection, DETECTION_SPAN)
         graph.compare("next_center", got["next_center"], center, float(size.max()))
         graph.compare("stop", got["stop"][judged], step.reason.numpy()[judged] != BUDGET)
         if t == 0 and model.config.familiarity and "features" not in state.policy:

@@ -7,11 +7,11 @@ from fixcore.errors import FixcoreError
 from fixcore.io.loading import load_image
 from fixcore.io.sources import ImageSource
 from fixcore.predictor import Predictor
-from fixcore.results import Batch, Prediction
+from fixcore.results import Batch, Finding, Prediction
 from fixcore.stream import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "FixcoreError", "ImageSource", "Prediction", "Predictor", "Stream", "load_image"]
+__all__ = ["Batch", "Finding", "FixcoreError", "ImageSource", "Prediction", "Predictor", "Stream", "load_image"]
 
 
 def __getattr__(name: str) -> ModuleType:

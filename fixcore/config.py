@@ -24,6 +24,7 @@ MOST_LAYERS = 256  # Of the transformer.
 SEEN = ("seen_widths", "seen_heights", "seen_brightness")
 RECORDED = (*SEEN, "usual_size", "camera_tests")  # All that training notes of its images.
 STATISTICS = 131  # What csrc/core/camera.h measures of a thumbnail.
+BOX_NUMBERS = 4  # Of a detection, after its evidence for each class. csrc/core/findings.h describes them.
 VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
@@ -80,6 +81,7 @@ class Config:
     stop_head: bool = False
     start_token: bool = False
     familiarity: bool = False
+    detection_head: bool = False
 
     # The geometry.
     position_code: Literal["concat_xy", "concat_all", "sum_all", "none"] = "concat_xy"
@@ -207,6 +209,11 @@ class Config:
     def background_index(self) -> int:
         """Its place among the classes, or -1 if there is none."""
         return self.classes.index(self.background) if self.background else -1
+
+    @property
+    def detection_size(self) -> int:
+        """The numbers that the detection head gives for a glimpse, or 0 if there is none."""
+        return len(self.classes) + BOX_NUMBERS if self.detection_head else 0
 
     @property
     def window(self) -> int:

@@ -139,6 +139,8 @@ def _decoder(config: Config) -> Iterator[Layer]:
 def _heads(config: Config) -> Iterator[Layer]:
     for head, outputs in config.head_outputs().items():
         yield from _mlp(head, config.width, config.head_width, outputs)
+    if config.detection_head:
+        yield _linear("detection_head", config.width, config.detection_size)
 
 
 def _overview(config: Config) -> Iterator[Layer]:

@@ -24,7 +24,7 @@ Floats = NDArray[np.float32]
 
 def draw_episode(source: ImageSource, fixations: Floats, beliefs: Floats, config: Config) -> Image.Image:
     """After figure 9 of the thesis: for each fixation, the path so far, the glimpse and the likeliest classes."""
-    picture, zoom = _fit(source)
+    picture, zoom = fit(source, PANEL)
     windows = _windows(fixations, config, zoom)
     rows = np.cumsum([GAP + LINE, picture.height + GAP, PANEL + GAP, min(BARS, len(config.classes)) * LINE + GAP])
     sheet = Image.new("RGB", (GAP + len(windows) * (PANEL + GAP), int(rows[-1])), "white")
@@ -42,7 +42,7 @@ def draw_retina(
     source: ImageSource, fixations: Floats, config: Config, right: bool | None, boxes: ArrayLike = ()
 ) -> Image.Image:
     """After the figures of RAM's supplement: the path from a dot to a ring, the true `boxes`, and each glimpse."""
-    picture, zoom = _fit(source)
+    picture, zoom = fit(source, PANEL)
     draw, colour = ImageDraw.Draw(picture), {True: MOVE, False: NOW, None: BEFORE}[right]
     for x0, y0, x1, y1 in (np.asarray(boxes, float).reshape(-1, 4) * zoom).clip(-FARTHEST, FARTHEST).tolist():
         draw.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline=TRUTH, width=2)
@@ -86,10 +86,10 @@ def _picture(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).convert("RGB")
 
 
-def _fit(source: ImageSource) -> tuple[Image.Image, float]:
-    """The image at the size of a panel, and the panel's pixels for each of its own."""
+def fit(source: ImageSource, side: int) -> tuple[Image.Image, float]:
+    """The image with this longer side, and the picture's pixels for each of its own."""
     width, height = source.size
-    zoom = PANEL / max(height, width)
+    zoom = side / max(height, width)
     if isinstance(source, ArraySource):
         skip = max(1, int(0.25 / zoom))  # A huge array is sampled, not read.
         pixels = source.pixels[::skip, ::skip]

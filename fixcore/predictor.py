@@ -1,6 +1,7 @@
 """The predictor: checks what it is given, runs a backend, and wraps the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
@@ -17,11 +18,12 @@ from fixcore.inputs.frames import Frame, adapt_frame, check_seen, frame_size, is
 from fixcore.inputs.options import check_fixes, points, stop_rule
 from fixcore.inputs.scaling import Placement, adapt, place
 from fixcore.io.pixels import Pixels, load_batch, on_device
+from fixcore.io.video import read_frames
 from fixcore.kernels import _native
 from fixcore.modelfile import DEFAULT_MODEL, resolve
 from fixcore.results import Batch, Prediction, check_beliefs, kept_for_plots
 from fixcore.stopping import StopRule
-from fixcore.stream import Stream
+from fixcore.stream import SteppingStream, Stream, TrackingStream
 
 _OWN_START = points("start", None, 1)
 
@@ -109,21 +111,68 @@ class Predictor:
         if not self._gpu or (pixels := on_device(images, self._gpu, batched=True)) is None:
             images = pixels = load_batch(images)
         starts = points("start", start, len(pixels))
-        placement = place(self.config, frame_size(pixels[0]), resize, invert) if len(pixels) else None
+        size = pixels.shape[2], pixels.shape[1]
+        placement = place(self.config, size, resize, invert) if len(pixels) else None
         if placement:
             episodes = self._run_adapted(load_batch(images), placement, starts, rule)
         else:
             episodes = self._run(pixels, starts, rule)
-        probs, steps, fixations, beliefs, reasons, familiar = episodes
+        probs, steps, fixations, beliefs, reasons, familiar, detections = episodes
         check_beliefs(probs, whole=True)
         index = _native.best_classes(probs, self.config.multilabel, self.config.background_index)
         names = np.array(STOP_REASONS)[reasons]
-        return Batch(index, probs, steps, fixations, beliefs, names, familiar, self.config, images, placement)
+        context = self.config, images, placement, size, detections, self._backend
+        return Batch(index, probs, steps, fixations, beliefs, names, familiar, *context)
 
     def stream(self, *, start: ArrayLike | None = None, resize: bool | None = None) -> Stream:
-        """Begin an episode whose image may change: each `step(frame)` makes one fixation."""
+        """Begin to watch frames that come one by one, through `step(frame)`.
+
+        A model for photos classifies each, as in `video`. Any other makes one fixation on each.
+        """
         check_fixes(self.config, resize, invert=False)
-        return Stream(self._backend, self._gpu, start, resize)
+        if self.config.is_for_photos:
+            return self._tracking_stream(start, self._rule(None, True, None), resize, invert=False)
+        return SteppingStream(self._backend, self._gpu, start, resize)
+
+    def video(self, path_or_frames: Any, every: int = 1, **options: Unpack[Options]) -> Iterator[Prediction]:
+        """Classify a video's frames as they are asked for: the first, and then each `every`-th.
+
+        It takes the path of a video file, which needs the [video] extra, a binary stream of JPEGs, or any iterable of
+        images. A model for photos answers for the recent frames together. The `options` are those of a call.
+        """
+        every, classify = whole_number("every", every, 1, 2**31), self._frame_classifier(**options)
+        frames = read_frames(path_or_frames, every)
+
+        def predictions() -> Iterator[Prediction]:
+            for frame in frames:
+                prediction = classify(frame.image)
+                prediction.frame, prediction.time = frame.number, frame.time
+                yield prediction
+
+        return predictions()
+
+    def _frame_classifier(
+        self,
+        *,
+        start: ArrayLike | None = None,
+        max_fixations: int | None = None,
+        early_stop: bool = True,
+        threshold: float | None = None,
+        resize: bool | None = None,
+        invert: bool = False,
+    ) -> Callable[[Any], Prediction]:
+        """A function for each frame of one video, in turn."""
+        rule = self._rule(max_fixations, early_stop, threshold)
+        check_fixes(self.config, resize, invert)
+        if self.config.is_for_photos:
+            return self._tracking_stream(start, rule, resize, invert).step
+        return partial(self._predict, start=points("start", start, 1), rule=rule, resize=resize, invert=invert)
+
+    def _tracking_stream(self, start: ArrayLike | None, rule: StopRule, resize: bool | None, invert: bool) -> Stream:
+        open_image = partial(open_frame, config=self.config, gpu=self._gpu, resize=resize)
+        return TrackingStream(
+            self._backend, open_image, partial(self._predict, resize=resize, invert=invert), rule, start
+        )
 
     def __repr__(self) -> str:
         return f"Predictor(backend={self.backend!r}, classes={len(self.classes)}, size={self.config.size})"
@@ -141,27 +190,32 @@ class Predictor:
         threads = 1 if all(isinstance(image, np.ndarray) for image in images) else min(self.threads, len(images))
         return list(ordered_map(predict, range(len(images)), threads))
 
-    def _predict(self, image: Any, start: Floats, rule: StopRule, resize: bool | None, invert: bool) -> Prediction:
+    def _predict(
+        self, image: Any, start: Floats, rule: StopRule, resize: bool | None, invert: bool, follow: bool = False
+    ) -> Prediction:
         config, placement = self.config, None
         frame = original = open_frame(image, config, self._gpu, resize)
         if resize or invert or self._may_scale:
             frame, placement = adapt_frame(original, config, resize, invert)
         if placement:
             has_detail = self._backend.validator.check_placement(placement)
-            beliefs, fixations, reason, familiar = self._run_one(frame, placement.inward(start), rule)
+            beliefs, fixations, reason, familiar, detections = self._run_one(
+                frame, placement.inward(start), rule, follow
+            )
             fixations, familiar = placement.outward(fixations), familiar and has_detail
         else:
-            beliefs, fixations, reason, familiar = self._run_one(frame, start, rule)
+            beliefs, fixations, reason, familiar, detections = self._run_one(frame, start, rule, follow)
         check_beliefs(beliefs, config.multilabel)
         if type(image) is not np.ndarray:
             image = kept_for_plots(image, original, placement)
-        return Prediction(beliefs, fixations, STOP_REASONS[reason], familiar, config, image, placement)
+        size, why = frame_size(original), STOP_REASONS[reason]
+        return Prediction(beliefs, fixations, why, familiar, config, image, placement, size, detections, self._backend)
 
-    def _run_one(self, frame: Frame, start: Floats, rule: StopRule) -> Episode:
+    def _run_one(self, frame: Frame, start: Floats, rule: StopRule, follow: bool = False) -> Episode:
         self._backend.validator.check_cost(frame)
-        _, fixations, _, _ = episode = self._backend.run_one(frame, start, rule)
+        episode = self._backend.follow(frame, start, rule) if follow else self._backend.run_one(frame, start, rule)
         if is_float(frame):
-            check_seen(self.config, frame[None], fixations[None])
+            check_seen(self.config, frame[None], episode[1][None])
         return episode
 
     def _run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
@@ -179,7 +233,7 @@ class Predictor:
             episodes = self._run(np.stack(frames), starts, rule)
         else:
             each = ordered_map(lambda i: self._run_one(frames[i], starts[[i]], rule), range(len(frames)), self.threads)
-            episodes = gather(list(each), rule, len(self.classes))
+            episodes = gather(list(each), rule, self.config)
         fixations = placement.outward(episodes.fixations)
         return episodes._replace(fixations=fixations, familiar=episodes.familiar & has_detail)
 

@@ -36,3 +36,13 @@ class StopRule:
 
     def asks_head(self, step: int) -> bool:
         return self.learned and step + 1 != self.budget
+
+    @property
+    def may_follow(self) -> bool:
+        """Whether the budget has room to look at an earlier frame's finding, and for new things too."""
+        return self.budget is not None and self.budget > 2
+
+    def following(self) -> Self:
+        """The rule after such a look, which does not count. Two other places are always seen, in case of a newcomer."""
+        later = (self.threshold(step - 1) for step in range(2, self.budget or 0))
+        return type(self)(self.budget, (None, None, *later), self.learned)

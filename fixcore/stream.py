@@ -1,5 +1,7 @@
-"""Streams: one fixation on each frame, with the state and the gaze kept in between."""
+"""Streams: frames that come one by one, with what was seen in them kept in between."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,39 +10,30 @@ from numpy.typing import ArrayLike
 from fixcore.backends.base import Backend, Floats, Step, filled
 from fixcore.config import STOP_REASONS
 from fixcore.errors import FixcoreError
-from fixcore.inputs.frames import adapt_frame, check_seen, is_float, open_frame
+from fixcore.inputs.frames import Frame, adapt_frame, check_seen, frame_size, is_float, on_host, open_frame
 from fixcore.inputs.options import points
 from fixcore.inputs.scaling import Placement
+from fixcore.kernels import _native
 from fixcore.results import Prediction, check_beliefs
 from fixcore.stopping import StopRule
 
 _UNKNOWN = np.full(2, np.nan, np.float32)
 
 
-class Stream:
-    """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time.
+class Stream(ABC):
+    """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time."""
 
-    On a still image, it gives the probabilities of an ordinary call.
-    """
-
-    def __init__(self, backend: Backend, gpu: str | None, start: ArrayLike | None, resize: bool | None) -> None:
+    def __init__(self, backend: Backend, start: ArrayLike | None) -> None:
         if reason := backend.cannot_step():
             raise FixcoreError(reason)
-        self._backend, self._gpu = backend, gpu
+        self._backend, self._config = backend, backend.metadata.config
         self._start = None if start is None else points("start", start, 1)[0]
-        self._config = config = backend.metadata.config
-        self._resize, self._may_scale = resize, bool(resize) or (resize is None and config.is_for_photos)
-        self._rule = StopRule.of(config, None)
-        self._capacity = config.cache_length if config.core == "transformer" else None
         self.reset()
 
     def reset(self) -> None:
         """Forget every frame, and look at the start again."""
-        self._advance: Step | None = None
         self._steps = 0
-        self._placement: Placement | None = None  # Of the last frame, if it was scaled.
-        self._next = _UNKNOWN  # The model's choice, in the pixels that it gets.
-        self._wanted: Floats | None = self._start  # The caller's, in theirs. NaN leaves it to the model.
+        self._wanted: Floats | None = self._start  # The caller's gaze, in their pixels. NaN leaves it to the model.
 
     @property
     def steps(self) -> int:
@@ -49,8 +42,8 @@ class Stream:
 
     @property
     def gaze(self) -> Floats:
-        """The (x, y) of the next fixation, which may be set. Before the first frame, NaN is the model's own start."""
-        own = self._placement.outward(self._next) if self._placement else self._next
+        """The (x, y) of the next fixation, which may be set. NaN leaves it to the model."""
+        own = self._own_gaze()
         return own.copy() if self._wanted is None else filled(self._wanted, own)
 
     @gaze.setter
@@ -58,17 +51,75 @@ class Stream:
         wanted = points("gaze", center, 1)[0]
         self._wanted = wanted if self._wanted is None else filled(wanted, self._wanted)
 
+    @abstractmethod
     def step(self, frame: Any) -> Prediction:
-        """Fixate a frame, of any kind that a predictor takes. The result holds this frame's fixation alone.
+        """Take a frame, of any kind that a predictor takes. One that is refused leaves the stream as it was."""
 
-        Its `stop_reason` is "confident" or "policy" if the model has seen enough, and otherwise "budget". A frame
-        that is refused leaves the stream as it was.
-        """
+    @abstractmethod
+    def _own_gaze(self) -> Floats: ...
+
+    def __reduce__(self) -> Any:
+        raise FixcoreError("a stream cannot be pickled or copied: pickle its predictor, and begin another")
+
+
+class TrackingStream(Stream):
+    """For a model of photos. Each frame has a whole episode, and csrc/core/tracker.h makes one answer of them."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        open_image: Callable[[Any], Frame],
+        predict: Callable[..., Prediction],
+        rule: StopRule,
+        start: ArrayLike | None,
+    ) -> None:
+        super().__init__(backend, start)
+        self._open, self._predict, self._rule = open_image, predict, rule
+        self._following = rule.following() if self._config.has_overview and rule.may_follow else None
+
+    def reset(self) -> None:
+        super().reset()
+        config = self._config
+        self._tracker = _native.Tracker(len(config.classes), config.multilabel, config.background_index)
+
+    def step(self, frame: Any) -> Prediction:
+        frame = self._open(frame)
+        followed = self._tracker.begin(on_host(frame))
+        if self._wanted is not None and not np.isnan(self._wanted).all():
+            prediction = self._predict(frame, self.gaze[None], self._rule)
+        elif self._following and not np.isnan(followed[0]):
+            prediction = self._predict(frame, followed[None], self._following, follow=True)
+        else:
+            prediction = self._predict(frame, _UNKNOWN[None], self._rule)
+        prediction._tracked = self._tracker.finish(prediction._path())
+        self._steps, self._wanted = self._steps + 1, None
+        return prediction
+
+    def _own_gaze(self) -> Floats:
+        return self._tracker.followed()
+
+
+class SteppingStream(Stream):
+    """One episode, with a fixation on each frame. On a still image, it gives the probabilities of an ordinary call."""
+
+    def __init__(self, backend: Backend, gpu: str | None, start: ArrayLike | None, resize: bool | None) -> None:
+        super().__init__(backend, start)
+        self._gpu, self._resize, self._rule = gpu, resize, StopRule.of(self._config, None)
+        self._capacity = self._config.cache_length if self._config.core == "transformer" else None
+
+    def reset(self) -> None:
+        super().reset()
+        self._advance: Step | None = None
+        self._placement: Placement | None = None  # Of the last frame, if it was scaled.
+        self._next = _UNKNOWN  # The model's choice, in the pixels that it gets.
+
+    def step(self, frame: Any) -> Prediction:
+        """The result holds this frame's fixation alone. Its `stop_reason` is "budget" until enough is seen."""
         if self._steps == self._capacity:
             raise FixcoreError(f"this stream's cache is full after {self._steps} frames: call reset() to begin again")
         config, validator, advance, placement = self._config, self._backend.validator, self._advance, None
         frame = original = open_frame(frame, config, self._gpu, self._resize)
-        if self._may_scale:
+        if self._resize:
             frame, placement = adapt_frame(original, config, self._resize, invert=False)
         has_detail = not placement or validator.check_placement(placement)
         validator.check_cost(frame)
@@ -80,12 +131,14 @@ class Stream:
             center = filled(placement.inward(self._wanted) if placement else self._wanted, center)
         if is_float(frame):
             check_seen(config, frame[None], center[None, None])
-        belief, self._next, reason, familiar = advance(frame, center)
+        belief, self._next, reason, familiar, detection = advance(frame, center)
         self._advance, self._steps, self._placement, self._wanted = advance, self._steps + 1, placement, None
         check_beliefs(belief, config.multilabel)
         fixation = placement.outward(center) if placement else center
         familiar = familiar and usual and has_detail
-        return Prediction(belief[None], fixation[None], STOP_REASONS[reason], familiar, config, original, placement)
+        detections = None if detection is None else detection[None]
+        context = config, original, placement, frame_size(original), detections, self._backend
+        return Prediction(belief[None], fixation[None], STOP_REASONS[reason], familiar, *context)
 
-    def __reduce__(self) -> Any:
-        raise FixcoreError("a stream cannot be pickled or copied: pickle its predictor, and begin another")
+    def _own_gaze(self) -> Floats:
+        return self._placement.outward(self._next) if self._placement else self._next

@@ -11,6 +11,8 @@ _Integers = NDArray[np.int64]
 _Size = tuple[int, int]
 
 PRESENT: float
+NO_EVIDENCE: float
+LARGEST_LOG_SIDE: float
 
 class CallbackSource:
     """An image that the core reads by calling back. An exception from a callback reaches the core's caller."""
@@ -109,12 +111,16 @@ class Engine:
     def __init__(self, plan: bytes, instruction_set: str, /) -> None: ...
     def run(
         self, pixels: NDArray[Any], starts: _Floats, rule: StopRule, threads: int, /
-    ) -> tuple[tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_]], list[Verdict]]:
+    ) -> tuple[
+        tuple[_Floats, _Integers, _Floats, _Floats, _Integers, NDArray[np.bool_], _Floats | None], list[Verdict]
+    ]:
         """The fields of `fixcore.backends.base.Episodes`, and the verdicts on the images that failed a check."""
     def run_one(
-        self, frame: _Frame, start: _Floats, rule: StopRule, /
-    ) -> tuple[tuple[_Floats, _Floats, int, bool], Verdict | None]:
+        self, frame: _Frame, start: _Floats, rule: StopRule, follows: bool = False, /
+    ) -> tuple[tuple[_Floats, _Floats, int, bool, _Floats | None], Verdict | None]:
         """A frame's `fixcore.backends.base.Episode`, and the verdict if it failed a check."""
+    def places(self, frame: _Frame, /) -> _Floats:
+        """The overview's (cells, 3) points and scores."""
 
 class Stepper:
     """One episode, which the caller steps a frame at a time."""
@@ -123,5 +129,28 @@ class Stepper:
     def __init__(self, engine: Engine, first: _Frame, rule: StopRule, /) -> None: ...
     def center(self) -> _Floats:
         """Where the model would look next."""
-    def step(self, frame: _Frame, center: _Floats, /) -> tuple[_Floats, _Floats, int, bool]:
+    def step(self, frame: _Frame, center: _Floats, /) -> tuple[_Floats, _Floats, int, bool, _Floats | None]:
         """A `fixcore.backends.base.Step`."""
+
+_Sides = tuple[float, float]
+_Finding = tuple[int, float, float, float, tuple[float, float, float, float]]  # A class, a score, x, y and a box.
+
+class Path:
+    """A finished episode. csrc/core/findings.h describes it."""
+
+    def __init__(
+        self, beliefs: _Floats, fixations: _Floats, detections: _Floats | None, extent: _Sides, window: _Sides, /
+    ) -> None: ...
+
+def findings(path: Path, classes: int, multilabel: bool, background: int, /) -> list[_Finding]:
+    """What the path's last belief rests on, strongest first."""
+
+class Tracker:
+    """csrc/core/tracker.h describes it."""
+
+    def __init__(self, classes: int, multilabel: bool, background: int, /) -> None: ...
+    def begin(self, frame: _Frame, /) -> _Floats:
+        """The (x, y) to look at first, or NaN."""
+    def finish(self, path: Path, /) -> tuple[_Floats, list[_Finding]]:
+        """The probabilities and the findings of the frames so far."""
+    def followed(self) -> _Floats: ...

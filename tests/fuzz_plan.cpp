@@ -124,6 +124,9 @@ void consume(fixcore_status status, const fixcore_model* model, fixcore_predicti
   expect(name && std::strcmp(name, fixcore_prediction_label(prediction)) == 0);
   const int count = fixcore_prediction_fixation_count(prediction) * fixcore_model_class_count(model);
   for (int i = 0; i < count; ++i) expect(!std::isnan(fixcore_prediction_beliefs(prediction)[i]));
+  for (int i = 0; i < fixcore_prediction_finding_count(prediction); ++i) {
+    expect(fixcore_model_class_name(model, fixcore_prediction_findings(prediction)[i].index));
+  }
   fixcore_prediction_free(prediction);
 }
 

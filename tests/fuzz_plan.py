@@ -24,7 +24,7 @@ UNTRACED = ("ops", "int8", "fuzz_plan")  # Counting the edges of the kernels' lo
 def write_seeds() -> Iterator[str]:
     seen = {"seen_widths": (24, 24), "seen_heights": (18, 18), "seen_brightness": (0.3, 0.6)}
     tests = (CameraTest("is noisy", (0.5, -1.0, 0.25), 0.1),)
-    configs = [replace(ODD, heads=2, layers=2), *KINDS.values(), replace(PHOTO, **seen), BRANCHING]
+    configs = [replace(ODD, heads=2, layers=2), *KINDS.values(), replace(PHOTO, **seen, detection_head=True), BRANCHING]
     configs += [replace(config, **seen, camera_tests=tests) for config in (PHOTO, KINDS["lstm"])]
     models = [random_model(replace(config, width=8, feedforward=9, head_width=5)) for config in configs]
     models.append(in_int8(random_model(replace(BRANCHING, width=8, feedforward=9, head_width=0))))

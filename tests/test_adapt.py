@@ -86,11 +86,9 @@ def test_every_way_in_gives_the_answer_in_the_callers_pixels(open_predictor, tmp
         assert (other.familiar, other.stop_reason, other.plot().size) == (True, one.stop_reason, one.plot().size)
 
     stream = predictor.stream()
-    for belief, fixation in zip(one.beliefs, one.fixations, strict=True):
-        gaze, step = stream.gaze, stream.step(pixels)
-        np.testing.assert_allclose(step.probs, belief, atol=1e-4)
-        np.testing.assert_allclose(step.fixations[0], fixation, atol=1e-2)
-        assert stream.steps == 1 or gaze.tolist() == step.fixations[0].tolist()
+    np.testing.assert_allclose(stream.step(pixels).beliefs, one.beliefs, atol=1e-4)
+    np.testing.assert_allclose(stream.gaze, one.findings[0][2:4], atol=1e-2)
+    np.testing.assert_allclose(stream.step(pixels).fixations[0], one.fixations[0], atol=1e-2)
 
 
 def test_a_start_and_a_gaze_are_in_the_callers_pixels(signs):
@@ -99,14 +97,15 @@ def test_a_start_and_a_gaze_are_in_the_callers_pixels(signs):
         assert p.fixations[0].tolist() == [20, 30]
     own = stream.gaze
     stream.gaze = (np.nan, 77)
-    assert stream.gaze.tolist() == stream.step(pixels).fixations[0].tolist() == [own[0], 77]
+    np.testing.assert_equal(stream.gaze, [own[0], 77])
+    assert stream.step(pixels).fixations[0, 1] == 77
 
 
 def test_scaling_can_be_turned_off(signs, tmp_path):
     Image.fromarray(pixels := street(0.5)).save(path := tmp_path / "half.png")
     scaled, plain = signs(pixels), signs(pixels, resize=False)
     assert plain._placement is None and plain.probs.tolist() != scaled.probs.tolist()
-    np.testing.assert_allclose(signs.stream(resize=False).step(pixels).probs, plain.beliefs[0], atol=1e-5)
+    np.testing.assert_allclose(signs.stream(resize=False).step(pixels).probs, plain.probs, atol=1e-5)
     for flags, expected in ([], scaled), (["--resize"], scaled), (["--no-resize"], plain):
         found = json.loads(run_cli("predict", "--model", "crossing-signs", "--json", path, *flags).stdout)
         assert found["probs"] == expected.probs.tolist()
@@ -120,7 +119,7 @@ def test_evaluate_and_calibrate_scale_too(signs, tmp_path):
     report = json.loads(run_cli("evaluate", "crossing-signs", "--data", tmp_path, "--json").stdout)
     assert (report["accuracy"], report["unfamiliar"]) == (1, 0)
     large, own = (
-        calibration.flags_by_shift(signs, path, "no_crosswalk") for path in (tmp_path / "crosswalk/large.jpg", paths[0])
+        calibration.flags_by_shift(signs, path, ["crosswalk"]) for path in (tmp_path / "crosswalk/large.jpg", paths[0])
     )
     assert abs(calibration.SHIFTS[large.argmax()] - calibration.SHIFTS[own.argmax()]) < 1
 

@@ -30,7 +30,7 @@ BRIGHT = (CameraTest("is too bright", (1.0,), 0.6),)
 CONFIGS = {
     "odd": ODD,
     **KINDS,
-    "features": replace(PHOTO, **SEEN, padding_mode="zeros"),
+    "features": replace(PHOTO, **SEEN, detection_head=True, padding_mode="zeros"),
     "no features": replace(PHOTO, **SEEN, familiarity=False, camera_tests=BRIGHT),
     "no overview": replace(KINDS["lstm"], **SEEN, camera_tests=BRIGHT),
     "no background": replace(PHOTO, background=""),
@@ -92,7 +92,11 @@ def assert_same(got, expected, classes):
     np.testing.assert_allclose(got.fixations, expected.fixations, rtol=1e-5, atol=1e-4)
     assert (got.best, got.label, [classes[i] for i in got.labels]) == (expected.index, expected.label, expected.labels)
     assert (STOP_REASONS[got.stop_reason], got.familiar) == (expected.stop_reason, expected.familiar)
-    assert got.probs.tolist() == got.beliefs[-1].tolist() and got.score == got.probs[got.best]
+    np.testing.assert_allclose(got.probs, expected.probs, rtol=0, atol=1e-5)
+    assert got.score == got.probs[got.best] and len(got.findings) == len(expected.findings)
+    for (index, *numbers, box), theirs in zip(got.findings, expected.findings, strict=True):
+        assert classes[index] == theirs.label
+        np.testing.assert_allclose([*numbers, *box], [*theirs[1:4], *theirs.box], rtol=1e-4, atol=1e-3)
 
 
 def assert_recorded(model, expected, pixels):
@@ -153,7 +157,7 @@ def test_every_kind_of_model_answers_and_streams_as_in_python(tmp_path, kind):
             for options in (*cases, {"resize": False}):
                 assert_same(model(pixels, **options), predictor(pixels, **options), predictor.classes)
             ours, theirs = Stream(model), predictor.stream()
-            for frame in (pixels, bytes_, pixels[::-1], pixels[:20]):
+            for frame in (pixels, pixels, bytes_, pixels[::-1], pixels[:20]):
                 assert_same(ours.step(frame), theirs.step(frame), predictor.classes)
                 np.testing.assert_allclose(ours.gaze, theirs.gaze, rtol=1e-5, atol=1e-4)
 

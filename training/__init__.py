@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
+from fixcore import modelfile
 from fixcore._utils.files import StrPath
 from fixcore._utils.schema import whole_number
 from fixcore._utils.text import say
@@ -25,6 +26,7 @@ def train(
     data: Any = None,
     size: Literal["large", "small"] | None = None,
     teacher: StrPath | None = None,
+    init: StrPath | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     resume: bool = False,
@@ -45,6 +47,8 @@ def train(
 
     Images over 160 px are photos. Their model is of the `size` "large" unless you ask for "small", which is distilled
     from a large one. `teacher` is the pretrained network to start from: a file, a name on Hugging Face, or "none".
+
+    `init` is a model to update: a bundled name or a file. The images must have its classes, and may have more.
 
     With `minutes`, the recipe's schedule is run in fewer steps if it would not end by then, resumed parts included.
     Where several models are trained in turn, each gets an equal share of them.
@@ -70,6 +74,8 @@ def train(
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     if teacher:
         changes["teacher.weights"] = "" if teacher == "none" else str(teacher)
+    if init:
+        changes["init"] = str(modelfile.resolve(init))
     with ExitStack() as stack:
         cores = min(torch.get_num_threads(), PHOTO_THREADS)
         stack.enter_context(torch_threads(threads or cores))
@@ -83,10 +89,10 @@ def train(
         if not runs[0][0].is_for_photos:
             stack.enter_context(torch_threads(threads or 1))
 
-        init, spent = runs[0][0].init, clock.elapsed() - run.progress.seconds
+        earlier, spent = runs[0][0].init, clock.elapsed() - run.progress.seconds
         for plan, folder in runs:
             limit = minutes / len(runs) if minutes else folder.progress.minutes
             clock = Clock(limit, folder.progress.seconds + spent, report)
-            fit(task_for(plan)(plan, data, where), folder, clock, init if plan.init else "")
-            init, spent = str(folder.model_file), 0
+            fit(task_for(plan)(plan, data, where), folder, clock, earlier if plan.init else "")
+            earlier, spent = str(folder.model_file), 0
     return run.model_file

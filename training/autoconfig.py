@@ -39,11 +39,9 @@ def choose_variant(
     own_encoder = any(key in keys for key in ENCODER_KEYS)
     if keys.get("pretrained") and size != "small":
         return "large"
-    if size == "large" and (own_encoder or not teacher or keys.get("init")):
-        raise UsageError(
-            "a large model's encoder is the teacher: it goes with no other encoder, init or --teacher none"
-        )
-    if not teacher or (keys.get("init") and "teacher.weights" not in keys):
+    if size == "large" and (own_encoder or not teacher):
+        raise UsageError("a large model's encoder is the teacher: it goes with no other encoder or --teacher none")
+    if not teacher:
         return ""
     find_weights(str(teacher), report)
     return "teacher" if size == "small" or own_encoder or (named == "teacher" and not size) else "large"
@@ -51,12 +49,12 @@ def choose_variant(
 
 def plan(dataset: ImageDataset, variant: str, keys: Mapping[str, Any] | None = None) -> recipes.Table:
     """The tables of a variant, fitted to the images. None of the user's `keys` is left open."""
-    tables, keys = recipes.read_tables(f"pictures/{variant}"), keys or {}
+    tables, keys = schedule(dataset, variant), keys or {}
     model = tables["model"] | {"classes": list(dataset.classes), "background": dataset.background}
     model |= {"multilabel": dataset.multilabel, "familiarity": True}
     if variant == "large":
         source = str(keys.get("pretrained") or keys.get("teacher.weights", DEFAULT_TEACHER))
-        tables["pretrained"], tables["teacher"]["weights"] = source, "" if keys.get("init") else source
+        tables["pretrained"], tables["teacher"]["weights"] = source, source
         model |= encoder_keys(source, dataset.samples)
     else:
         model |= _levels(dataset)
@@ -76,10 +74,15 @@ def plan(dataset: ImageDataset, variant: str, keys: Mapping[str, Any] | None = N
         model["max_move"] = round(0.7 * side)
         if any(sample.boxes for sample in dataset.samples):
             tables["warmup"]["guide"] = "position"
+    return tables | {"model": model}
 
+
+def schedule(dataset: ImageDataset, variant: str) -> recipes.Table:
+    """The tables of a variant, with the steps and the batches for so many images."""
+    tables = recipes.read_tables(f"pictures/{variant}")
     tables["batch_size"] = min(tables["batch_size"], max(8, len(dataset.samples) // 2))
     steps = tables.pop("epochs") * len(dataset.samples) / tables["batch_size"]
-    return tables | {"model": model, "steps": int(np.clip(steps, *STEPS[variant]))}
+    return tables | {"steps": int(np.clip(steps, *STEPS[variant]))}
 
 
 def describe_images(dataset: ImageDataset, recipe: Recipe) -> list[str]:
@@ -105,6 +108,8 @@ def describe_choices(recipe: Recipe) -> list[str]:
 def _describe_guide(dataset: ImageDataset, recipe: Recipe) -> str:
     boxed = sum(bool(sample.boxes) for sample in dataset.samples)
     boxes = f"the boxes of {boxed} images"
+    if recipe.init:
+        return f"from the model {recipe.init}{f' and {boxes}' if boxed else ''}"
     if not recipe.is_for_photos:
         return f"with a warm-up on {boxes if recipe.warmup.guide == 'position' else 'local contrast'}"
     if not recipe.teacher.weights:

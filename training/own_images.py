@@ -1,14 +1,16 @@
 """What is fitted to a user's own images once the weights are learned: int8, and the tests of what is familiar."""
 
+import warnings
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
 from fixcore.config import CameraTest, Config
 from fixcore.evaluation.unseen import training_record
 from fixcore.nn import Model
-from fixcore.training import calibration, camera, evaluate, quantization
+from fixcore.training import calibration, camera, evaluate, quantization, updating
 from fixcore.training.classification import Classification
 from fixcore.training.data.batch import Batch
 from fixcore.training.data.image_folder import ImageDataset
@@ -62,10 +64,21 @@ class OwnImages(Classification):
             model, scores = self._in_int8_if_as_good(model)
         model, metrics = super().finish(model, steps)
         metrics |= {"int8": scores} if scores else {}
-        if self.data.folder:  # So that an operating point is never set on what the model learned from.
-            trained = [(sample.fingerprint, sample.labels) for sample in self.data.train]
-            metrics["data"] = training_record(trained, [sample.fingerprint for sample in self.data.held_out])
-        return model, metrics
+        return model, metrics | self._lineage(model)
+
+    def _lineage(self, model: Model) -> Metrics:
+        """The record of the images, which keeps them out of scores and calibration, and an update's comparison."""
+        learned, earlier, metrics = set(self.data.train), None, {}
+        if self.recipe.init and not Path(self.recipe.init).exists():
+            warnings.warn(f"{self.recipe.init} is gone, so the new model is not compared with it", stacklevel=1)
+        elif self.recipe.init:
+            known = updating.acquaintance(earlier := updating.open_earlier(self.recipe.init), self.data)
+            learned |= {sample for sample, kind in known.items() if kind == "trained"}
+            metrics["update"] = updating.compare(self.recipe.init, model, self.data, known)
+        if self.data.folder:
+            trained = [(one.fingerprint, one.labels) for one in self.data.samples + self.data.val if one in learned]
+            metrics["data"] = training_record(trained, [one.fingerprint for one in self.data.held_out], earlier)
+        return metrics
 
     def _in_int8_if_as_good(self, model: Model) -> tuple[Model, dict[str, float]]:
         """Also its held-out score in each type."""

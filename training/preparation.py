@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from fixcore._utils.files import StrPath
 from fixcore.datasets import Options
 from fixcore.datasets.labelling import BACKGROUND
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.training import autoconfig, distributed, recipes
+from fixcore.training import autoconfig, distributed, recipes, updating
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import ImageDataset, open_dataset
@@ -22,9 +22,9 @@ from fixcore.training.distortions import NO_DISTORTIONS
 from fixcore.training.papers import pixel_probe
 from fixcore.training.photos import planning
 from fixcore.training.photos.distillation import LARGE_FOLDER
-from fixcore.training.photos.survey import survey, survey_of_run
+from fixcore.training.photos.survey import Survey, survey, survey_of_run
 from fixcore.training.photos.task import Photos
-from fixcore.training.recipe import Recipe, lineage, load_recipe, parse_recipe
+from fixcore.training.recipe import Recipe, Teacher, lineage, load_recipe, parse_recipe
 
 
 class Request(NamedTuple):
@@ -64,10 +64,9 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
         begun, request = large, request._replace(size="small")
     data = Path(data) if _is_path(data) else data
     dataset = open_dataset(data, clock, request.reading, held_out=set(begun.data.get("held_out", ())))
-    run.check_data(dataset)
     chosen, keys = _recipe_for_images(request, own, dataset, run, clock)
     if not chosen.is_for_photos:
-        if not run.recipe:
+        if not run.recipe and not chosen.init:
             free = {f"task.{name}" for name in NO_DISTORTIONS} - set(keys)
             chosen = distributed.on_main(partial(pixel_probe.with_harmless_distortions, chosen, dataset.train, free))
         for line in autoconfig.describe_images(dataset, chosen) + autoconfig.describe_choices(chosen):
@@ -80,6 +79,9 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
     found = None
     if large.recipe and not run.recipe:
         chosen = planning.settle(chosen, survey_of_run(large.recipe, large.task_state()), dataset)
+    elif chosen.init:
+        if not run.recipe and keys.get("teacher.weights") != "":
+            found = distributed.on_main(partial(_survey_of_new_classes, chosen, dataset, device, clock))
     elif not run.recipe or (chosen.is_distilled and not large.recipe):
         found = distributed.on_main(partial(survey, chosen, dataset, device, clock))
         chosen = chosen if run.recipe else planning.settle(chosen, found, dataset)
@@ -96,6 +98,17 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
         large.check_data(dataset)
         runs.insert(0, (large.recipe or planning.large_recipe(chosen, dataset), large))
     return Plan(runs, Photos(dataset, found))
+
+
+def _survey_of_new_classes(recipe: Recipe, dataset: ImageDataset, device: torch.device, clock: Clock) -> Survey | None:
+    """An update needs the earlier model's teacher only to find new classes that have no boxes."""
+    earlier = updating.open_earlier(recipe.init)
+    teacher = earlier.recipe.get("pretrained") or earlier.recipe.get("teacher", {}).get("weights")
+    located = {*earlier.config.classes, *(name for sample in dataset.train for name in sample.boxed_labels)}
+    if not teacher or set(dataset.classes) - {recipe.model.background} <= located:
+        return None
+    found = survey(replace(recipe, init="", teacher=Teacher(teacher)), dataset, device, clock)
+    return found._replace(featureless=())
 
 
 def _plan_for_recipe(request: Request, run: RunFolder) -> Plan:
@@ -118,9 +131,16 @@ def _recipe_for_images(
     keys = dict(recipes.flatten(own)) | dict(recipes.flatten(overrides))
     if run.recipe:  # What was chosen for a run stays, even if an image has since come or gone.
         tables = asdict(run.recipe)
+    elif init := str(keys.get("init", "")):
+        if not init.lower().endswith(".safetensors"):
+            raise UsageError("for your own images, init must be a .safetensors file")
+        for line in updating.hold_out_unseen(earlier := updating.open_earlier(init), dataset):
+            clock.report(line)
+        tables = updating.plan(earlier, dataset)
     else:  # The main process chooses, since only it may have reached the network.
         choose = partial(autoconfig.choose_variant, dataset, keys, request.size, variant, clock.report)
         tables = autoconfig.plan(dataset, distributed.on_main(choose), keys)
+    run.check_data(dataset)
     tables = recipes.merge(tables, own)
     if ("epochs" in own or "epochs" in overrides) and "steps" not in own:
         del tables["steps"]
@@ -139,7 +159,7 @@ def _recipe_for_images(
 
 def _check(recipe: Recipe, request: Request, dataset: ImageDataset, run: RunFolder) -> None:
     config = recipe.model
-    classes = [dataset.classes, (*dataset.classes, BACKGROUND)] if run.recipe else [dataset.classes]
+    classes = [dataset.classes, (*dataset.classes, BACKGROUND)] if run.recipe or recipe.init else [dataset.classes]
     if config.classes not in classes or config.multilabel != dataset.multilabel:
         if run.recipe:
             raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")
@@ -147,12 +167,13 @@ def _check(recipe: Recipe, request: Request, dataset: ImageDataset, run: RunFold
     gained = config.classes != dataset.classes
     if run.recipe and request.reading.background and dataset.background != ("" if gained else config.background):
         raise FixcoreError(f"cannot resume {run.path}: its background was {config.background or 'no class'}")
-    if run.recipe and request.size and request.size != ("large" if recipe.pretrained else "small"):
-        raise FixcoreError(f"cannot resume {run.path}: it was not trained with --size {request.size}")
+    if request.size and request.size != ("large" if recipe.pretrained else "small"):
+        if run.recipe:
+            raise FixcoreError(f"cannot resume {run.path}: it was not trained with --size {request.size}")
+        if recipe.init:
+            raise UsageError(f"an update keeps the size of its model, and that of {recipe.init} is not {request.size}")
     if recipe.task.kind != "pictures":
         raise UsageError(f"task.kind {recipe.task.kind!r} is not for your own images")
-    if recipe.init and not recipe.init_is_file:
-        raise UsageError("for your own images, init must be a .safetensors file")
 
 
 def _is_path(value: object) -> bool:

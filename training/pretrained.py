@@ -1,10 +1,12 @@
 """First weights that are not random: those of an earlier model, or of a pretrained network."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fixcore import modelfile
@@ -30,14 +32,34 @@ STRIDE = 16  # An encoder ends with the last map that is this many times smaller
 
 
 def weights_of_model(own: Config, init: str) -> dict[str, Tensor]:
-    """The weights of a model that is the same but for its episodes. A new stop head starts fresh."""
+    """The weights of a model that is the same but for its episodes, and that may lack some classes and heads."""
     metadata, weights = modelfile.load(modelfile.resolve(init))
     config, weights = dequantize(metadata.config, weights)
     ours, theirs = asdict(own), asdict(config)
-    free = ("fixations", "cache_length", "thresholds", "start", "stop_head", "background", "familiarity", *RECORDED)
+    free: tuple[str, ...] = (
+        "fixations",
+        "cache_length",
+        "thresholds",
+        "start",
+        "stop_head",
+        "background",
+        "familiarity",
+        *RECORDED,
+    )
+    if set(config.classes) <= set(own.classes):
+        free += ("classes", "multilabel", "detection_head")
     if changes := [f"{key} = {theirs[key]}" for key in ours if key not in free and ours[key] != theirs[key]]:
         raise FixcoreError(f"cannot start from {init}: unlike the recipe's model, it has {'; '.join(changes)}")
+    for name in weights:
+        if name.startswith(("class_head.out.", "detection_head.")):
+            weights[name] = _for_classes(weights[name], config.classes, own.classes)
     return {name: torch.from_numpy(array) for name, array in weights.items()}
+
+
+def _for_classes(rows: NDArray[Any], before: Sequence[str], now: Sequence[str]) -> NDArray[Any]:
+    """A layer's weight or bias, whose first rows are the classes'. A new class starts from zeros."""
+    own = dict(zip(before, rows, strict=False))
+    return np.stack([*(own.get(name, np.zeros_like(rows[0])) for name in now), *rows[len(before) :]])
 
 
 def encoder_keys(source: str, samples: list[Sample]) -> dict[str, Any]:

@@ -29,11 +29,13 @@ BACKGROUNDS = {
     "scans": "normal",
 }
 KINDS = ("labels", "boxes", "small")
+UPDATE_STAGES = ("half", "updated")  # A model of half of the photos, and then its update with all.
 # A run is SET/KIND-SEED, and a rival's is SET/RIVAL.
 RUNS = (
     *(f"{name}/{kind}-{seed}" for name in SETS for kind in KINDS[:2] for seed in range(3)),
     *(f"{name}/small-0" for name in SETS[:4]),
     "coffee-leaves/multilabel-0",
+    *(f"sign-kinds/{stage}_{kind}-0" for kind in KINDS[:2] for stage in UPDATE_STAGES),
     *(f"{name}/labels-0" for name in trials.TRIALS),
 )
 RIVAL_RUNS = tuple(f"{name}/{rival}" for name in SETS[:4] for rival in rivals.RIVALS)
@@ -44,8 +46,13 @@ SHIFTS = range(1, 9)  # Pixels.
 def trained(study: Study, run: str) -> Path:
     name, variant = run.split("/")
     kind, seed = variant.split("-")
+    stage, _, kind = kind.rpartition("_")
     folder = _folder(study, name)
     options: dict[str, Any] = {"background": BACKGROUNDS.get(name)}
+    if stage == "half" and not (folder := study.out / "data" / f"half-{name}").exists():
+        trials.first_half(study.data / name, folder)
+    elif stage == "updated":
+        options["init"] = trained(study, f"{name}/half_{kind}-{seed}")
     if kind == "boxes":
         options["annotations"] = folder / "boxes.csv"
     elif kind == "small":
@@ -93,7 +100,7 @@ def score(study: Study, run: str) -> dict[str, Any]:
     if boxes:  # The road signs have boxes in train/ alone.
         boxed = [with_boxes_in_pixels(row) for row in manifest.split("train") if row.boxes]
         found["in_box"] = (report["subjects"] or report_on(predictor, boxed)["subjects"])["fixation_in_box"]
-    if run.endswith("-0"):
+    if run.endswith("-0") and "_" not in run:
         found["flips"] = _flips(predictor, rows)
     if name == "drones":
         painted = sorted((study.data / "drones-painted-out").glob("*/*.jpg"))

@@ -14,7 +14,7 @@ MISSING = "–"
 
 
 def tables(results: Results) -> dict[str, str]:
-    return {make.__name__: make(results) for make in (accuracy, files, details, fixations, scenery, trials)}
+    return {make.__name__: make(results) for make in (accuracy, files, details, fixations, scenery, updates, trials)}
 
 
 def runs_of(results: Results, name: str, kind: str) -> list[Results]:
@@ -85,6 +85,15 @@ def scenery(results: Results) -> str:
         "Painted out",
     ]
     return markdown(header, rows)
+
+
+def updates(results: Results) -> str:
+    rows = []
+    for kind in ("labels", "boxes"):
+        runs = [results["runs"].get(f"sign-kinds/{stage}{kind}-0") for stage in ("half_", "updated_", "")]
+        cells = [f"{run['balanced_accuracy']:.1%} in {run['minutes']:.1f} minutes" if run else MISSING for run in runs]
+        rows.append([OURS[kind], *cells])
+    return markdown(["`sign-kinds`", "Trained on half", "That, updated with all", "Trained on all"], rows)
 
 
 def trials(results: Results) -> str:

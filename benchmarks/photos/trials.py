@@ -66,6 +66,20 @@ def scans(data: Path, folder: Path) -> None:
                 image.save(folder / split / label / f"{i}.jpg", quality=90)
 
 
+def first_half(whole: Path, folder: Path) -> None:
+    """A set with the first half of each class's training photos, as links."""
+    gone = set()
+    for source in sorted(whole.glob("*/*/")):
+        paths = sorted(source.iterdir())
+        kept = paths[: len(paths) // 2] if source.parent.name == "train" else paths
+        gone |= {path.relative_to(whole).as_posix() for path in paths[len(kept) :]}
+        (folder / source.relative_to(whole)).mkdir(parents=True)
+        for path in kept:
+            (folder / path.relative_to(whole)).symlink_to(path.absolute())
+    lines = (whole / "boxes.csv").read_text(encoding="utf-8").splitlines(keepends=True)
+    (folder / "boxes.csv").write_text("".join(line for line in lines if line.split(",")[0] not in gone), "utf-8")
+
+
 TRIALS = {"specks": specks, "grey-leaves": grey_leaves, "few-leaves": few_leaves, "scans": scans}
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore.config import BUDGET
+from fixcore.config import BUDGET, Config
+from fixcore.errors import FixcoreError
 from fixcore.inputs.familiarity import InputValidator
 from fixcore.inputs.frames import Frame, pool_frame
 from fixcore.io.loading import view_image
@@ -15,12 +16,16 @@ from fixcore.modelfile import Metadata
 from fixcore.stopping import StopRule
 
 Floats = NDArray[np.float32]
-# Of one image: the (n, classes) beliefs, the (n, 2) fixations, the stop reason, and whether it is familiar.
-Episode = tuple[Floats, Floats, int, bool]
-# The (classes,) belief, the (2,) next centre, the stop reason (BUDGET to go on), and whether the features are familiar.
-StepResult = tuple[Floats, Floats, int, bool]
+# Of one image: the (n, classes) beliefs, the (n, 2) fixations, the stop reason, whether it is familiar, and the
+# (n, classes + 4) detections of a model that has them.
+Episode = tuple[Floats, Floats, int, bool, Floats | None]
+# The (classes,) belief, the (2,) next centre, the stop reason (BUDGET to go on), whether the features are familiar, and
+# any detection.
+StepResult = tuple[Floats, Floats, int, bool, Floats | None]
 # Makes one fixation on a frame, at a (2,) centre.
 Step = Callable[[Frame, Floats], StepResult]
+
+NO_PLACES = np.empty((0, 3), np.float32)
 
 
 class Episodes(NamedTuple):
@@ -32,6 +37,7 @@ class Episodes(NamedTuple):
     beliefs: Floats  # (N, T, classes)
     stop_reason: NDArray[np.int64]  # (N,) indices into STOP_REASONS
     familiar: NDArray[np.bool_]  # (N,)
+    detections: Floats | None = None  # (N, T, classes + 4)
 
 
 class Backend:
@@ -60,21 +66,28 @@ class Backend:
             if not self.cannot_step():
                 return self.run_in_steps(frame, start, rule)
             frame = view_image(frame)
-        _, steps, fixations, beliefs, reasons, familiar = self.run(frame[None], start, rule)
-        return beliefs[0, : steps[0]], fixations[0, : steps[0]], reasons.item(), familiar.item()
+        _, steps, fixations, beliefs, reasons, familiar, detections = self.run(frame[None], start, rule)
+        made = np.s_[0, : steps[0]]
+        detections = None if detections is None else detections[made]
+        return beliefs[made], fixations[made], reasons.item(), familiar.item(), detections
 
     def run_in_steps(self, frame: Frame, start: Floats, rule: StopRule) -> Episode:
         """`run_one` by way of `begin`, which reads only the glimpses and the overview's thumbnail."""
         own, step, usual = self.begin(frame, rule)
-        center = filled(start[0], own)
-        beliefs: list[Floats] = []
-        centers: list[Floats] = []
-        reason = BUDGET
-        while reason == BUDGET and len(centers) != rule.budget:
-            centers.append(center)
-            belief, center, reason, familiar = step(frame, center)
-            beliefs.append(belief)
-        return np.array(beliefs), np.array(centers), reason, usual and familiar
+        return _play(step, frame, filled(start[0], own), rule, usual)
+
+    def follow(self, frame: Frame, point: Floats, rule: StopRule) -> Episode:
+        """As `run_one`, from the overview's best place in the window at a (1, 2) point, or else from that point."""
+        pooled = pool_frame(frame, self.metadata.config)
+        usual, (_, step, places) = self.validator.check(frame, pooled), self._begin(frame, pooled, rule)
+        near = places[abs(places[:, :2] - point).max(axis=1) < self.metadata.config.window / 2]
+        return _play(step, frame, near[near[:, 2].argmax(), :2] if len(near) else point[0], rule, usual)
+
+    def places(self, frame: Frame) -> Floats:
+        """(cells, 3): the x, the y and the score of each cell of the overview's map, row by row."""
+        if reason := self.cannot_step():
+            raise FixcoreError(reason)
+        return self._begin(frame, pool_frame(frame, self.metadata.config), StopRule(None))[2]
 
     def begin(self, frame: Frame, rule: StopRule) -> tuple[Floats, Step, bool]:
         """Begin an episode that the caller steps, keeping to the rule's budget and to the length of any cache.
@@ -83,7 +96,8 @@ class Backend:
         """
         pooled = pool_frame(frame, self.metadata.config)
         usual = self.validator.check(frame, pooled)
-        return *self._begin(frame, pooled, rule), usual
+        start, step, _ = self._begin(frame, pooled, rule)
+        return start, step, usual
 
     def cannot_step(self) -> str:
         """What keeps `begin` from working, such as a `model.onnx` that was copied without its `step.onnx`, or ""."""
@@ -92,8 +106,21 @@ class Backend:
     def _run(self, pixels: Any, starts: Floats, rule: StopRule) -> Episodes:
         raise NotImplementedError
 
-    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step, Floats]:
+        """The first centre, the function that steps, and the `places`, which are `NO_PLACES` without an overview."""
         raise NotImplementedError
+
+
+def _play(step: Step, frame: Frame, center: Floats, rule: StopRule, usual: bool) -> Episode:
+    beliefs, centers, detections = list[Floats](), list[Floats](), list[Floats | None]()
+    reason = BUDGET
+    while reason == BUDGET and len(centers) != rule.budget:
+        centers.append(center)
+        belief, center, reason, familiar, detection = step(frame, center)
+        beliefs.append(belief)
+        detections.append(detection)
+    detected = None if detections[0] is None else np.array(detections)
+    return np.array(beliefs), np.array(centers), reason, usual and familiar, detected
 
 
 def filled(point: Floats, default: Floats) -> Floats:
@@ -101,13 +128,15 @@ def filled(point: Floats, default: Floats) -> Floats:
     return np.where(np.isnan(point), default, point)
 
 
-def gather(each: Sequence[Episode], rule: StopRule, classes: int) -> Episodes:
+def gather(each: Sequence[Episode], rule: StopRule, config: Config) -> Episodes:
     """Episodes that were played one at a time, as `run` gives them."""
-    count, budget = len(each), rule.budget or 0
-    fixations = np.full((count, budget, 2), np.nan, np.float32)
-    beliefs = np.full((count, budget, classes), np.nan, np.float32)
+    count, sizes = len(each), (2, len(config.classes), config.detection_size)
+    fixations, beliefs, detections = (np.full((count, rule.budget or 0, size), np.nan, np.float32) for size in sizes)
     steps, reasons, familiar = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, bool)
-    for i, (believed, visited, reason, known) in enumerate(each):
+    for i, (believed, visited, reason, known, detected) in enumerate(each):
         beliefs[i, : len(visited)], fixations[i, : len(visited)] = believed, visited
         steps[i], reasons[i], familiar[i] = len(visited), reason, known
-    return Episodes(beliefs[np.arange(count), steps - 1], steps, fixations, beliefs, reasons, familiar)
+        if detected is not None:
+            detections[i, : len(visited)] = detected
+    probs = beliefs[np.arange(count), steps - 1]
+    return Episodes(probs, steps, fixations, beliefs, reasons, familiar, detections if config.detection_head else None)

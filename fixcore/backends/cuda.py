@@ -45,6 +45,11 @@ def capture(work: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
+def _record_sizes(model: Model) -> list[int]:
+    """Of what is kept of each step: its centre, its belief and its detection."""
+    return [2, len(model.config.classes), model.config.detection_size]
+
+
 class Bucket:
     """The buffers of up to `size` episodes with a state like `state`, and a step that never waits for the host."""
 
@@ -54,7 +59,7 @@ class Bucket:
         self.image_size, self.center = zeros(2) + 1, zeros(size, 2)
         self.glimpse = zeros(size, config.scales, config.channels, config.size, config.size)
         self.limits, self.step = stop_limits(model, StopRule(None)), zeros((), dtype=torch.int64)
-        self.history = zeros(size, config.cache_length, 2 + len(config.classes))  # Centres and beliefs.
+        self.history = zeros(size, config.cache_length, sum(_record_sizes(model)))
         self.running = zeros(size, dtype=torch.bool)
         self.outcome = zeros(3, size, dtype=torch.int64)  # The steps made, the stop reason, and whether familiar.
         self.replay = capture(self.advance) if self.step.is_cuda else self.advance
@@ -76,7 +81,8 @@ class Bucket:
         # Only a recurrent core goes beyond the cache, and it takes no notice of the step.
         step = self.step.clamp(max=model.config.cache_length - 1)
         result = decode_step(model, self.glimpse, self.center, step, self.image_size, self.state, self.limits)
-        record = torch.cat([self.center, result.belief], dim=1).masked_fill(~self.running[:, None], math.nan)
+        record = torch.cat([self.center, result.belief, result.detection], dim=1)
+        record = record.masked_fill(~self.running[:, None], math.nan)
         self.history.index_copy_(1, step.view(1), record[:, None])
         familiar.copy_(torch.where(steps == 0, model.is_familiar(result.features), familiar))
         reasons.copy_(torch.where(self.running, result.reason, reasons))
@@ -100,8 +106,9 @@ class GraphRunner:
         parts = zip(images.split(LARGEST_BUCKET), start.split(LARGEST_BUCKET), strict=True)
         histories, outcomes = zip(*(self._play(*part, rule) for part in parts), strict=True)
         history, (steps, reasons, familiar) = torch.cat(histories), torch.cat(outcomes, dim=1)
-        centers, beliefs = history[..., :2].contiguous(), history[..., 2:].contiguous()
-        return beliefs[torch.arange(len(steps)), steps - 1], steps, centers, beliefs, reasons, familiar.bool()
+        centers, beliefs, detections = (part.contiguous() for part in history.split(_record_sizes(self._model), dim=2))
+        probs = beliefs[torch.arange(len(steps)), steps - 1]
+        return probs, steps, centers, beliefs, reasons, familiar.bool(), detections
 
     def begin(self, images: Tensor | Thumbnail, start: Tensor) -> tuple[Tensor, State]:
         with full_precision():
@@ -110,17 +117,18 @@ class GraphRunner:
 
     def step(
         self, glimpse: Tensor, center: Tensor, step: int, image_size: Tensor, state: State, rule: StopRule
-    ) -> tuple[Tensor, Tensor, int, bool, State]:
+    ) -> tuple[Tensor, Tensor, int, bool, Tensor, State]:
         """A stream keeps its own state, and borrows the bucket for one step."""
         with self._lock:
             bucket = self._bucket(1, state)
             bucket.load(center, step, image_size, state, self._limits(rule))
             bucket.glimpse.copy_(glimpse)
             bucket.replay()
-            belief = bucket.history[0, min(step, bucket.history.shape[1] - 1), 2:]
-            state, answer = bucket.state.map(torch.clone), torch.cat([bucket.center[0], belief]).cpu()
+            record = bucket.history[0, min(step, bucket.history.shape[1] - 1), 2:]
+            state, answer = bucket.state.map(torch.clone), torch.cat([bucket.center[0], record]).cpu()
             _, reason, familiar = bucket.outcome[:, 0].tolist()
-        return answer[2:], answer[:2], reason, bool(familiar), state
+        following, belief, detection = answer.split(_record_sizes(self._model))
+        return belief, following, reason, bool(familiar), detection, state
 
     def _play(self, images: Tensor, start: Tensor, rule: StopRule) -> tuple[Tensor, Tensor]:
         assert rule.budget

@@ -43,6 +43,15 @@ class NativeBackend(Backend):
             self.validator.report(fault)
         return episode
 
+    def follow(self, frame: Frame, point: Floats, rule: StopRule) -> Episode:
+        episode, fault = self._engine.run_one(self._first_frame(frame), point, rule, True)
+        if fault:
+            self.validator.report(fault)
+        return episode
+
+    def places(self, frame: Frame) -> Floats:
+        return self._engine.places(self._first_frame(frame))
+
     def begin(self, frame: Frame, rule: StopRule) -> tuple[Floats, Step, bool]:
         stepper = _native.Stepper(self._engine, self._first_frame(frame), rule)
 

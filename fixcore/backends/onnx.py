@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fixcore import export, modelfile
 from fixcore._utils.onnx_sessions import current_gpu, open_session, runtime
-from fixcore.backends.base import Backend, Episodes, Floats, Step, StepResult, gather
+from fixcore.backends.base import NO_PLACES, Backend, Episodes, Floats, Step, StepResult, gather
 from fixcore.config import Config
 from fixcore.errors import FixcoreError, describe
 from fixcore.inputs.frames import Frame, cut_glimpse, frame_size
@@ -73,7 +73,7 @@ class OnnxBackend(Backend):
         self._graphs: dict[str, bytes] = {}  # By file name.
         self._sessions: dict[tuple[str, int], Graph] = {}  # And by process, since a fork leaves their threads behind.
         graph = self._open(path.name)
-        if {*graph.outputs, "familiar"} != set(Episodes._fields):
+        if {*graph.outputs, "familiar", "detections"} - {"findings"} != set(Episodes._fields):
             with modelfile.loading(path):
                 raise FixcoreError("it is not the graph of whole episodes: use the model.onnx of the same export")
         super().__init__(graph.metadata)
@@ -93,16 +93,17 @@ class OnnxBackend(Backend):
         if frozen or (graph.image_type == np.uint8 and _is_deep(pixels)):
             if not (reason := self.cannot_step()):
                 each = [self.run_in_steps(frame, starts[[i]], rule) for i, frame in enumerate(pixels)]
-                return gather(each, rule, len(config.classes))
+                return gather(each, rule, config)
             if frozen:
                 raise FixcoreError(f"a tool has made a constant of {min(frozen)!r} in {self._path}, and {reason}")
             if export.needs_depth(config):
                 raise FixcoreError(f"{self._path} takes 8 bits, which are too few for this image, and {reason}")
         outputs = graph.run(feeds | {"image": self._converted(pixels, graph.image_type)}, self._bind)
         outputs.setdefault("familiar", np.ones(len(pixels), bool))
+        outputs.pop("findings", None)  # A prediction makes its own, in the pixels of the caller's image.
         return Episodes(**outputs)
 
-    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step, Floats]:
         config, graph = self.metadata.config, self._open("step.onnx")
         if pooled is None:
             start, state = np.array([frame_size(frame)], np.float32) * np.array(config.start, np.float32), {}
@@ -110,6 +111,7 @@ class OnnxBackend(Backend):
             state = self._run_overview(frame, _on_host(pooled))
             start = state.pop("center")
         steps, familiar = 0, bool(state.pop("familiar", True))
+        places = next(iter(state.values()))[0] if state else NO_PLACES
         for name, value in graph.inputs.items():
             if name.startswith("state_") and name not in state:
                 state[name] = np.zeros([1, *value.shape[1:]], np.float32)
@@ -129,9 +131,9 @@ class OnnxBackend(Backend):
             # A rule that asks the stop head is the model's own, which is the one behind `stop`.
             reason = _native.stop_reason(rule, steps, float(confidence), float(got["stop"][0]))
             steps += 1
-            return belief, got["next_center"][0], reason, familiar
+            return belief, got["next_center"][0], reason, familiar, got.get("detection", [None])[0]
 
-        return start[0], step
+        return start[0], step, places
 
     def cannot_step(self) -> str:
         try:

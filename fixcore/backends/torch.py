@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fixcore import modelfile
 from fixcore._utils.torch_settings import torch_device, torch_threads
-from fixcore.backends.base import Backend, Episodes, Floats, Step, StepResult
+from fixcore.backends.base import NO_PLACES, Backend, Episodes, Floats, Step, StepResult
 from fixcore.backends.cuda import GraphRunner
 from fixcore.inputs.frames import Frame, cut_glimpse, frame_size
 from fixcore.io.pixels import usual_type, white_level
@@ -31,21 +31,22 @@ class EagerRunner:
     def play(self, images: Images, start: Tensor, rule: StopRule) -> tuple[Tensor, ...]:
         """The fields of `Episodes`."""
         path = rollout(self._model, images, start, rule)
-        assert path.features is not None
-        return path.probs, path.steps, path.centers, path.beliefs, path.reasons, self._model.is_familiar(path.features)
+        assert path.features is not None and path.detections is not None
+        familiar = self._model.is_familiar(path.features)
+        return path.probs, path.steps, path.centers, path.beliefs, path.reasons, familiar, path.detections
 
     def begin(self, images: Thumbnail, start: Tensor) -> tuple[Tensor, State]:
         return begin(self._model, images, start)
 
     def step(
         self, glimpse: Tensor, center: Tensor, step: int, image_size: Tensor, state: State, rule: StopRule
-    ) -> tuple[Tensor, Tensor, int, bool, State]:
+    ) -> tuple[Tensor, Tensor, int, bool, Tensor, State]:
         """Of one episode: the fields of a `StepResult`, and the next state."""
         model = self._model
         result = decode_step(model, glimpse, center, torch.tensor(step), image_size, state, stop_limits(model, rule))
         following = model.clamp_centers(result.outputs.next_centers, image_size)
         familiar = model.is_familiar(result.features)
-        return result.belief[0], following[0], int(result.reason), bool(familiar), result.state
+        return result.belief[0], following[0], int(result.reason), bool(familiar), result.detection[0], result.state
 
 
 class TorchBackend(Backend):
@@ -69,9 +70,10 @@ class TorchBackend(Backend):
                 images: Images = pixels.transpose(0, 3, 1, 2)  # torch has neither all its types nor all its strides.
             else:
                 images = self._tensor(pixels).permute(0, 3, 1, 2)
-            return Episodes(*(tensor.numpy() for tensor in self._runner.play(images, self._tensor(starts), rule)))
+            episodes = Episodes(*(tensor.numpy() for tensor in self._runner.play(images, self._tensor(starts), rule)))
+        return episodes if self.metadata.config.detection_head else episodes._replace(detections=None)
 
-    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step]:
+    def _begin(self, frame: Frame, pooled: Any, rule: StopRule) -> tuple[Floats, Step, Floats]:
         config = self.metadata.config
         with self._inferring():
             if isinstance(pooled, np.ndarray):  # A large one may come as integers.
@@ -79,20 +81,23 @@ class TorchBackend(Backend):
             size = self._tensor(np.array(frame_size(frame), np.float32))
             thumbnail = Thumbnail(size, None if pooled is None else self._tensor(pooled).permute(2, 0, 1)[None])
             start, state = self._runner.begin(thumbnail, size.new_full((1, 2), torch.nan))
-        steps, familiar = 0, True
+        steps, familiar, places = 0, True, NO_PLACES
+        if config.has_overview:
+            places = state.policy["places"][0].cpu().numpy()
+            places = places[places[:, 2] > -np.inf]  # A GPU's are padded.
 
         def step(frame: Frame, center: Floats) -> StepResult:
             nonlocal state, steps, familiar
             glimpse, image_size = cut_glimpse(frame, center, config), np.array(frame_size(frame), np.float32)
             with self._inferring():
                 seen, at = recolour(self._model, self._tensor(glimpse)[None]), self._tensor(center)[None]
-                belief, following, reason, known, state = self._runner.step(
+                belief, following, reason, known, detection, state = self._runner.step(
                     seen, at, steps, self._tensor(image_size), state, rule
                 )
             steps, familiar = steps + 1, familiar if steps else known
-            return belief.numpy(), following.numpy(), reason, familiar
+            return belief.numpy(), following.numpy(), reason, familiar, detection.numpy() if len(detection) else None
 
-        return start[0].cpu().numpy(), step
+        return start[0].cpu().numpy(), step, places
 
     def _tensor(self, values: Any) -> Tensor:
         if isinstance(values, np.ndarray):

@@ -90,7 +90,9 @@ def _on_folder(
 
 def _print(report: dict[str, Any]) -> None:
     common.echo_table(_summary(report))
-    for rows in filter(None, (_classes(report), _confusion(report), _curves(report), _mistakes(report))):
+    for rows in filter(
+        None, (_classes(report), _findings(report), _confusion(report), _curves(report), _mistakes(report))
+    ):
         click.echo()
         common.echo_table(rows, "<".ljust(len(rows[0]), ">"))
 
@@ -111,11 +113,12 @@ def _summary(report: dict[str, Any]) -> Rows:
     ]
     if flagged := report["flagged"]:
         recall, alarms = _percent(flagged["recall"]), _percent(flagged["false_alarms"])
-        rows.append(["flagged", f"{recall} of the images that are not background, and {alarms} of those that are"])
+        rows.append(["flagged", f"{recall} of the images with {_either(report['flag'])}, and {alarms} of the rest"])
     if subjects := report["subjects"]:
         boxed = counted(subjects["images"], "image")
         rows.append(["a fixation in a true box", f"{_percent(subjects['fixation_in_box'])} of {boxed} with boxes"])
         rows.append(["a true box in view", _percent(subjects["in_view"])])
+        rows.append(["the first finding in a true box", _percent(subjects["first_finding_in_box"])])
         rows.append(["mistakes: did not look there", subjects["mistakes_unseen"]])
         rows.append(["mistakes: looked and misjudged", subjects["mistakes_misjudged"]])
     return rows
@@ -127,11 +130,26 @@ def _classes(report: dict[str, Any]) -> Rows:
     if len(each) > LONGEST_LIST:
         each = sorted((row for row in each if row["images"]), key=lambda row: row["recall"])[:LONGEST_LIST]
     columns = {"recall": "recall", "precision": "precision", "auroc": "AUROC", "average_precision": "average precision"}
-    if report["subjects"]:
-        columns["fixation_in_box"] = "a fixation in its box"
     title = "class" if len(each) == len(report["classes"]) else "weakest classes"
     rows: Rows = [[row["class"], row["images"], *(_percent(row[key]) for key in columns)] for row in each]
     return [[title, "images", *columns.values()], *rows]
+
+
+def _findings(report: dict[str, Any]) -> Rows:
+    columns = {
+        "fixation_in_box": "a fixation in its box",
+        "first_finding_in_box": "the first finding in it",
+        "finding_recall": "boxes found",
+        "finding_precision": "findings true",
+        "finding_iou": "their IoU",
+    }
+    boxed = [row for row in report["per_class"] if row["fixation_in_box"] is not None]
+    rows: Rows = [[row["class"], *(_percent(row[key]) for key in columns)] for row in boxed[:LONGEST_LIST]]
+    return rows and [["class with boxes", *columns.values()], *rows]
+
+
+def _either(classes: list[str]) -> str:
+    return " or ".join(classes) if len(classes) <= 4 else f"any of {len(classes):,} classes"
 
 
 def _confusion(report: dict[str, Any]) -> Rows:

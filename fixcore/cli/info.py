@@ -7,6 +7,7 @@ import click
 
 import fixcore
 from fixcore import modelfile
+from fixcore._utils.text import counted
 from fixcore.backends import BACKENDS, require_backend
 from fixcore.cli import common
 from fixcore.config import Config
@@ -55,20 +56,31 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
         if policy := metrics.get("policy"):
             against = "{with_random_fixations:.2%} balanced, against the policy's {balanced_accuracy:.2%}"
             rows.append(("held-out, random fixations", against.format(**policy)))
+        for split, both in metrics.get("update", {}).items():
+            change = "{before:.2%} before and {after:.2%} now, balanced, on {images:,} images that neither learned from"
+            rows.append((f"update, {'held-out' if split == 'held_out' else 'val/'}", change.format(**both)))
         return [*rows, *metrics.get("report", {}).items()]
     except (AttributeError, KeyError, TypeError, ValueError):
         return [(key, json.dumps(value)) for key, value in metrics.items() if key not in ("data", "operating_point")]
 
 
 def operating_point_rows(point: dict[str, Any]) -> list[tuple[str, object]]:
-    def rate(flagged: int, images: int, interval: list[float]) -> str:
-        expected = f"expect {interval[0]:.1%} to {interval[1]:.1%} on new images (95% interval)"
-        return f"{flagged / images:.1%}, {flagged:,} of {images:,}; {expected}"
+    """A point without a `confidence` keeps its promise on average."""
 
+    def rate(own: dict[str, Any]) -> str:
+        flagged, images, (low, high) = own["flagged"], own["images"], own["interval"]
+        groups = f" in {counted(own['groups'], 'group')}" if own.get("groups", images) < images else ""
+        expected = f"expect {low:.1%} to {high:.1%} on new images (95% interval)"
+        return f"{own.get('rate', flagged / images):.1%}, {flagged:,} of {images:,}{groups}; {expected}"
+
+    key, bound = ("recall", "at least") if "target_recall" in point else ("false_alarms", "at most")
+    sure = f"with {point['confidence']:.0%} confidence" if "confidence" in point else "on average"
+    promise = f"{point[f'target_{key}']:.1%}; {bound} {point[f'promised_{key}']:.1%} {sure}"
     return [
-        ("target recall", "{target_recall:.1%}; at least {promised_recall:.1%} on average".format(**point)),
-        ("recall", rate(**point["recall"])),
-        ("false alarms", rate(**point["false_alarms"])),
+        ("flags", ", ".join(point.get("flag", ["all but the background"]))),
+        (f"target {key.replace('_', ' ')}", promise),
+        ("recall", rate(point["recall"])),
+        ("false alarms", rate(point["false_alarms"])),
     ]
 
 
@@ -93,7 +105,7 @@ def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:
         ("familiarity", _familiarity(config)),
         *metric_rows(metadata),
     ]
-    with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # Most models have none.
+    with suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError):  # Most models have none.
         point = operating_point_rows(metadata.metrics["operating_point"])
         rows += [("calibrated", "after any figures above were measured"), *point]
     return metadata.to_dict() | {"parameters": parameters}, rows

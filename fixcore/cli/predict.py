@@ -1,8 +1,7 @@
-import io
-import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,33 +9,24 @@ from typing import Any, NamedTuple
 import click
 from tqdm import tqdm
 
-from fixcore._utils.files import writing
 from fixcore._utils.parallel import ordered_map
-from fixcore._utils.text import counted, on_terminal, plain, say
+from fixcore._utils.text import on_terminal, say
 from fixcore.cli import common
-from fixcore.errors import FixcoreError, attempt, describe
-from fixcore.io import folders, pipes
+from fixcore.cli.answers import Answer, report, save_frame, save_plot
+from fixcore.errors import FixcoreError, UsageError, attempt, describe, require
+from fixcore.io import folders, pipes, video
 from fixcore.modelfile import DEFAULT_MODEL
-from fixcore.results import Prediction
+from fixcore.predictor import Predictor
+from fixcore.results import PLOT_STYLES, Prediction
 
-Answer = Prediction | FixcoreError
 Paths = tuple[Path, ...]
 
 
 class _Input(NamedTuple):
-    """A file, one frame of a pipe, or a folder or pipe that failed."""
+    """A file, or a folder that failed."""
 
     path: Path
-    frame: int | None = None
-    data: bytes = b""  # Of a frame.
     problem: str = ""
-
-    def image(self) -> Path | io.BytesIO:
-        if self.frame is None:
-            return self.path
-        file = io.BytesIO(self.data)
-        file.name = f"{self.path}, frame {self.frame}"  # For errors.
-        return file
 
 
 @click.command("predict")
@@ -45,36 +35,57 @@ class _Input(NamedTuple):
 @click.option("-r", "--recursive", is_flag=True, help="Look in subfolders too.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object on a line for each image.")
 @click.option("--plot", type=common.FOLDER, help="Draw each episode into this folder.")
-@click.option("--plot-style", type=click.Choice(["beliefs", "retina"]), default="beliefs", help="What --plot shows.")
+@click.option("--plot-style", type=click.Choice(PLOT_STYLES), default="beliefs", help="What --plot shows.")
+@click.option(
+    "--every", type=click.IntRange(1, 2**31), default=1, metavar="N", help="Take one in N of a video's frames."
+)
+@click.option("--save-video", type=common.FILE, help="Draw a video's findings into this new .mp4, .mov or .mkv file.")
 @click.option("--start", type=(float, float), metavar="X Y", help="The first fixation, if not the model's own.")
 @common.call_options
 @common.engine
 def command(
-    paths: Paths, model: str, recursive: bool, as_json: bool, plot: Path | None, plot_style: str, **options: Any
+    paths: Paths,
+    model: str,
+    recursive: bool,
+    as_json: bool,
+    plot: Path | None,
+    plot_style: str,
+    every: int,
+    save_video: Path | None,
+    **options: Any,
 ) -> None:
-    """Classify image files, the images in folders, and each image in a pipe such as /dev/stdin."""
+    """Classify image files, the images in folders, and the frames of videos. - is MJPEG on standard input."""
     predictor, failed, passed_over = common.pop_predictor(model, options), False, Counter[str]()
 
-    def classify(found: _Input) -> tuple[_Input, Answer]:
-        return found, FixcoreError(found.problem) if found.problem else attempt(predictor, found.image(), **options)
+    def classify(found: _Input) -> Answer:
+        if found.problem:
+            return Answer(found.path, FixcoreError(found.problem))
+        return Answer(found.path, attempt(predictor, found.path, **options))
 
-    def answers() -> Iterator[tuple[_Input, Answer]]:
-        for piped, group in groupby(paths, pipes.is_pipe):
-            if piped:  # Threads would hold each answer back until more frames had come.
-                yield from map(classify, _frames(group))
+    def answers() -> Iterator[Answer]:
+        for has_frames, group in groupby(paths, _has_frames):
+            if has_frames:  # Each frame builds on the last, and threads would hold its answer back.
+                for path in group:
+                    yield from _watch(predictor, path, every, options)
             else:
                 yield from ordered_map(classify, _files(group, recursive, plot, passed_over), predictor.threads)
 
     total = None
-    if on_terminal() and not any(map(pipes.is_pipe, paths)):
+    if on_terminal() and not any(map(_has_frames, paths)):
         total = sum(1 for _ in _files(paths, recursive, plot, Counter()))
-    with tqdm(total=total, leave=False, unit=" images", disable=not on_terminal()) as bar:
-        for found, answer in answers():
-            if plot and isinstance(answer, Prediction):
-                answer = attempt(_save_plot, answer, plot_style, plot, found) or answer
-            failed |= isinstance(answer, FixcoreError)
+    with ExitStack() as stack:
+        writer = stack.enter_context(_video_writer(save_video, paths)) if save_video else None
+        bar = stack.enter_context(tqdm(total=total, leave=False, unit=" images", disable=not on_terminal()))
+        for answer in answers():
+            if writer and isinstance(answer.result, Prediction):
+                save_frame(answer, answer.result, writer)
+            if plot and isinstance(answer.result, Prediction):
+                answer = answer._replace(
+                    result=attempt(save_plot, answer, answer.result, plot_style, plot) or answer.result
+                )
+            failed |= isinstance(answer.result, FixcoreError)
             bar.clear()  # So that the answer is printed above it.
-            _report(found, answer, as_json)
+            report(answer, as_json)
             bar.update()
             bar.refresh()
     if passed_over:
@@ -83,14 +94,30 @@ def command(
         raise SystemExit(1)
 
 
-def _frames(paths: Iterable[Path]) -> Iterator[_Input]:
-    for path in paths:
-        try:
-            with path.open("rb") as stream:
-                for frame, data in enumerate(pipes.split_images(stream)):
-                    yield _Input(path, frame, data)
-        except OSError as error:
-            yield _Input(path, problem=f"cannot read image {path}: {describe(error)}")
+def _has_frames(path: Path) -> bool:
+    return pipes.is_pipe(path) or (video.is_video(path) and not os.path.isdir(path))  # noqa: PTH112
+
+
+def _watch(predictor: Predictor, path: Path, every: int, options: dict[str, Any]) -> Iterator[Answer]:
+    """A frame that fails does not end the video."""
+    classify = predictor._frame_classifier(**options)
+    try:
+        for number, time, image in video.encoded_frames(path, every):
+            yield Answer(path, attempt(classify, image), number, time)
+    except UsageError:
+        raise
+    except FixcoreError as error:
+        yield Answer(path, error)
+
+
+def _video_writer(file: Path, paths: Paths) -> Any:
+    if len(paths) != 1 or not _has_frames(paths[0]):
+        raise UsageError("--save-video takes the frames of one video or pipe")
+    common.refuse_existing(file, "video")
+    require("writing a video", av="video")
+    from fixcore.io.video_file import VideoWriter
+
+    return VideoWriter(file)
 
 
 def _files(paths: Iterable[Path], recursive: bool, plots: Path | None, passed_over: Counter[str]) -> Iterator[_Input]:
@@ -119,36 +146,3 @@ def _in_folder(path: Path, recursive: bool, plots: Path | None, passed_over: Cou
     if empty and not errors:
         hint = "" if recursive else " (-r looks in subfolders)"
         yield _Input(path, problem=f"cannot read folder {path}: it holds no images{hint}")
-
-
-def _report(found: _Input, answer: Answer, as_json: bool) -> None:
-    record: dict[str, Any] = {"path": str(found.path)}
-    if found.frame is not None:
-        record["frame"] = found.frame
-    if isinstance(answer, Prediction):
-        click.echo(json.dumps(record | answer.to_dict()) if as_json else _line(found, answer))
-        return
-    common.complain(answer)
-    if as_json:
-        click.echo(json.dumps(record | {"error": str(answer)}))
-
-
-def _line(found: _Input, prediction: Prediction) -> str:
-    label = ", ".join(prediction.labels) or prediction.label
-    remarks = [f"{prediction.score:.1%}", counted(len(prediction.fixations), "fixation")]
-    if found.frame is not None:
-        remarks.append(f"frame {found.frame}")
-    if not prediction.familiar:
-        remarks.append("unfamiliar")
-    return plain(f"{found.path}: {label} ({', '.join(remarks)})")
-
-
-def _save_plot(prediction: Prediction, style: str, folder: Path, found: _Input) -> None:
-    """Save under a name that is not taken: inputs may share a stem, and may be in this very folder."""
-    stem = f"{found.path.stem}-{found.frame}" if found.frame else found.path.stem
-    target, number = folder / f"{stem}.plot.png", 1
-    with writing(target):
-        while target.exists():
-            number += 1
-            target = folder / f"{stem}.plot-{number}.png"
-        prediction.plot(style).save(target)

@@ -43,6 +43,7 @@ def _overrides(context: click.Context, option: click.Parameter, settings: tuple[
     help="The pretrained network for photos: a file, a name on Hugging Face, or none.",
     show_default=DEFAULT_TEACHER,
 )
+@click.option("--init", metavar="MODEL", help="Update this model, in a fraction of the time that a new one takes.")
 @click.option("--minutes", type=float, help="Shorten the schedule if it would not end in about this time.")
 @click.option("--seed", type=int, help="The seed, if not the recipe's.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out.")

@@ -14,6 +14,7 @@ from fixcore._utils.text import progress
 from fixcore.catch import Catch
 from fixcore.datasets import Row
 from fixcore.errors import FixcoreError, attempt
+from fixcore.evaluation.calibration import flagged_classes
 from fixcore.evaluation.mistakes import Mistakes
 from fixcore.evaluation.scores import Case, Outcome, Scores
 from fixcore.inputs.frames import Frame, adapt_frame, frame_size, open_frame
@@ -43,7 +44,7 @@ class Evaluation:
         check_fixes(predictor.config, options.get("resize"), options.get("invert", False))
         self.predictor, self.options = predictor, options
         config = predictor.config if background is None else replace(predictor.config, background=background)
-        self.scores, self.mistakes = Scores(config), Mistakes(predictor, options)
+        self.scores, self.mistakes = Scores(config, flagged_classes(predictor._metadata)), Mistakes(predictor, options)
         self._budget = options.get("max_fixations") or predictor.config.fixations
         self._every = math.ceil(total / CONTROL_IMAGES)  # The control is stepped from Python, so it takes a sample.
         if reason := predictor._backend.cannot_step():

@@ -1,13 +1,11 @@
-"""An operating point: the shift of the class head's biases at which a model flags enough of the images that matter.
+"""Calibration: shifting the class head's biases so that a model raises an alarm as often as it should.
 
-An image is flagged if its answer is not the background. Each image has a least shift from which on it is flagged,
-early stopping included. Those of n images and of a new one are exchangeable, so at the k-th smallest of the n, the new
-one is flagged with a probability of at least k / (n + 1). This is split conformal prediction.
+An image is flagged if its answer has one of the chosen classes. The shift lives in the weights, so every engine and
+export decides alike.
 """
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,97 +18,93 @@ from fixcore._utils.parallel import ordered_map
 from fixcore._utils.text import progress
 from fixcore.config import Config
 from fixcore.datasets import Row
-from fixcore.errors import FixcoreError, attempt
-from fixcore.evaluation.metrics import exact_interval
-from fixcore.evaluation.scores import Flags
+from fixcore.errors import FixcoreError, UsageError, attempt
+from fixcore.evaluation.operating_point import SHIFTS, Rate, Trials, choose_point
 from fixcore.inputs.options import points
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
-_PER_LOGIT = 64  # The shifts that are tried.
-SHIFTS = np.arange(-40, 40, 1 / _PER_LOGIT)  # In logits. A larger shift flags more images.
 _ROUNDED_TO_0, _ROUNDED_TO_1 = 1e-45, 1 - 2**-25  # What float32 probabilities of 0 and 1 are taken for.
 
 
+def classes_to_flag(config: Config, given: Collection[str]) -> list[str]:
+    """Those that are `given`, or else all but the background."""
+    names = ", ".join(config.classes)
+    if not (given or config.background):
+        raise UsageError(f"name the class to flag as --flag, or the background as --background: the model has {names}")
+    for name in given:
+        if name not in config.classes:
+            raise UsageError(f"--flag must be one of {names}, not {name!r}")
+        if name == config.background:
+            raise UsageError(f"{name!r} is the background, which means that there is nothing to flag")
+    flagged = [name for name in config.classes if name in given or not (given or name == config.background)]
+    if len(flagged) == len(config.classes) and not config.multilabel:
+        raise UsageError("--flag names every class, so every image would be flagged")
+    return flagged
+
+
+def flagged_classes(metadata: modelfile.Metadata) -> list[str]:
+    """Those that the model was calibrated for, if it says."""
+    point = metadata.metrics.get("operating_point")
+    stored = point.get("flag") if isinstance(point, dict) else None
+    return [name for name in metadata.config.classes if isinstance(stored, list) and name in stored]
+
+
 def calibrate(
-    predictor: Predictor, rows: Sequence[Row], recall: float, background: str
+    predictor: Predictor, rows: Sequence[Row], flag: Sequence[str], rate: Rate, target: float
 ) -> tuple[dict[str, Any], list[FixcoreError]]:
     """The operating point, as a model file records it, and the errors of the images that could not be read."""
-    positives, negatives, failures = list[Flags](), list[Flags](), []
-    results = ordered_map(lambda row: attempt(flags_by_shift, predictor, row.path, background), rows, predictor.threads)
+    positives, negatives, failures = list[Any](), list[Any](), []
+    results = ordered_map(lambda row: attempt(flags_by_shift, predictor, row.path, flag), rows, predictor.threads)
     for row, result in zip(rows, progress(results, "Calibrating", len(rows)), strict=True):
         if isinstance(result, FixcoreError):
             failures.append(result)
         else:
-            (negatives if row.labels == (background,) else positives).append(result)
+            (positives if set(row.labels) & set(flag) else negatives).append((result, row.group or row.path))
     if not (positives and negatives):
         cause = f", and not all could be read ({failures[0]})" if failures else ""
-        raise FixcoreError(f"calibration needs new images both of {background!r} and of other classes{cause}")
-    return choose_point(np.array(positives), np.array(negatives), recall), failures
+        raise FixcoreError(f"calibration needs new images both with {' or '.join(flag)} and without{cause}")
+    trials = [
+        Trials(np.array([flags for flags, _ in each]), [group for _, group in each]) for each in (positives, negatives)
+    ]
+    return {"flag": list(flag)} | choose_point(trials[0], trials[1], rate, target), failures
 
 
-def flags_by_shift(predictor: Predictor, image: Any, background: str) -> Flags:
+def flags_by_shift(predictor: Predictor, image: Any, flag: Sequence[str]) -> NDArray[np.bool_]:
     """For each of `SHIFTS`, whether the image would be flagged."""
-    config = replace(predictor.config, background=background)
+    config, chosen = predictor.config, np.isin(predictor.classes, flag)
     # Neither a move nor the learned stop heeds the class head, so one episode serves for every shift.
     rule = StopRule(config.fixations, learned=config.stop_head)
     beliefs = predictor._predict(image, points("start", None, 1), rule, resize=None, invert=False).beliefs
-    subjects = np.array([name != config.background for name in config.classes])
     probs = beliefs.astype(np.float64).clip(_ROUNDED_TO_0, _ROUNDED_TO_1)
     if config.multilabel:
-        logits = np.log(probs / (1 - probs)) + SHIFTS[:, None, None] * _directions(config)
-        flagged = logits[..., subjects].max(axis=2) >= 0
+        logits = np.log(probs / (1 - probs)) + SHIFTS[:, None, None] * _directions(config, flag)
+        flagged = logits[..., chosen].max(axis=2) >= 0
         confidence = 1 / (1 + np.exp(-abs(logits).min(axis=2)))
     else:
-        nothing, best = probs[:, ~subjects].T * np.exp(-SHIFTS)[:, None], probs[:, subjects].max(axis=1)
-        flagged = best > nothing
-        confidence = np.maximum(best, nothing) / (nothing + probs[:, subjects].sum(axis=1))
+        ours, others, factors = probs[:, chosen], probs[:, ~chosen], np.exp(-SHIFTS)[:, None]
+        best, rival = ours.max(axis=1), factors * others.max(axis=1)
+        flagged = best > rival
+        confidence = np.maximum(best, rival) / (ours.sum(axis=1) + factors * others.sum(axis=1))
     stops = confidence >= (config.thresholds[: len(beliefs)] or math.inf)  # (shifts, steps)
     stops[:, -1] = True
     return flagged[np.arange(len(SHIFTS)), stops.argmax(axis=1)]
 
 
-def choose_point(positives: Flags, negatives: Flags, recall: float) -> dict[str, Any]:
-    """The operating point for a recall, from the (images, shifts) flags of the positive and the negative images."""
-    count, needed = len(positives), math.ceil(round((len(positives) + 1) * recall, 9))
-    if needed > count:
-        warnings.warn(
-            f"a recall of {recall:.4g} can be promised only from {math.ceil(round(recall / (1 - recall), 9)):,} images"
-            f" that are not background, and there are {count:,}: flagging them all promises {count / (count + 1):.3f}",
-            stacklevel=2,
-        )
-    rank = min(needed, count)
-    # For each image, the index of the shift from which on it is always flagged.
-    onsets = np.logical_or.accumulate(~np.vstack([positives, negatives])[:, ::-1], axis=1).sum(axis=1)
-    least = int(np.sort(onsets[:count])[rank - 1])
-    if least == len(SHIFTS):
-        raise FixcoreError(
-            "no shift makes the model flag that many of these images: it is certain that they are background"
-        )
-    # Going half way to the next image's onset flags more new images, and none of these.
-    chosen = (least + min(onsets[onsets > least], default=min(least + _PER_LOGIT, len(SHIFTS)))) // 2
-    return {
-        "target_recall": recall,
-        "promised_recall": rank / (count + 1),
-        "shift": float(SHIFTS[chosen]),
-        "recall": _rate(positives[:, chosen]),
-        "false_alarms": _rate(negatives[:, chosen]),
-    }
-
-
 def save_calibrated(model: Path, out: Path, background: str, point: dict[str, Any]) -> None:
     metadata, weights = modelfile.load(model)
     config = replace(metadata.config, background=background)
-    weights["class_head.out.bias"] = weights["class_head.out.bias"] + np.float32(point["shift"] * _directions(config))
+    shifts = np.float32(point["shift"] * _directions(config, point["flag"]))
+    weights["class_head.out.bias"] = weights["class_head.out.bias"] + shifts
     metrics = metadata.metrics | {"operating_point": point}
     modelfile.save(out, replace(metadata, config=config, metrics=metrics), weights)
 
 
-def _directions(config: Config) -> NDArray[np.float64]:
-    """How each class's bias follows the shift. Sigmoids do not compete, so there the other classes must rise too."""
-    return np.array([-1.0 if name == config.background else float(config.multilabel) for name in config.classes])
-
-
-def _rate(flags: Flags) -> dict[str, Any]:
-    hits = int(flags.sum())
-    return {"flagged": hits, "images": len(flags), "interval": exact_interval(hits, len(flags))}
+def _directions(config: Config, flag: Sequence[str]) -> NDArray[np.float64]:
+    """How each class's bias follows the shift. Sigmoids do not compete, so there the flagged classes must rise."""
+    chosen = np.isin(config.classes, flag).astype(np.float64)
+    if not config.multilabel:
+        return chosen - 1
+    if config.background and len(flag) == len(config.classes) - 1:  # It is then the very opposite of an alarm.
+        chosen[config.background_index] = -1
+    return chosen

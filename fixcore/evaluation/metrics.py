@@ -100,12 +100,17 @@ def exact_interval(hits: int, total: int) -> Interval:
     return _least_share(hits, total), 1 - _least_share(total - hits, total)
 
 
-def _least_share(hits: int, total: int) -> float:
-    """The share at which this many hits or more have the probability `TAIL`."""
+def most_share(hits: int, total: int, chance: float) -> float:
+    """The share at which this many hits or fewer have that `chance`."""
+    return 1 - _least_share(total - hits, total, chance)
+
+
+def _least_share(hits: int, total: int, chance: float = TAIL) -> float:
+    """The share at which this many hits or more have that `chance`."""
     counts, low, high = np.arange(hits, total + 1), 0.0, 1.0
     ways = np.array([math.lgamma(total + 1) - math.lgamma(k + 1) - math.lgamma(total - k + 1) for k in counts])
     for _ in range(40):
         share = (low + high) / 2
         tail = np.exp(ways + counts * math.log(share) + (total - counts) * math.log1p(-share)).sum()
-        low, high = (share, high) if tail < TAIL else (low, share)
+        low, high = (share, high) if tail < chance else (low, share)
     return low

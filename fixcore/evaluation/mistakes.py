@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fixcore.evaluation.scores import Case, reached
+from fixcore.evaluation.localisation import reached
+from fixcore.evaluation.scores import Case
 from fixcore.io.loading import open_source
 from fixcore.io.pixels import to_uint8
 from fixcore.io.sources import read_thumbnail

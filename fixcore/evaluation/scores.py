@@ -1,6 +1,7 @@
 """The figures of an evaluation, from each image's outcome."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from fixcore.config import Config
 from fixcore.datasets import Box
-from fixcore.evaluation import metrics
+from fixcore.evaluation import localisation, metrics
 from fixcore.results import PRESENT, Prediction
 
 Flags = NDArray[np.bool_]
@@ -33,16 +34,22 @@ class Outcome(NamedTuple):
 class Scores:
     """Gathers each image's outcome, and reports the figures of docs/commands.md."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, flag: Sequence[str] = ()) -> None:
+        """The classes to `flag` are all but the background, unless they are given."""
         self._config = config
         self._subjects = np.array([name != config.background for name in config.classes])
+        self._flag = np.isin(config.classes, flag) if flag else self._subjects
+        self._has_alarm = bool(flag or config.background)
         self._truths: list[Flags] = []  # (classes,)
         self._probs: list[NDArray[np.float32]] = []  # (classes,), under the chosen stop
         self._by_fixation: list[Flags] = []  # (budget, classes): the classes named, never stopping
         self._at_random: dict[int, Flags] = {}  # The same with random fixations, for some of the images.
         self._fixations = self._unfamiliar = 0
-        self._boxed: list[tuple[bool, bool, bool]] = []  # A fixation in a box, a box in view, and a right answer.
-        self._in_box_by_class: list[list[bool]] = [[] for _ in config.classes]
+        self._boxed: list[
+            tuple[bool, ...]
+        ] = []  # A fixation in a box, a box in view, the first finding in one, and right.
+        self._located: dict[str, list[localisation.Located]] = {name: [] for name in config.classes}
+        self._findings = Counter[str]()  # Of each class, in the images where it is known whether they are true.
 
     def __len__(self) -> int:
         return len(self._truths)
@@ -60,14 +67,21 @@ class Scores:
         self._by_fixation.append(self._answers(beliefs))
         self._fixations += len(prediction.fixations)
         self._unfamiliar += not prediction.familiar
-        if case.boxes:
-            self._boxed.append((*reached(prediction, case.boxes), right))
-            names = [self._config.classes[label] for label in case.labels]
-            for label, name in zip(case.labels, names, strict=True):
-                # A box that names none of the image's classes counts for each of them.
-                if own := [box for box in case.boxes if box.label == name or box.label not in names]:
-                    self._in_box_by_class[label].append(reached(prediction, own)[0])
+        self._locate(case, prediction, right)
         return right
+
+    def _locate(self, case: Case, prediction: Prediction, right: bool) -> None:
+        names, unboxed = [self._config.classes[label] for label in case.labels], set()
+        for name in names:
+            # A box that names none of the image's classes counts for each of them.
+            if own := [box for box in case.boxes if box.label == name or box.label not in names]:
+                self._located[name].append(localisation.locate(prediction, name, own))
+            else:
+                unboxed.add(name)
+        self._findings.update(finding.label for finding in prediction.findings if finding.label not in unboxed)
+        if case.boxes:
+            first = localisation.locate(prediction, "", case.boxes).first_finding_in_box
+            self._boxed.append((*localisation.reached(prediction, case.boxes), first, right))
 
     def report(self) -> dict[str, Any]:
         truths, probs = np.array(self._truths), np.array(self._probs)
@@ -96,7 +110,8 @@ class Scores:
             "classes": list(self._config.classes),
             "per_class": per_class,
             "confusion": None if several else _confusion(truths.argmax(axis=1), probs.argmax(axis=1), len(per_class)),
-            "flagged": self._flagged(truths, answers) if self._config.background else None,
+            "flag": [name for name, on in zip(self._config.classes, self._flag, strict=True) if on and self._has_alarm],
+            "flagged": self._flagged(truths, answers) if self._has_alarm else None,
             "subjects": self._subjects_reached() if self._boxed else None,
         }
 
@@ -128,39 +143,32 @@ class Scores:
         return {"accuracy_by_fixation": accuracy, "balanced_accuracy_by_fixation": balanced}
 
     def _of_class(self, i: int, truth: Flags, named: Flags, scores: NDArray[np.float32]) -> dict[str, Any]:
+        name = self._config.classes[i]
         return {
-            "class": self._config.classes[i],
+            "class": name,
             "images": int(truth.sum()),
             "recall": _share(named[truth]),
             "precision": _share(truth[named]),
             "auroc": _unless_nan(metrics.auroc(truth, scores)),
             "average_precision": _unless_nan(metrics.average_precision(truth, scores)),
-            "fixation_in_box": _share(np.array(self._in_box_by_class[i])),
+            **localisation.summary(self._located[name], self._findings[name]),
         }
 
     def _flagged(self, truths: Flags, answers: Flags) -> dict[str, float | None]:
-        """The job as pass or fail: an image is flagged if it is given any class but the background."""
-        clean, flagged = truths[:, self._config.background_index], ~answers[:, self._config.background_index]
-        return {"recall": _share(flagged[~clean]), "false_alarms": _share(flagged[clean])}
+        """The job as an alarm."""
+        wanted, flagged = truths[:, self._flag].any(axis=1), answers[:, self._flag].any(axis=1)
+        return {"recall": _share(flagged[wanted]), "false_alarms": _share(flagged[~wanted])}
 
     def _subjects_reached(self) -> dict[str, float | None]:
-        in_box, in_view, right = np.array(self._boxed).T
+        in_box, in_view, first, right = np.array(self._boxed).T
         return {
             "images": len(self._boxed),
             "fixation_in_box": _share(in_box),
             "in_view": _share(in_view),
+            "first_finding_in_box": _share(first),
             "mistakes_unseen": int((~right & ~in_view).sum()),
             "mistakes_misjudged": int((~right & in_view).sum()),
         }
-
-
-def reached(prediction: Prediction, boxes: Sequence[Box]) -> tuple[bool, bool]:
-    """Whether a fixation was in a box, and whether a box was in view: that, or its middle was in the finest scale."""
-    corners = np.array([box[:4] for box in boxes]).reshape(-1, 2, 2)
-    offsets = abs(prediction.fixations[:, None] - corners.mean(axis=1))  # (fixations, boxes, 2)
-    in_box = (offsets <= (corners[:, 1] - corners[:, 0]) / 2).all(axis=2).any()
-    reach = prediction._config.window / 2 / (prediction._placement.scale if prediction._placement else 1)
-    return bool(in_box), bool(in_box or (offsets <= reach).all(axis=2).any())
 
 
 def _confusion(labels: NDArray[np.int64], answers: NDArray[np.int64], classes: int) -> list[list[int]]:

@@ -24,6 +24,8 @@ _SAMPLE_BYTES = 2**14
 
 # A "lookalike" is probably a resized or re-encoded copy of an image that was "trained" on.
 Acquaintance = Literal["trained", "held_out", "lookalike", "new"]
+LEARNED = ("trained", "lookalike")
+Labelled = tuple[Fingerprint, tuple[str, ...]]
 
 
 def background_of(config: Config, given: str | None) -> str:
@@ -39,38 +41,51 @@ def background_of(config: Config, given: str | None) -> str:
 
 
 def training_record(
-    trained: Sequence[tuple[Fingerprint, tuple[str, ...]]], held_out: Sequence[Fingerprint]
+    trained: Sequence[Labelled], held_out: Sequence[Fingerprint], earlier: Metadata | None = None
 ) -> dict[str, Any]:
-    """What a model's metrics keep as "data", from each image's fingerprint, and the labels of those it learned from."""
-    looks = defaultdict(list)
-    for fingerprint, labels in trained[:MOST_LOOKS]:
-        if fingerprint.look:
-            looks["|".join(labels)].append(fingerprint.look)
+    """What a model's metrics keep as "data". An update has also learned from all that the `earlier` model did."""
+    before = record_of(earlier) if earlier else {}
+    if "looks" not in before:  # It knows its images by their bytes alone.
+        before = {"trained": [], "looks": {}}
+    looks = [("|".join(labels), fingerprint.look) for fingerprint, labels in trained if fingerprint.look]
+    here = set(looks)
+    looks += [(labels, look) for labels, own in before["looks"].items() for look in own if (labels, look) not in here]
+    by_labels = defaultdict(list)
+    for labels, look in looks[:MOST_LOOKS]:
+        by_labels[labels].append(look)
     return {
-        "trained": [fingerprint.pixels for fingerprint, _ in trained],
+        "trained": list(dict.fromkeys([*(fingerprint.pixels for fingerprint, _ in trained), *before["trained"]])),
         "held_out": [fingerprint.pixels for fingerprint in held_out],
-        "looks": dict(looks),
+        "looks": dict(by_labels),
     }
 
 
 def recognise(rows: list[Row], metadata: Metadata, threads: int = 1) -> list[Acquaintance]:
     """Whether the model trained on each image, held it out or never saw it, whatever the file is called now."""
-    if not (record := _record(metadata)):
-        return ["new"] * len(rows)
-    if "looks" in record:
+    fingerprints = [Fingerprint("", "")] * len(rows)
+    if "looks" in record_of(metadata):
         opened = open_rows(rows, threads)
         fingerprints = [one.fingerprint if isinstance(one, Opened) else Fingerprint("", "") for one in opened]
-    else:
-        fingerprints = [Fingerprint(_file_hash(row.path), "") for row in rows]
+    images = [(fingerprint, row.labels) for fingerprint, row in zip(fingerprints, rows, strict=True)]
+    return recognise_images(images, [row.path for row in rows], metadata)
+
+
+def recognise_images(images: Sequence[Labelled], paths: Sequence[Path], metadata: Metadata) -> list[Acquaintance]:
+    """The same for images that have been opened. There are no `paths` unless they are files."""
+    record, fingerprints = record_of(metadata), [fingerprint for fingerprint, _ in images]
+    if not record or not ("looks" in record or paths):
+        return ["new"] * len(images)
+    if "looks" not in record:
+        fingerprints = [Fingerprint(_file_hash(path), "") for path in paths]
     try:
         known: dict[str, Acquaintance] = dict.fromkeys(record.get("held_out", []), "held_out")
         known |= dict.fromkeys(record["trained"], "trained")
         found, by_labels = [known.get(fingerprint.pixels, "new") for fingerprint in fingerprints], defaultdict(list)
-        for i, row in enumerate(rows):
+        for i, (_, labels) in enumerate(images):
             if found[i] == "new" and fingerprints[i].look:
-                by_labels["|".join(row.labels)].append(i)
-        for labels, members in by_labels.items():
-            originals = lookalikes([fingerprints[i].look for i in members], record["looks"].get(labels, []))
+                by_labels["|".join(labels)].append(i)
+        for key, members in by_labels.items():
+            originals = lookalikes([fingerprints[i].look for i in members], record["looks"].get(key, []))
             for i, some in zip(members, originals, strict=True):
                 found[i] = "lookalike" if some else "new"
     except (TypeError, ValueError, AttributeError) as error:
@@ -110,25 +125,30 @@ def rows_to_calibrate(manifest: Manifest, metadata: Metadata, threads: int = 1) 
             )
         say("Calibrating on val/, as the model may have learned from train/. Test the result on other images.")
         found = recognise(rows, metadata, threads)
-    elif not _record(metadata):
+    elif not record_of(metadata):
         warnings.warn(
             "this model does not record which images it learned from: if these are among them, it will flag fewer"
             " new ones than is stated",
             stacklevel=2,
         )
-    unseen = [row for row, kind in zip(rows, found, strict=True) if kind in ("held_out", "new")]
+    learned_groups = {row.group for row, kind in zip(rows, found, strict=True) if row.group and kind in LEARNED}
+    unseen = [
+        row for row, kind in zip(rows, found, strict=True) if kind not in LEARNED and row.group not in learned_groups
+    ]
     if not unseen:
+        unit = "group" if learned_groups else "image"
         raise FixcoreError(
-            f"the model learned from every image in {manifest.folder}: give it some that it has not seen"
+            f"the model learned from every {unit} in {manifest.folder}: give it some that it has not seen"
         )
     if learned := len(rows) - len(unseen):
-        say(f"Left out: {counted(learned, 'image')} that the model learned from. That leaves {len(unseen):,}.")
+        also = ", or whose groups it did" if learned_groups else ""
+        say(f"Left out: {counted(learned, 'image')} that the model learned from{also}. That leaves {len(unseen):,}.")
     _check_classes(manifest.folder, unseen, metadata.config.classes)
     repeated = {name for same in manifest.copies for name in same[1:]}  # Each photo counts once toward a promise.
     return [row for row in unseen if manifest.name(row) not in repeated]
 
 
-def _record(metadata: Metadata) -> dict[str, Any]:
+def record_of(metadata: Metadata) -> dict[str, Any]:
     record = metadata.metrics.get("data")
     return record if isinstance(record, dict) and record.get("trained") else {}
 

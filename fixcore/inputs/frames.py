@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 from fixcore.config import Config
 from fixcore.inputs.scaling import Placement, adapt, place
 from fixcore.io.loading import open_file, open_source
-from fixcore.io.pixels import check_floats, is_array, on_device, view_array
-from fixcore.io.sources import ArraySource, is_source, read_glimpse, read_pooled
+from fixcore.io.pixels import check_floats, check_pixel_count, is_array, on_device, view_array
+from fixcore.io.sources import ArraySource, callback_source, is_source, read_glimpse, read_pooled
 from fixcore.kernels import _native, crop
 
 # An (H, W, C) array, an `ImageSource`, or an (H, W, C) tensor on a GPU, from which nothing is brought to the host.
 Frame = Any
 
 _FLOAT_GRID = 16  # The side of the grid of float pixels that is always checked.
+_HOST_BLOCK = 16  # Pixels.
 
 
 def open_frame(image: Any, config: Config, gpu: str | None, resize: bool | None) -> Frame:
@@ -65,6 +66,18 @@ def pool_frame(frame: Frame, config: Config) -> Any:
     from fixcore.kernels.pooling import pool
 
     return pool(frame.movedim(2, 0)[None], config.overview_pool, config.padding_mode)[0].movedim(0, 2)
+
+
+def on_host(frame: Frame) -> Any:
+    """The frame as the core takes it. Of a tensor on a GPU, that is only a thumbnail."""
+    if is_source(frame):
+        return callback_source(frame)
+    check_pixel_count(*frame_size(frame), "a stream reads all of them")
+    if isinstance(frame, np.ndarray):
+        return frame
+    from fixcore.kernels.pooling import pool
+
+    return pool(frame.movedim(2, 0)[None], _HOST_BLOCK, "edge")[0].movedim(0, 2).cpu().numpy()
 
 
 def is_float(frame: Frame) -> bool:

@@ -18,6 +18,8 @@ from fixcore.errors import FixcoreError
 from fixcore.io.jpeg_segments import APP2, END_OF_IMAGE, MARKER, SOS, START_OF_IMAGE, read_header
 from fixcore.io.loading import HEIF
 
+STANDARD_INPUT = Path("-")
+
 _READ_SIZE = 2**16
 _LONGEST_MATCH = 16  # Of the patterns that are searched for, in bytes.
 
@@ -68,6 +70,8 @@ class _Buffer:
 
 def is_pipe(path: Path) -> bool:
     """Whether a path stands for images that follow one another: a pipe, or a file that takes a pipe's place."""
+    if path == STANDARD_INPUT:
+        return True
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):

@@ -45,6 +45,8 @@ class Model(nn.Module):
             self.start_token = nn.Parameter(torch.randn(config.width))
         if overview := under(table, "overview"):
             self.overview = Overview(config, overview)
+        if config.detection_head:
+            self.detection_head = linear(table["detection_head"])
         if config.familiarity:  # It is fitted after training, rather than learned.
             self.familiarity = linear(table["familiarity"]).requires_grad_(False)
 
@@ -84,6 +86,10 @@ class Model(nn.Module):
         stops = heads["stop_head"][..., 0] if "stop_head" in heads else torch.full_like(centers[..., 0], -torch.inf)
         next_centers = ACTIONS[self.config.action](self.config, moves, centers, image_size)
         return Outputs(heads["class_head"], next_centers, stops, moves, centers, hidden)
+
+    def detect(self, tokens: Tensor) -> Tensor:
+        """(..., config.detection_size): what the glimpse of each (..., width) token shows, and where."""
+        return self.detection_head(tokens).float() if self.config.detection_head else tokens[..., :0].float()
 
     def clamp_centers(self, centers: Tensor, image_size: Tensor) -> Tensor:
         return torch.minimum(centers.relu(), image_size) if self.config.clamp else centers

@@ -29,6 +29,7 @@ class Trajectory:
     reasons: Tensor  # (B,) indices into STOP_REASONS
     image_size: Tensor  # (2,) or (B, 2): width and height
     features: Tensor | None = None  # (B, any): what `Model.is_familiar` takes
+    detections: Tensor | None = None  # (B, T, config.detection_size)
 
     @property
     def probs(self) -> Tensor:
@@ -59,6 +60,7 @@ def rollout(model: Model, images: Images, start: Tensor, rule: StopRule, steer: 
         reasons=torch.full((batch,), BUDGET, device=device),
         image_size=image_size,
     )
+    path.detections = record(config.detection_size)
     rows = torch.arange(batch, device=device)  # The episodes that are still running.
     center, state = begin(model, images, start)
     for t, step in enumerate(torch.arange(budget, device=device)):
@@ -66,7 +68,8 @@ def rollout(model: Model, images: Images, start: Tensor, rule: StopRule, steer: 
         # Finished episodes have NaN centres, which read nothing; selecting their images would copy them.
         glimpse = look(model, images, path.centers[:, t])[rows]
         sizes = image_size if image_size.ndim == 1 else image_size[rows]
-        outputs, belief, reason, features, state = decode_step(model, glimpse, center, step, sizes, state, limits)
+        result = decode_step(model, glimpse, center, step, sizes, state, limits)
+        outputs, belief, reason, features, path.detections[rows, t], state = result
         action = steer(outputs) if steer else outputs.next_centers
         path.glimpses[rows, t], path.beliefs[rows, t], path.actions[rows, t] = glimpse, belief, action
         center = model.clamp_centers(action, sizes)

@@ -36,6 +36,7 @@ class Step(NamedTuple):
     belief: Tensor  # (B, classes)
     reason: Tensor  # (B,): CONFIDENT or POLICY for an episode that ends here, and otherwise BUDGET
     features: Tensor  # (B, any): those of an episode's first step are what `Model.is_familiar` takes
+    detection: Tensor  # (B, config.detection_size)
     state: State
 
 
@@ -72,4 +73,5 @@ def decode_step(
     confident = has_threshold.bool() & (model.confidence(belief) >= threshold)
     reason = torch.where(confident, CONFIDENT, torch.where(asks_head.bool() & (outputs.stops > 0), POLICY, BUDGET))
     features = policy.get("features", token)
-    return Step(outputs._replace(next_centers=next_centers), belief, reason, features, State(core, policy))
+    outputs = outputs._replace(next_centers=next_centers)
+    return Step(outputs, belief, reason, features, model.detect(token), State(core, policy))

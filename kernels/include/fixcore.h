@@ -31,7 +31,7 @@ typedef enum fixcore_status {
   FIXCORE_BAD_ARGUMENT = 1, /* A pointer, an image or an option. */
   FIXCORE_BAD_MODEL = 2,    /* It is damaged, is no plan, or is a plan of another version. */
   FIXCORE_CANNOT_READ = 3,
-  FIXCORE_STREAM_FULL = 4, /* A transformer's cache has no room for another frame. */
+  FIXCORE_STREAM_FULL = 4, /* A transformer's cache has no room for another frame. Never for a model of photos. */
   FIXCORE_OUT_OF_MEMORY = 5,
   FIXCORE_INTERNAL_ERROR = 6
 } fixcore_status;
@@ -93,6 +93,14 @@ typedef enum fixcore_stop_reason {
   FIXCORE_STOP_BUDGET = 2     /* Neither. */
 } fixcore_stop_reason;
 
+/* An object that the answer rests on, in pixels of the caller's image. */
+typedef struct fixcore_finding {
+  int32_t index; /* Its class. */
+  float score;   /* From 0 to 1. */
+  float x, y;
+  float box[4]; /* x0, y0, x1, y1 */
+} fixcore_finding;
+
 FIXCORE_API fixcore_status fixcore_predict(const fixcore_model* model, const fixcore_image* image,
                                            const fixcore_options* options, fixcore_prediction** prediction,
                                            fixcore_error* error);
@@ -112,18 +120,24 @@ FIXCORE_API const float* fixcore_prediction_probs(const fixcore_prediction* pred
 FIXCORE_API int32_t fixcore_prediction_familiar(const fixcore_prediction* prediction);
 FIXCORE_API int32_t fixcore_prediction_fixation_count(const fixcore_prediction* prediction);
 FIXCORE_API const fixcore_point* fixcore_prediction_fixations(const fixcore_prediction* prediction);
+/* Strongest first. The background has none. */
+FIXCORE_API int32_t fixcore_prediction_finding_count(const fixcore_prediction* prediction);
+FIXCORE_API const fixcore_finding* fixcore_prediction_findings(const fixcore_prediction* prediction);
 /* (fixations, classes): the probabilities after each fixation. */
 FIXCORE_API const float* fixcore_prediction_beliefs(const fixcore_prediction* prediction);
 FIXCORE_API fixcore_stop_reason fixcore_prediction_stop_reason(const fixcore_prediction* prediction);
 
-/* ---- Streams: one fixation on each frame, with the state and the gaze kept in between ---- */
+/* ---- Streams ----
+ *
+ * A model of photos classifies each frame, looks first at what it found in the last, and answers for the recent frames
+ * together. Any other model makes one fixation on each frame, and keeps its state in between. */
 
 FIXCORE_API fixcore_status fixcore_stream_begin(const fixcore_model* model, const fixcore_options* options,
                                                 fixcore_stream** stream, fixcore_error* error);
-/* The prediction holds this frame's fixation alone. A frame that is refused leaves the stream as it was. */
+/* The prediction holds this frame's fixations alone. A frame that is refused leaves the stream as it was. */
 FIXCORE_API fixcore_status fixcore_stream_step(fixcore_stream* stream, const fixcore_image* frame,
                                                fixcore_prediction** prediction, fixcore_error* error);
-/* The next fixation. Before the first frame, NaN is the model's own start. */
+/* The next fixation. NaN leaves it to the model. */
 FIXCORE_API fixcore_point fixcore_stream_gaze(const fixcore_stream* stream);
 /* NaN leaves that coordinate as it is. */
 FIXCORE_API fixcore_status fixcore_stream_set_gaze(fixcore_stream* stream, fixcore_point gaze, fixcore_error* error);

@@ -17,7 +17,7 @@ from helpers import ROOT
 
 @pytest.mark.parametrize(
     ("page", "benchmark"),
-    [("thesis", "thesis"), ("performance", "speed"), ("results", "tasks"), ("images", "images"), ("photos", "photos")],
+    [("thesis", "thesis"), ("performance", "speed"), ("results", "tasks"), ("images", "images"), ("photos", "photos"), ("alarm", "alarm")],
 )
 def test_a_pages_tables_are_those_of_its_results(page, benchmark):
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")

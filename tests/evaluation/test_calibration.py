@@ -10,7 +10,7 @@ from fixcore import Predictor, modelfile
 from fixcore.config import Config
 from fixcore.datasets.opening import open_image
 from fixcore.evaluation import calibration
-from fixcore.evaluation.calibration import SHIFTS
+from fixcore.evaluation.operating_point import SHIFTS, Trials, choose_point
 from fixcore.evaluation.unseen import training_record
 from fixcore.graph import Node
 
@@ -20,39 +20,69 @@ CONFIG = Config(("dent", "good", "rust"), "good", convs=(Node(4, 3),), width=16,
 IMAGES = noise(60, 12, 12) // np.uint8(1 + np.arange(60) % 4)[:, None, None]
 
 
-@pytest.mark.parametrize("changes", [{}, {"multilabel": True}, {"stop_head": True}])
-def test_the_shifted_model_flags_what_was_foreseen_though_it_stops_elsewhere(tmp_path, changes):
+@pytest.mark.parametrize("changes", [{}, {"multilabel": True}, {"stop_head": True}, {"background": ""}])
+@pytest.mark.parametrize("flag", [["dent", "rust"], ["rust"]])
+def test_the_shifted_model_flags_what_was_foreseen_though_it_stops_elsewhere(tmp_path, changes, flag):
     predictor = Predictor(model := save_model(tmp_path / "model.safetensors", random_model(replace(CONFIG, **changes))))
-    flags = np.array([calibration.flags_by_shift(predictor, image, "good") for image in IMAGES])
+    flags = np.array([calibration.flags_by_shift(predictor, image, flag) for image in IMAGES])
     steps = []
     for share in (0.2, 0.5, 0.8):
-        at = int(np.argmax(flags.mean(axis=0) >= share))
-        calibration.save_calibrated(model, out := tmp_path / f"{share}.safetensors", "good", {"shift": SHIFTS[at]})
+        at, out = int(np.argmax(flags.mean(axis=0) >= share)), tmp_path / f"{share}.safetensors"
+        calibration.save_calibrated(model, out, predictor.config.background, {"shift": SHIFTS[at], "flag": flag})
         answers = Predictor(out).batch(IMAGES)
-        assert (answers.index != 1).tolist() == flags[:, at].tolist() and 0 < flags[:, at].mean() < 1
+        assert [bool(set(labels) & set(flag)) for labels in answers.labels] == flags[:, at].tolist()
+        assert 0 < flags[:, at].mean() < 1
         steps.append(answers.steps)
     assert np.ptp(steps, axis=0).any()
 
 
-def test_the_promise_and_the_intervals_hold_on_new_images():
-    rng, recalls, covered = np.random.default_rng(0), [], []
-    for _ in range(300):  # Onsets are uniform from 0 to 10, and those of the background from 5 to 15.
-        positives, negatives = (rng.uniform(low, low + 10, (30, 1)) <= SHIFTS for low in (0, 5))
-        point = calibration.choose_point(positives, negatives, 0.9)
-        truth = {"recall": min(point["shift"] / 10, 1), "false_alarms": point["shift"] / 10 - 0.5}
-        recalls.append(truth["recall"])
-        covered.append(
-            [point[key]["interval"][0] <= value <= point[key]["interval"][1] for key, value in truth.items()]
-        )
-    assert 0.9 <= np.mean(recalls) < 0.93 and np.mean(covered, axis=0).min() >= 0.95
+def clips(rng, low, count, frames, spread, grouped=True):
+    """Each clip is flagged from a shift between `low` and 10 more, and its frames stray from that by the `spread`."""
+    onsets = (rng.uniform(0, 10, (count, 1)) + rng.uniform(-spread, spread, (count, frames))) % 10 + low
+    groups = np.arange(count * frames) // (frames if grouped else 1)
+    return Trials(onsets.reshape(-1, 1) <= SHIFTS, groups.tolist())
 
 
-def test_too_few_images_for_the_promise_are_all_flagged_with_a_warning():
-    flags = np.arange(10)[:, None] <= SHIFTS
-    with pytest.warns(UserWarning, match="only from 19 images .* there are 10"):
-        point = calibration.choose_point(flags, flags, 0.95)
-    assert point["recall"]["flagged"] == 10 and point["promised_recall"] == 10 / 11
-    assert point["recall"]["interval"] == pytest.approx((0.025**0.1, 1))
+def simulate(rate, target, *shape, **keywords):
+    """Over 200 samples: how often the promise held on all new images, and how often each interval did."""
+    rng, held = np.random.default_rng(0), []
+    for _ in range(200):
+        point = choose_point(*(clips(rng, low, *shape, **keywords) for low in (0, 5)), rate, target)
+        truth = {"recall": min(point["shift"] / 10, 1), "false_alarms": max(point["shift"] / 10 - 0.5, 0)}
+        kept = truth["recall"] >= target if rate == "recall" else truth["false_alarms"] <= target
+        held.append([kept, *(point[key]["interval"][0] <= value <= point[key]["interval"][1] for key, value in truth.items())])
+    return np.mean(held, axis=0)
+
+
+@pytest.mark.parametrize(("rate", "target"), [("recall", 0.8), ("false_alarms", 0.2)])
+@pytest.mark.parametrize(("frames", "spread"), [(1, 0), (4, 0.1), (4, 3)])
+def test_the_promise_and_the_intervals_hold_as_often_as_is_stated(rate, target, frames, spread):
+    assert simulate(rate, target, 40, frames, spread).min() >= 0.95
+
+
+def test_frames_of_a_clip_would_break_the_promise_if_each_counted():
+    assert simulate("recall", 0.8, 20, 8, 0.1, grouped=False)[0] < 0.85
+
+
+def test_it_is_no_more_cautious_than_the_promise_needs():
+    """Of 100 trials at a rate of 10%, four errors or fewer have a chance of 2.4%, and five have 5.8%."""
+    trials = Trials(np.arange(100)[:, None] / 10 <= SHIFTS, range(100))
+    assert choose_point(trials, trials, "recall", 0.9)["recall"]["flagged"] == 96
+    assert choose_point(trials, trials, "false_alarms", 0.1)["false_alarms"]["flagged"] == 4
+
+
+@pytest.mark.parametrize(
+    ("rate", "target", "groups", "said", "flagged", "promised"),
+    [
+        ("recall", 0.95, range(10), "95% takes 59 images to flag, and there are 10", 10, 0.05**0.1),
+        ("false_alarms", 0.01, [0] * 5 + [1] * 5, "1% takes 299 groups not to flag, and there are 2", 0, 1 - 0.05**0.5),
+    ],
+)
+def test_it_says_when_the_data_are_too_few_and_how_many_would_do(rate, target, groups, said, flagged, promised):
+    trials = Trials(np.arange(10)[:, None] <= SHIFTS, groups)
+    with pytest.warns(UserWarning, match=said):
+        point = choose_point(trials, trials, rate, target)
+    assert point[rate]["flagged"] == flagged and point[f"promised_{rate}"] == pytest.approx(promised)
 
 
 @pytest.fixture
@@ -74,7 +104,8 @@ def job(tmp_path):
 
 def calibrate(job, model, data, *flags, code=0):
     arguments = [job / f"{model}.safetensors", "--data", job / data, "--out", job / "out.safetensors"]
-    return run_cli("calibrate", *arguments, "--recall", 0.8, *flags, code=code)
+    target = [] if "--false-alarms" in flags else ["--recall", 0.8]
+    return run_cli("calibrate", *arguments, *target, *flags, code=code)
 
 
 def test_the_training_folder_gives_its_held_out_part(job):
@@ -87,6 +118,45 @@ def test_the_training_folder_gives_its_held_out_part(job):
     assert point["false_alarms"]["flagged"] == flagged[:, 1].sum()
     assert f"{flagged[:, ::2].sum()} of 14; expect" in run_cli("info", job / "out.safetensors").stdout
     assert "is there already" in calibrate(job, "model", "data", code=1).stderr
+
+
+def test_one_class_can_be_flagged_within_a_budget_of_false_alarms(job):
+    point = json.loads(calibrate(job, "model", "data", "--flag", "rust", "--false-alarms", 0.3, "--json").stdout)
+    flagged = Predictor(job / "out.safetensors").batch(IMAGES[24:45]).index.reshape(7, 3) == 2
+    assert (point["flag"], point["recall"]["flagged"]) == (["rust"], flagged[:, 2].sum())
+    assert point["false_alarms"]["flagged"] == flagged[:, :2].sum() == 1 and point["promised_false_alarms"] <= 0.3
+    assert "at most 29.7% with 95% confidence" in run_cli("info", job / "out.safetensors").stdout
+    report = json.loads(run_cli("evaluate", job / "out.safetensors", "--data", job / "data", "--json").stdout)
+    flagged = Predictor(job / "out.safetensors").batch(IMAGES[45:]).index.reshape(5, 3) == 2
+    assert report["flagged"] == {"recall": flagged[:, 2].mean(), "false_alarms": flagged[:, :2].mean()}
+
+
+def test_groups_count_once_and_one_that_was_learned_from_is_left_out(job):
+    """The tens are the groups, and the model learned from 20 to 23."""
+    result = calibrate(job, "model", "data/train", "--group", r"\d?(?=\d\.png)", "--json")
+    recall = json.loads(result.stdout)["recall"]
+    assert (recall["images"], recall["groups"]) == (10, 2) and "takes 14 groups" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--flag", "cat"], "one of dent, good, rust"),
+        (["--flag", "good"], "is the background"),
+        (["--recall", 0.9, "--false-alarms", 0.1], "either --recall or --false-alarms"),
+        (["--false-alarms", 5], "above 0 and below 1"),
+    ],
+)
+def test_wrong_flags_are_named(job, flags, said):
+    assert said in calibrate(job, "model", "data", *flags, code=2).stderr
+
+
+def test_a_promise_that_was_stored_without_a_confidence_is_still_shown(job):
+    rate = {"flagged": 9, "images": 10, "interval": [0.5, 1]}
+    point = {"target_recall": 0.8, "promised_recall": 0.82, "shift": 1, "recall": rate, "false_alarms": rate}
+    metadata, weights = modelfile.load(job / "model.safetensors")
+    modelfile.save(job / "old.safetensors", replace(metadata, metrics={"operating_point": point}), weights)
+    assert "at least 82.0% on average" in run_cli("info", job / "old.safetensors").stdout
 
 
 def test_the_operating_point_travels_into_onnx(job):

@@ -40,7 +40,7 @@ def test_one_label_an_image():
     assert (column(found, "recall"), column(found, "precision")) == ([1 / 3, 1, None], [1, 0.5, 0])
     assert found["auroc"] == pytest.approx((2 / 3 + 1) / 2)
     assert found["flagged"] == {"recall": 2 / 3, "false_alarms": 0}
-    assert list(found["subjects"].values()) == [3, 1 / 3, 2 / 3, 1, 1]
+    assert list(found["subjects"].values()) == [3, 1 / 3, 2 / 3, 2 / 3, 1, 1]
 
 
 def test_each_class_has_its_own_share_of_fixations_in_a_box():

@@ -16,6 +16,7 @@ from torch.utils.data import StackDataset
 
 from fixcore._utils.parallel import ordered_map
 from fixcore.datasets import Manifest, Options, copies, read_manifest, summary
+from fixcore.datasets.labelling import BACKGROUND
 from fixcore.datasets.manifest import in_class_order
 from fixcore.datasets.opening import Opened, after_opening, same_look
 from fixcore.errors import FixcoreError, UsageError, describe
@@ -41,6 +42,12 @@ class ImageDataset:
     @cached_property
     def multilabel(self) -> bool:
         return any(len(sample.labels) > 1 for sample in self.samples)
+
+    @property
+    def gains_background(self) -> bool:
+        """Whether boxes locate every class, so that a model can learn a background from what lies outside them."""
+        boxed = {name for sample in self.train for name in sample.boxed_labels}
+        return boxed >= set(self.classes) and not self.background and BACKGROUND not in self.classes
 
     def encode(self, samples: Iterable[Sample]) -> Tensor:
         return self.encode_labels([sample.labels for sample in samples])

@@ -11,6 +11,10 @@ from fixcore.training.data.sample import Sample
 HELD_OUT_SHARE, HELD_OUT_ENOUGH = 0.15, 1000
 
 
+def held_out_share(count: int) -> float:
+    return min(HELD_OUT_SHARE, HELD_OUT_ENOUGH / count)
+
+
 def hold_out_with_copies(
     samples: Sequence[Sample],
     classes: Sequence[str],
@@ -44,7 +48,7 @@ def hold_out(
     Neighbouring files are often near-duplicates, so a random part would flatter the model. Given the ids that were
     held out `before`, it takes those, and adds only what a class needs to have one.
     """
-    share = min(HELD_OUT_SHARE, HELD_OUT_ENOUGH / len(samples))
+    share = held_out_share(len(samples))
     members, by_class = defaultdict(list), defaultdict(list)
     for sample in samples:
         members[sample.group or sample].append(sample)

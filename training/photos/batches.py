@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from fixcore.config import BOX_NUMBERS
 from fixcore.training.data.sample import Sample
 from fixcore.training.photos.candidates import ANY, OWN, POINT, UNLIKELY, box_distances
 from fixcore.training.photos.readout import NEVER, balanced_weights, present_classes
@@ -31,6 +32,7 @@ class Glimpses(NamedTuple):
     present: Tensor  # (B, classes): 1 for each label.
     shows: Tensor  # (B, GLIMPSES): 1 where it shows a box, 0 where it shows nothing, and NaN where that is not known.
     may_show: Tensor  # (B, GLIMPSES, classes): if it shows boxes, their labels.
+    boxes: Tensor  # (B, GLIMPSES, 4): the nearest box in view, as a detection gives it, or NaN.
 
 
 class Views(NamedTuple):
@@ -96,7 +98,20 @@ class PhotoSampler:
         )
         half = torch.rand(len(samples), 1, 1, generator=generator) < 0.5
         distortions = turned._replace(matrices=turned.matrices.where(half, upright.matrices))
-        return Glimpses(Windows(samples, torch.cat(points), distortions), self.present[rows], shows, may_show)
+        windows = Windows(samples, torch.cat(points), distortions)
+        boxes = [self._box_in_view(*each) for each in zip(samples, windows.centers, distortions.matrices, strict=True)]
+        return Glimpses(windows, self.present[rows], shows, may_show, torch.stack(boxes).view(count, GLIMPSES, -1))
+
+    def _box_in_view(self, sample: Sample, center: Tensor, matrix: Tensor) -> Tensor:
+        window = self.config.window
+        if not sample.boxes or (distances := box_distances(sample, center[None])[0]).min() >= OFF_BOX * window:
+            return torch.full((BOX_NUMBERS,), torch.nan)
+        low, high = torch.tensor(sample.boxes[int(distances.argmin())][:4], dtype=torch.float32).view(2, 2)
+        inward = matrix.inverse() / window
+        sides = (
+            inward.square() @ (high - low).clamp(min=1).square()
+        ).sqrt()  # Those of its ellipse, once it is turned.
+        return torch.cat([inward @ ((low + high) / 2 - center), sides.log()])
 
     def _by_boxes(self, sample: Sample, points: Tensor) -> tuple[Tensor, Tensor]:
         """The `shows` and the `may_show` of the glimpses at these points."""

@@ -87,6 +87,29 @@ def fit_decoder(model: Model, looks: Looks, readout: Readout, late: float, steps
 
 
 @torch.no_grad()
+def balance_background(model: Model, held_out: Looks, readout: Readout) -> None:
+    """Where no photo is of the background, shift its logit to fit the held-out photos with and without their subjects.
+
+    It was learned from the scenery of the training photos, which the encoder knows by heart. On new scenery the encoder
+    is more easily misled. Both kinds weigh the same.
+    """
+    background, emptied = model.config.background_index, held_out.off_box.any(dim=1)
+    if background < 0 or readout.multilabel or held_out.present[:, background].any() or not emptied.any():
+        return
+    off_box, budget = held_out.off_box[emptied], model.config.fixations
+    kept_first = (~off_box).byte().argsort(dim=1, stable=True)
+    steps = kept_first.gather(1, torch.arange(budget).minimum(off_box.sum(dim=1, keepdim=True) - 1))
+    empty = logits(model, held_out.tokens[emptied, 0].take_along_dim(steps[..., None], dim=1))[:, -1]
+    whole = logits(model, held_out.tokens[:, 0])[:, budget - 1]
+
+    nothing = F.one_hot(torch.tensor(background), whole.shape[1]).float()
+    shifts = torch.linspace(-4, 4, 33)[:, None, None] * nothing
+    losses = readout.loss(whole + shifts, held_out.present) @ balanced_weights(held_out.present)
+    losses += readout.loss(empty + shifts, nothing).mean(dim=1)
+    model.class_head.out.bias.add_(shifts[losses.argmin(), 0].to(model.device))
+
+
+@torch.no_grad()
 def temper(model: Model, held_out: Looks, readout: Readout) -> float:
     """Make it less sure of itself, if that fits the held-out photos better.
 

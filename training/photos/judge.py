@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
+from fixcore.config import BOX_NUMBERS
 from fixcore.nn import Model
 from fixcore.training.data.sample import Sample
 from fixcore.training.photos import candidates
@@ -33,7 +34,6 @@ class Looks(NamedTuple):
 @dataclass(frozen=True)
 class Judge:
     model: Model
-    head: nn.Linear  # From a token to its evidence. Only training has it.
     readout: Readout
     recipe: Recipe
 
@@ -43,7 +43,7 @@ class Judge:
         return self.model.encoder(windows.glimpses(config, device), windows.centers.to(device), sizes)
 
     def evidence(self, tokens: Tensor) -> Tensor:
-        return self.readout.masked(self.head(tokens).float())
+        return self.readout.masked(self.model.detect(tokens)[..., :-BOX_NUMBERS])
 
     @torch.no_grad()
     def fixations(self, samples: Sequence[Sample], count: int) -> Tensor:

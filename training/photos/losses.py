@@ -13,6 +13,7 @@ from fixcore.training.photos.readout import Readout
 RIVAL_VIEWS = 8  # A subject must stand out from the cells of so many views together.
 NEAR = 0.75  # In cells: those this near a subject must find it, and point at it.
 MASKED = -1e4
+BOX_WEIGHTS = (2.0, 2.0, 0.5, 0.5)  # Of the shift in windows, and of the logarithms of the sides.
 
 
 def overview_losses(model: Model, views: Views) -> dict[str, Tensor]:
@@ -57,3 +58,11 @@ def encoder_losses(evidence: Tensor, glimpses: Glimpses, readout: Readout) -> di
     own = evidence.masked_fill(~glimpses.may_show.to(evidence.device), MASKED).logsumexp(dim=2)
     terms["glimpses"] = (total * (shows == 0) + (total - own) * (shows == 1)).mean()
     return terms
+
+
+def box_loss(guessed: Tensor, glimpses: Glimpses) -> Tensor:
+    """From (B, GLIMPSES, 4) boxes. Where no photo has a box it stays 0, and a glimpse's box is then its window."""
+    wanted = glimpses.boxes.to(guessed.device)
+    known = ~wanted[..., :1].isnan()
+    errors = (guessed - wanted.nan_to_num()) * guessed.new_tensor(BOX_WEIGHTS) * known
+    return F.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="sum", beta=0.1) / known.sum().clamp(min=1)

@@ -34,8 +34,7 @@ def settle(recipe: Recipe, survey: Survey, dataset: ImageDataset) -> Recipe:
             first = {"channels": 8, "kernel": 3, "stride": 2}
             chosen["model.overview_convs"] = [first, *map(asdict, recipe.model.overview_convs)]
     keys: dict[str, Any] = {key: value for key, value in chosen.items() if key in free}
-    boxed = {name for sample in dataset.train for name in sample.boxed_labels}
-    if boxed >= set(dataset.classes) and not dataset.background and BACKGROUND not in dataset.classes:
+    if dataset.gains_background:
         keys |= {"model.classes": [*dataset.classes, BACKGROUND], "model.background": BACKGROUND}
     keys["teacher.choose"] = [key for key in free if key not in chosen]
     return parse_recipe(asdict(recipe), keys, "the recipe for these images")

@@ -10,16 +10,18 @@ import torch
 from torch import Generator, Tensor, nn
 
 from fixcore._utils.files import write_files
+from fixcore.config import BOX_NUMBERS
 from fixcore.errors import FixcoreError
 from fixcore.graph import map_strides
+from fixcore.kernels._native import NO_EVIDENCE
 from fixcore.nn import Model
-from fixcore.training import distributed, evaluate
+from fixcore.training import distributed, evaluate, pretrained, updating
 from fixcore.training.checkpoint import SHEET_FILE
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
 from fixcore.training.data.splits import thin_out
 from fixcore.training.own_images import OwnImages
-from fixcore.training.photos import candidates, decoder, losses, norms, scenery, sheet
+from fixcore.training.photos import candidates, decoder, losses, norms, scenery, sheet, warm_start
 from fixcore.training.photos.batches import GLIMPSES, Glimpses, PhotoSampler, Views
 from fixcore.training.photos.head import LEARNED
 from fixcore.training.photos.judge import Judge, Looks
@@ -30,6 +32,8 @@ from fixcore.training.recipe import Recipe
 from fixcore.training.task import Metrics, StepContext, StepOutput, check_batch
 
 ROUNDS = (0.2, 0.45, 0.7)  # The shares of the run after which the candidates are found and judged again.
+UPDATE_ROUNDS = (0.5,)
+FIRST_EVIDENCE = -2.0  # Most glimpses show nothing.
 FROZEN_STRIDE = 4  # A pretrained encoder's stages down to this stride stay as they are, which halves a step's cost.
 FINE_TUNING, HEADS = 1 / 12, 1 / 3  # The factors on the rate of its other stages, and of the layers after them.
 DECODER_PHOTOS, DECODER_VIEWS = 600, 2
@@ -56,14 +60,15 @@ class PhotoTask(OwnImages):
         self.readout = Readout(tuple(sorted(featureless)), config.multilabel)
         self.skills = self.survey.skills if self.survey else {}
         self.candidates: dict[str, Tensor] = {}
+        self.rounds = UPDATE_ROUNDS if recipe.init else ROUNDS
         self.round = -1  # That of the candidates.
         self._sampled_round: int | None = None
 
     def setup(self, folder: Path) -> None:
         config, self.folder = self.recipe.model, folder
-        self.model = Model(config)
-        self.evidence = nn.Linear(config.width, len(config.classes))
-        nn.init.constant_(self.evidence.bias, -2.0)  # Most glimpses show nothing.
+        self.model = Model(replace(config, detection_head=True))
+        nn.init.constant_(self.model.detection_head.bias, FIRST_EVIDENCE)
+        _forget_boxes(self.model)
         norms.add_norms(self.model.overview.convs, range(len(config.overview_convs)))
         if not config.encoder_convs:
             return
@@ -76,9 +81,25 @@ class PhotoTask(OwnImages):
             norms.add_norms(convs, [i for i, stride in enumerate(strides) if stride > least])
 
     def start(self, init: str) -> None:
+        self.round = 0
         if not init:
-            self.candidates, self.round = self.first_candidates(), 0
-        super().start(init)
+            self.candidates = self.first_candidates()
+            super().start(init)
+            return
+        earlier, model = updating.open_earlier(init).config, self.plain_model()
+        model.load_state_dict(pretrained.weights_of_model(model.config, init), strict=False)
+        biases = model.detection_head.bias[:-BOX_NUMBERS]
+        featureless = {*self.readout.featureless, *(biases <= NO_EVIDENCE).nonzero()[:, 0].tolist()}
+        self.readout = self.readout._replace(featureless=tuple(sorted(featureless)))
+        if not any(sample.boxes for sample in self.data.train):  # Nothing would keep them true as the encoder changes.
+            _forget_boxes(model)
+        new_classes = set(model.config.classes) - set(earlier.classes)
+        needs_head = bool(new_classes) or not earlier.detection_head
+        self.candidates = warm_start.first_candidates(self.judge(model), self.data.train, needs_head)
+        for sample in self.data.train:  # The overview has not learned to find the new classes.
+            if self.survey and new_classes & set(sample.labels) and sample.id in self.survey.candidates:
+                self.candidates[sample.id] = self.survey.candidates[sample.id]
+        self.load_plain(model.state_dict())
 
     def load_plain(self, weights: dict[str, Tensor]) -> None:
         generator = Generator().manual_seed(self.recipe.seed)
@@ -108,14 +129,14 @@ class PhotoTask(OwnImages):
         self.readout = Readout(state["featureless"], state["multilabel"])
 
     def rate_factors(self) -> list[tuple[list[nn.Parameter], float]]:
-        encoder, heads = self.model.encoder, list(self.evidence.parameters())
+        encoder, heads = self.model.encoder, list(self.model.detection_head.parameters())
         if not self.recipe.pretrained:
             return [(heads, HEADS)]
         heads += [parameter for name, parameter in encoder.named_parameters() if not name.startswith("convs.")]
         return [(list(encoder.get_submodule("convs").parameters()), FINE_TUNING), (heads, HEADS)]
 
     def dataset(self, share: float) -> RandomBatches:
-        if (now := bisect_right(ROUNDS, share)) != self.round:
+        if (now := bisect_right(self.rounds, share)) != self.round:
             self.candidates, self.round = distributed.on_main(self.next_candidates), now
         if now != self._sampled_round:
             sampler = PhotoSampler(self.data.train, self.candidates, self.recipe)
@@ -130,7 +151,7 @@ class PhotoTask(OwnImages):
         return {sample.id: found[sample.id] for sample in self.data.train if not sample.lost}
 
     def judge(self, model: Model) -> Judge:
-        return Judge(model, self.evidence, self.readout, self.recipe)
+        return Judge(model, self.readout, self.recipe)
 
     def scorer(self, own: Judge) -> Judge:
         """The one that gives the candidates their evidence."""
@@ -144,11 +165,12 @@ class PhotoTask(OwnImages):
         return self.token_losses(tokens, glimpses) | losses.overview_losses(self.model, views)
 
     def token_losses(self, tokens: Tensor, glimpses: Glimpses) -> dict[str, Tensor]:
-        return losses.encoder_losses(self.judge(self.model).evidence(tokens), glimpses, self.readout)
+        terms = losses.encoder_losses(self.judge(self.model).evidence(tokens), glimpses, self.readout)
+        return terms | {"boxes": losses.box_loss(self.model.detect(tokens)[..., -BOX_NUMBERS:], glimpses)}
 
     def plain_model(self) -> Model:
         weights = {name: one.detach().cpu().numpy() for name, one in norms.fold_norms(self.model.state_dict()).items()}
-        return Model.from_weights(self.recipe.model, weights).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return Model.from_weights(self.model.config, weights).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def validate(self, model: Model) -> dict[str, float]:
         """By plain pooling, since the decoder learns last."""
@@ -164,12 +186,14 @@ class PhotoTask(OwnImages):
         photo = (
             config.cache_length * GLIMPSE_COST + OVERVIEW_PIXEL_COST * median_area(data.train) / config.overview_pool**2
         )
-        photos: float = len(data.train) * sum(share < begin for begin in ROUNDS)
+        photos: float = len(data.train) * sum(share < begin for begin in self.rounds)
         photos += (DECODER_VIEWS + 1) * min(len(data.train), DECODER_PHOTOS) + 2 * len(data.val)
         photos += (HELD_OUT_PASSES + (1 - share) * self.validations) * len(data.held_out)
         return (photos * photo + decoder.STEPS * DECODER_STEP_COST) / (GLIMPSES * self.recipe.batch_size)
 
     def finish(self, model: Model, steps: int) -> tuple[Model, Metrics]:
+        for index in self.readout.featureless:  # So that nothing is found for them.
+            model.detection_head.weight[index], model.detection_head.bias[index] = 0, 10 * NO_EVIDENCE
         judge = self.judge(model)
         held_out = judge.looks(self.data.held_out)
         trained = judge.looks(thin_out(self.data.train, self.data.classes, DECODER_PHOTOS), DECODER_VIEWS)
@@ -178,6 +202,7 @@ class PhotoTask(OwnImages):
             model.config = replace(model.config, fixations=decoder.choose_budget(unsettled))
         generator = Generator().manual_seed(self.recipe.seed)
         decoder.fit_decoder(model, trained, self.readout, float(unsettled[0]), steps, generator)
+        decoder.balance_background(model, held_out, self.readout)
         self.trusted = decoder.temper(model, held_out, self.readout)
 
         config = model.config
@@ -215,3 +240,9 @@ class PhotoTask(OwnImages):
                 " and see in evidence.png whether its glimpses show the subjects"
             )
         return scenery.diagnose(metrics, boxed)
+
+
+@torch.no_grad()
+def _forget_boxes(model: Model) -> None:
+    for parameter in model.detection_head.parameters():
+        parameter[-BOX_NUMBERS:] = 0

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "predict.h"
+#include "stream.h"
 
 struct fixcore_model {
   std::shared_ptr<const fixcore::Model> model;  // Its streams share it.
@@ -133,7 +133,7 @@ const char* fixcore_prediction_label(const fixcore_prediction* prediction) {
 }
 
 float fixcore_prediction_score(const fixcore_prediction* prediction) {
-  return prediction ? prediction->probs()[prediction->index] : 0;
+  return prediction ? prediction->probs[prediction->index] : 0;
 }
 
 int32_t fixcore_prediction_label_count(const fixcore_prediction* prediction) {
@@ -145,7 +145,7 @@ const int32_t* fixcore_prediction_labels(const fixcore_prediction* prediction) {
 }
 
 const float* fixcore_prediction_probs(const fixcore_prediction* prediction) {
-  return prediction ? prediction->probs() : nullptr;
+  return prediction ? prediction->probs.data() : nullptr;
 }
 
 int32_t fixcore_prediction_familiar(const fixcore_prediction* prediction) { return prediction && prediction->familiar; }
@@ -155,7 +155,16 @@ int32_t fixcore_prediction_fixation_count(const fixcore_prediction* prediction) 
 }
 
 const fixcore_point* fixcore_prediction_fixations(const fixcore_prediction* prediction) {
-  return prediction ? prediction->fixations.data() : nullptr;
+  static_assert(sizeof(fixcore_point) == sizeof(fixcore::Point));
+  return prediction ? reinterpret_cast<const fixcore_point*>(prediction->fixations.data()) : nullptr;
+}
+
+int32_t fixcore_prediction_finding_count(const fixcore_prediction* prediction) {
+  return prediction ? static_cast<int32_t>(prediction->findings.size()) : 0;
+}
+
+const fixcore_finding* fixcore_prediction_findings(const fixcore_prediction* prediction) {
+  return prediction ? prediction->findings.data() : nullptr;
 }
 
 const float* fixcore_prediction_beliefs(const fixcore_prediction* prediction) {

@@ -117,13 +117,12 @@ Point Frame::scale() const {
   return {ratio(source().size.width, original_.size.width), ratio(source().size.height, original_.size.height)};
 }
 
-bool Frame::is_familiar(bool is_first) const {
+bool Frame::is_familiar() const {
   const Checks& checks = model_.checks;
   const Config& config = model_.network.config;
   if (!scaled_) return checks.judge(pixels_, 0).is_familiar();
   if (!checks.has_detail(original_.size, scaled_->size)) return false;
   if (!config.has_overview()) return checks.judge(copy_.images, 0).is_familiar();
-  if (!is_first) return checks.judge_source(*scaled_).is_familiar();
   const Thumbnail thumbnail = scaled_->thumbnail(config.overview_pool, config.retina.edge);
   return checks.judge_pooled(scaled_->size, thumbnail.picture.images).is_familiar();
 }

@@ -14,12 +14,13 @@ class Frame {
   Frame(const Frame&) = delete;
 
   const Source& source() const { return scaled_ ? *scaled_ : static_cast<const Source&>(original_); }
+  const Source& original() const { return original_; }
   bool is_scaled() const { return scaled_ != nullptr; }
   // A point of the caller's image, times this, is that point of the source.
   Point scale() const;
 
-  // By its size and its pixels. An overview takes the first frame of an episode, and no later one.
-  bool is_familiar(bool is_first) const;
+  // By its size and its pixels.
+  bool is_familiar() const;
   // Scanning all of an image's floats would cost more than classifying them, so this checks what was seen.
   void check_glimpse(Point center) const;
 

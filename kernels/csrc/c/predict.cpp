@@ -1,22 +1,54 @@
 #include "predict.h"
 
-#include "../core/decision.h"
-
 namespace fixcore {
 namespace {
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr Point kOwnChoice{kNan, kNan};
 constexpr float kFarthest = 0x1p31f;  // Outside any image, and small enough for arithmetic to stay finite.
-
-Point checked(const fixcore_point* point) {
-  if (!point) return kOwnChoice;
-  require(!std::isinf(point->x) && !std::isinf(point->y), "a start or a gaze must be finite");
-  return {std::clamp(point->x, -kFarthest, kFarthest), std::clamp(point->y, -kFarthest, kFarthest)};
-}
 
 Point inward(Point point, Point scale) { return {point.x * scale.x, point.y * scale.y}; }
 Point outward(Point point, Point scale) { return {point.x / scale.x, point.y / scale.y}; }
+
+}  // namespace
+
+Prediction::Prediction(const Config& config, Index steps)
+    : beliefs(steps * config.classes), detections(steps * config.detection_size()), fixations(steps) {}
+
+Path Prediction::path(const Model& model, const Frame& frame) const {
+  const Retina& retina = model.network.config.retina;
+  const auto window = static_cast<float>(retina.size * retina.pool);
+  return {static_cast<Index>(fixations.size()), fixations.data(), beliefs.data(),
+          detections.empty() ? nullptr : detections.data(), frame.original().extent(),
+          outward({window, window}, frame.scale())};
+}
+
+void Prediction::check_beliefs() const {
+  if (std::any_of(beliefs.begin(), beliefs.end(), [](float value) { return std::isnan(value); })) {
+    throw Failure(FIXCORE_BAD_MODEL, "the model gave NaN in place of probabilities: its weights are damaged");
+  }
+}
+
+void Prediction::decide(const Model& model, const float* final_probs, const std::vector<Finding>& found) {
+  const auto [classes, multilabel, background] = model.labels;
+  probs.assign(final_probs, final_probs + classes);
+  index = best_class(final_probs, classes, multilabel, background);
+  label = model.classes[index];
+  const std::vector<Index> named = multilabel ? present_classes(final_probs, classes, background) : std::vector{index};
+  labels.assign(named.begin(), named.end());
+  for (const auto& [own, score, point, low, high] : found) {
+    findings.push_back({static_cast<std::int32_t>(own), score, point.x, point.y, {low.x, low.y, high.x, high.y}});
+  }
+}
+
+void Prediction::decide_alone(const Model& model, const Frame& frame) {
+  const float* last = beliefs.data() + beliefs.size() - model.labels.classes;
+  decide(model, last, findings_of(path(model, frame), model.labels, last));
+}
+
+Point checked(const fixcore_point* point) {
+  if (!point) return kNowhere;
+  require(!std::isinf(point->x) && !std::isinf(point->y), "a start or a gaze must be finite");
+  return {std::clamp(point->x, -kFarthest, kFarthest), std::clamp(point->y, -kFarthest, kFarthest)};
+}
 
 StopRule rule_for(const Model& model, const fixcore_options& options) {
   require(options.threshold >= 0 && options.threshold <= 1, "threshold must be a probability from 0 to 1");
@@ -25,25 +57,32 @@ StopRule rule_for(const Model& model, const fixcore_options& options) {
   return model.rule;
 }
 
-// Fills in the answer that the last beliefs give.
-void decide(const Model& model, Prediction& prediction) {
+Prediction play(const Model& model, const Frame& frame, Point start, const StopRule& rule, bool follows) {
   const Config& config = model.network.config;
-  const auto is_nan = [](float value) { return std::isnan(value); };
-  if (std::any_of(prediction.beliefs.begin(), prediction.beliefs.end(), is_nan)) {
-    throw Failure(FIXCORE_BAD_MODEL, "the model gave NaN in place of probabilities: its weights are damaged");
-  }
-  prediction.classes = config.classes;
-  prediction.index = best_class(prediction.probs(), config.classes, config.multilabel, model.background);
-  prediction.label = model.classes[prediction.index];
-  if (config.multilabel) {
-    const std::vector<Index> present = present_classes(prediction.probs(), config.classes, model.background);
-    prediction.labels.assign(present.begin(), present.end());
-  } else {
-    prediction.labels = {static_cast<std::int32_t>(prediction.index)};
-  }
-}
+  const Source* source = &frame.source();
+  const Point scale = frame.scale(), first = inward(start, scale);
+  const bool measures = model.checks.shares_thumbnail(config) && !frame.is_scaled();
+  CameraStatistics statistics;
+  Prediction prediction(config, rule.budget);
+  Index steps;
+  const Episodes out{&steps, prediction.fixations.data(), prediction.beliefs.data(), &prediction.stop_reason,
+                     &prediction.familiar, prediction.detections.data(), measures ? &statistics : nullptr};
+  run(model.network, available_ops().front(), {&source, 1, &first, rule, model.checks.camera, follows}, out, 1);
 
-}  // namespace
+  prediction.beliefs.resize(steps * config.classes);
+  prediction.detections.resize(steps * config.detection_size());
+  prediction.fixations.resize(steps);
+  for (Point& fixation : prediction.fixations) {
+    frame.check_glimpse(fixation);
+    fixation = outward(fixation, scale);
+  }
+  if (prediction.familiar) {
+    prediction.familiar =
+        measures ? model.checks.judge_camera(source->size, statistics).is_familiar() : frame.is_familiar();
+  }
+  prediction.check_beliefs();
+  return prediction;
+}
 
 Prediction predict(const Model& model, const fixcore_image* image, const fixcore_options& options) {
   const Config& config = model.network.config;
@@ -54,79 +93,9 @@ Prediction predict(const Model& model, const fixcore_image* image, const fixcore
   }
   if (options.max_fixations) rule.budget = options.max_fixations;
   const Frame frame(model, image, !options.no_resize);
-  const Source* source = &frame.source();
-  const Point scale = frame.scale(), start = inward(checked(options.start), scale);
-
-  const bool measures = model.checks.shares_thumbnail(config) && !frame.is_scaled();
-  CameraStatistics statistics;
-  Prediction prediction{};
-  prediction.beliefs.resize(rule.budget * config.classes);
-  std::vector<Point> path(rule.budget);
-  Index steps;
-  const Episodes out{&steps, path.data(), prediction.beliefs.data(), &prediction.stop_reason, &prediction.familiar,
-                     measures ? &statistics : nullptr};
-  run(model.network, available_ops().front(), {&source, 1, &start, rule, model.checks.camera}, out, 1);
-
-  prediction.beliefs.resize(steps * config.classes);
-  prediction.fixations.reserve(steps);
-  for (Index step = 0; step < steps; ++step) {
-    frame.check_glimpse(path[step]);
-    const Point fixation = outward(path[step], scale);
-    prediction.fixations.push_back({fixation.x, fixation.y});
-  }
-  if (prediction.familiar) {
-    prediction.familiar =
-        measures ? model.checks.judge_camera(source->size, statistics).is_familiar() : frame.is_familiar(true);
-  }
-  decide(model, prediction);
+  Prediction prediction = play(model, frame, checked(options.start), rule, false);
+  prediction.decide_alone(model, frame);
   return prediction;
 }
-
-Stream::Stream(std::shared_ptr<const Model> model, const fixcore_options& options)
-    : model_(std::move(model)), rule_(rule_for(*model_, options)), may_scale_(!options.no_resize),
-      wanted_(checked(options.start)), own_(kOwnChoice) {}
-
-Prediction Stream::step(const fixcore_image* image) {
-  const Network& network = model_->network;
-  if (stepper_ && stepper_->is_full()) {
-    throw Failure(FIXCORE_STREAM_FULL, "this stream's cache is full after " +
-                                           std::to_string(network.config.cache_length) + " frames: begin another");
-  }
-  const Frame frame(*model_, image, may_scale_);
-  const Checks& checks = model_->checks;
-  const bool measures = !stepper_ && checks.shares_thumbnail(network.config) && !frame.is_scaled();
-  CameraStatistics statistics;
-  std::unique_ptr<Stepper> begun;  // It is kept only if the frame is not refused.
-  if (!stepper_) {
-    begun = std::make_unique<Stepper>(network, available_ops().front(), rule_, frame.source(),
-                                      measures ? &statistics : nullptr, checks.camera);
-  }
-  const bool is_usual =
-      measures ? checks.judge_camera(frame.source().size, statistics).is_familiar() : frame.is_familiar(!stepper_);
-  Stepper& stepper = begun ? *begun : *stepper_;
-  const Point scale = frame.scale(), center = filled(inward(wanted_, scale), stepper.center());
-  frame.check_glimpse(center);
-
-  Prediction prediction{};
-  prediction.beliefs.resize(network.config.classes);
-  const Stepper::Result result = stepper.step(frame.source(), center, prediction.beliefs.data());
-  own_ = outward(stepper.center(), scale);
-  wanted_ = kOwnChoice;
-  if (begun) stepper_ = std::move(begun);
-
-  const Point fixation = outward(center, scale);
-  prediction.fixations = {{fixation.x, fixation.y}};
-  prediction.stop_reason = result.reason;
-  prediction.familiar = is_usual && result.familiar;
-  decide(*model_, prediction);
-  return prediction;
-}
-
-fixcore_point Stream::gaze() const {
-  const Point gaze = filled(wanted_, own_);
-  return {gaze.x, gaze.y};
-}
-
-void Stream::set_gaze(fixcore_point gaze) { wanted_ = filled(checked(&gaze), wanted_); }
 
 }  // namespace fixcore

@@ -1,42 +1,42 @@
-// What the C interface's handles hold: a prediction, and a stream of them.
+// What a prediction's handle holds, and a frame's way there.
 #pragma once
 
 #include "../core/engine.h"
+#include "../core/findings.h"
 #include "frame.h"
 
 namespace fixcore {
 
 // As in fixcore/results.py.
 struct Prediction {
-  std::vector<float> beliefs;  // (fixations, classes)
-  std::vector<fixcore_point> fixations;
-  std::vector<std::int32_t> labels;
+  // With room for an episode of so many steps.
+  Prediction(const Config& config, Index steps);
+
+  Path path(const Model& model, const Frame& frame) const;
+  void check_beliefs() const;
+  // These fill in the answer: that of a video's frames together, or of this episode alone.
+  void decide(const Model& model, const float* final_probs, const std::vector<Finding>& found);
+  void decide_alone(const Model& model, const Frame& frame);
+
+  std::vector<float> beliefs;     // (fixations, classes)
+  std::vector<float> detections;  // (fixations, classes + 4), or none
+  std::vector<Point> fixations;   // In the caller's pixels.
+  StopReason stop_reason = StopReason::budget;
+  bool familiar = true;
+
+  std::vector<float> probs;
+  Index index = 0;
   std::string label;  // A copy, so that it may outlive the model.
-  Index index, classes;
-  StopReason stop_reason;
-  bool familiar;
-
-  const float* probs() const { return beliefs.data() + beliefs.size() - classes; }
+  std::vector<std::int32_t> labels;
+  std::vector<fixcore_finding> findings;
 };
 
+// A caller's point, or NaN for NULL.
+Point checked(const fixcore_point* point);
+StopRule rule_for(const Model& model, const fixcore_options& options);
+
+// The episode, which is still to be decided. `start` is in the caller's pixels, and `follows` is as in a Request.
+Prediction play(const Model& model, const Frame& frame, Point start, const StopRule& rule, bool follows);
 Prediction predict(const Model& model, const fixcore_image* image, const fixcore_options& options);
-
-// As in fixcore/stream.py.
-class Stream {
- public:
-  Stream(std::shared_ptr<const Model> model, const fixcore_options& options);
-
-  Prediction step(const fixcore_image* image);
-  fixcore_point gaze() const;
-  void set_gaze(fixcore_point gaze);
-
- private:
-  const std::shared_ptr<const Model> model_;
-  const StopRule rule_;
-  const bool may_scale_;
-  std::unique_ptr<Stepper> stepper_;  // From the first frame on.
-  Point wanted_;                      // The caller's gaze, in their pixels. NaN leaves it to the model.
-  Point own_;                         // The model's, in the same pixels as of the last frame.
-};
 
 }  // namespace fixcore

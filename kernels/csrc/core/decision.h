@@ -28,4 +28,23 @@ inline Index best_class(const float* probs, Index classes, bool multilabel, Inde
   return present.empty() ? background : present.front();
 }
 
+// How a model's probabilities are read.
+struct Labels {
+  Index classes;
+  bool multilabel;
+  Index background;  // A class, or kNoBackground.
+
+  // The classes that the answer names, likeliest first and without the background.
+  std::vector<Index> subjects(const float* probs) const {
+    if (multilabel) return present_classes(probs, classes, background);
+    const Index best = best_class(probs, classes, false, background);
+    return best == background ? std::vector<Index>{} : std::vector<Index>{best};
+  }
+
+  bool agree(const float* probs, const float* others) const {
+    const std::vector<Index> ours = subjects(probs), theirs = subjects(others);
+    return std::is_permutation(ours.begin(), ours.end(), theirs.begin(), theirs.end());
+  }
+};
+
 }  // namespace fixcore

@@ -36,13 +36,14 @@ Player::Player(const Network& network, const Ops& ops, const StopRule& rule, Ind
     : group(network, ops, rule, rows, rule.budget ? rule.budget : network.config.cache_length), net_(network),
       ops_(ops), rule_(rule), looks_ahead_(looks_ahead) {}
 
-void Player::add(const Source& source, Index image, Point start, CameraStatistics* statistics, CameraSettings camera) {
+void Player::add(const Source& source, Index image, Point start, bool follows, CameraStatistics* statistics,
+                 CameraSettings camera) {
   const Config& config = net_.config;
-  if (!config.has_overview()) return group.add(image, {source.extent()}, start);
+  if (!config.has_overview()) return group.add(image, {source.extent()}, start, follows);
   const Thumbnail thumbnail = source.thumbnail(config.overview_pool, config.retina.edge);
   std::optional<CameraMeter> meter;
   if (statistics) meter.emplace(source.size, source.channels, config.overview_pool, camera);
-  group.add(image, {source.extent(), &thumbnail, meter ? &*meter : nullptr}, start);
+  group.add(image, {source.extent(), &thumbnail, meter ? &*meter : nullptr}, start, follows);
   if (meter) *statistics = meter->finish();
 }
 
@@ -68,6 +69,7 @@ void Player::fixate(const Source* const* sources, const Episodes& out) {
   for (Index row = 0; row < group.size(); ++row) {
     const Index image = group[row].image, record = rule_.budget ? image * rule_.budget + step : image;
     const StopReason reason = group.believe(row, out.beliefs + record * net_.config.classes);
+    if (out.detections) group.detect(row, out.detections + record * net_.config.detection_size());
     out.fixations[record] = group[row].center;
     out.steps[image] = step + 1;
     out.stop_reasons[image] = reason;
@@ -81,6 +83,7 @@ void run(const Network& network, const Ops& ops, const Request& request, const E
   constexpr float nan = std::numeric_limits<float>::quiet_NaN();
   const Index count = request.count, size = std::min(count, group_size(network));
   const Index budget = request.rule.budget, classes = network.config.classes;
+  const Index detected = out.detections ? budget * network.config.detection_size() : 0;
   const bool looks_ahead = network.config.has_overview() && is_heavy(network);
   const Index rows = looks_ahead ? std::max(size, std::min(kSharing, budget)) : size;
   std::atomic<Index> next{0};
@@ -90,8 +93,9 @@ void run(const Network& network, const Ops& ops, const Request& request, const E
       for (Index image = first; image < std::min(first + size, count); ++image) {
         std::fill_n(out.fixations + image * budget, budget, Point{nan, nan});
         std::fill_n(out.beliefs + image * budget * classes, budget * classes, nan);
+        std::fill_n(out.detections + image * detected, detected, nan);
         CameraStatistics* statistics = out.camera ? out.camera + image : nullptr;
-        player.add(*request.sources[image], image, request.starts[image], statistics, request.camera);
+        player.add(*request.sources[image], image, request.starts[image], request.follows, statistics, request.camera);
       }
       while (player.group.size() > 0) player.fixate(request.sources, out);
     }
@@ -105,20 +109,20 @@ void run(const Network& network, const Ops& ops, const Request& request, const E
 Stepper::Stepper(const Network& network, const Ops& ops, const StopRule& rule, const Source& first,
                  CameraStatistics* statistics, CameraSettings camera)
     : config_(network.config), rule_{0, rule.thresholds, rule.learned}, player_(network, ops, rule_, 1, false) {
-  player_.add(first, 0, {std::nanf(""), std::nanf("")}, statistics, camera);
+  player_.add(first, 0, kNowhere, false, statistics, camera);
 }
 
 bool Stepper::is_full() const {
   return config_.core == Config::Core::transformer && player_.group.step() == config_.cache_length;
 }
 
-Stepper::Result Stepper::step(const Source& frame, Point center, float* belief) {
+Stepper::Result Stepper::step(const Source& frame, Point center, float* belief, float* detection) {
   player_.group[0].center = center;
   player_.group[0].extent = frame.extent();
   const Source* sources[] = {&frame};
   Index steps;
   Result result;
-  player_.fixate(sources, {&steps, &center, belief, &result.reason, &result.familiar});
+  player_.fixate(sources, {&steps, &center, belief, &result.reason, &result.familiar, detection});
   return result;
 }
 

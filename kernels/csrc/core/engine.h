@@ -11,6 +11,7 @@ struct Request {
   const Point* starts;   // (count); NaN means the network's own start
   const StopRule& rule;  // with a budget from 1 to cache_length
   CameraSettings camera{};
+  bool follows = false;  // Whether each start is a finding of the frame before, which may have moved a little.
 };
 
 // The caller's arrays. Rows after an episode's stop are set to NaN.
@@ -20,6 +21,7 @@ struct Episodes {
   float* beliefs;            // (count, budget, classes)
   StopReason* stop_reasons;  // (count)
   bool* familiar;            // (count)
+  float* detections = nullptr;         // (count, budget, classes + 4), if the model has them and they are wanted
   CameraStatistics* camera = nullptr;  // (count), of the overview's thumbnails, if they are wanted
 };
 
@@ -32,7 +34,8 @@ class Player {
   Player(const Network& network, const Ops& ops, const StopRule& rule, Index rows, bool looks_ahead);
 
   // Begins the episode of the caller's `image`. With `statistics`, the overview measures its thumbnail.
-  void add(const Source& source, Index image, Point start, CameraStatistics* statistics, CameraSettings camera);
+  void add(const Source& source, Index image, Point start, bool follows, CameraStatistics* statistics,
+           CameraSettings camera);
   // Makes one fixation of every episode, on its image among `sources`. Those that end leave the group. Under a rule
   // with no budget none ends, and `out` has one row for each, which takes the latest fixation.
   void fixate(const Source* const* sources, const Episodes& out);
@@ -67,8 +70,8 @@ class Stepper {
   Point center() { return player_.group[0].center; }
   // Whether a transformer's cache has no room for another step.
   bool is_full() const;
-  // Writes the (classes) belief. If the frame throws, no step has been made.
-  Result step(const Source& frame, Point center, float* belief);
+  // Writes the (classes) belief, and any detection. If the frame throws, no step has been made.
+  Result step(const Source& frame, Point center, float* belief, float* detection);
 
  private:
   const Config& config_;

@@ -1,7 +1,5 @@
 #include "model.h"
 
-#include "decision.h"
-
 namespace fixcore {
 
 Model::Model(const Plan& plan) : network(plan), checks(plan) {
@@ -10,7 +8,8 @@ Model::Model(const Plan& plan) : network(plan), checks(plan) {
           static_cast<bool>(network.stop_head.out)};
   Plan::expect(!rule.thresholds.empty(), "thresholds");
   classes = plan.strings("class_names", config.classes);
-  background = plan.integer("background", kNoBackground, config.classes - 1);
+  labels = {config.classes, config.multilabel, plan.integer("background", kNoBackground, config.classes - 1)};
+  is_for_photos = plan.integer("for_photos", 0, 1);
   if (plan.has("photo_sizes")) {
     const std::vector<Index> sides = plan.integers("photo_sizes", 1, kLongestSide, 4);
     Plan::expect(sides[0] <= sides[2] && sides[1] <= sides[3], "photo_sizes");

@@ -17,7 +17,8 @@ struct Model {
   Checks checks;
   StopRule rule;  // The model's own, with its usual budget.
   std::vector<std::string> classes;
-  Index background;                      // A class, or kNoBackground.
+  Labels labels;
+  bool is_for_photos;
   std::optional<SizeRange> photo_sizes;  // Those of its training, if it scales photos to them.
   double overview_density;               // The values in its overview's largest map, for each pixel of an image.
 };

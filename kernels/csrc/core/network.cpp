@@ -184,6 +184,7 @@ Config::Config(const Plan& plan) {
   relative_positions = within("relative_positions", 0, 1);
   relative_moves = within("relative_moves", 0, 1);
   clamp = within("clamp", 0, 1);
+  detection_head = plan.has("detection_head.layer");
 }
 
 Network::Network(const Plan& plan) : config(plan) {
@@ -194,6 +195,7 @@ Network::Network(const Plan& plan) : config(plan) {
   load_decoder(*this, loader);
   class_head = loader.mlp("class_head", c.width, c.classes);
   if (loader.has("stop_head.out")) stop_head = loader.mlp("stop_head", c.width, 1);
+  if (c.detection_head) detection_head = loader.linear("detection_head", c.width, c.detection_size());
   const Index features = load_policy(*this, loader);
   if (loader.has("familiarity")) familiarity = loader.linear("familiarity", features);
   widest = loader.widest();

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "crop.h"
+#include "findings.h"
 #include "graph.h"
 #include "plan.h"
 
@@ -18,13 +19,14 @@ struct Config {
   explicit Config(const Plan& plan);
 
   bool has_overview() const { return action == Action::overview; }
+  Index detection_size() const { return detection_head ? classes + kBoxNumbers : 0; }
 
   Retina retina;
   Encoder encoder;
   Core core;
   Action action;
   Index channels, classes, width, heads, frequencies, cache_length, overview_pool, nodes;
-  bool per_scale, multilabel, relative_positions, relative_moves, clamp;
+  bool per_scale, multilabel, relative_positions, relative_moves, clamp, detection_head;
 };
 
 struct Mlp {
@@ -72,6 +74,7 @@ struct Network {
   Conv from_token, from_state;
 
   Mlp class_head, move_head, stop_head;  // The value head only serves training.
+  Conv detection_head;                   // On a token.
   std::vector<Conv> overview;            // The last gives each cell's shift and score.
   Conv familiarity;
 };

@@ -126,29 +126,53 @@ std::pair<Index, Index> Overview::cells_near(float center, Index count, float ex
   return {begin, end};
 }
 
-Point Overview::first() const {
-  Index best = 0;
-  float top = cells_[2];
-  for (Index i = 1; i < rows_ * columns_; ++i) {
-    if (__builtin_expect(cells_[3 * i + 2] > top, false)) top = cells_[3 * i + 2], best = i;
-  }
-  const float* shift = &cells_[3 * best];
-  return {place(best % columns_, std::tanh(shift[0]), extent_.x),
-          place(best / columns_, std::tanh(shift[1]), extent_.y)};
+Point Overview::point_of(Index cell) const {
+  const float* shift = &cells_[3 * cell];
+  return {place(cell % columns_, std::tanh(shift[0]), extent_.x),
+          place(cell / columns_, std::tanh(shift[1]), extent_.y)};
 }
 
-Point Overview::next(Point center, Point, const float*) {
+template <typename Function>
+void Overview::for_each_near(Point center, const Function& function) const {
   const auto [top, bottom] = cells_near(center.y, rows_, extent_.y);
   const auto [left, right] = cells_near(center.x, columns_, extent_.x);
   for (Index row = top; row < bottom; ++row) {
     for (Index column = left; column < right; ++column) {
-      float* cell = &cells_[3 * (row * columns_ + column)];
-      const bool near = std::abs(place(column, std::tanh(cell[0]), extent_.x) - center.x) < reach_ &&
-                        std::abs(place(row, std::tanh(cell[1]), extent_.y) - center.y) < reach_;
-      if (near) cell[2] -= visit_cost_;
+      const Index cell = row * columns_ + column;
+      const bool is_near = std::abs(place(column, std::tanh(cells_[3 * cell]), extent_.x) - center.x) < reach_ &&
+                           std::abs(place(row, std::tanh(cells_[3 * cell + 1]), extent_.y) - center.y) < reach_;
+      if (is_near) function(cell);
     }
   }
+}
+
+Point Overview::first() const {
+  Index best = 0;
+  float top = cells_[2];
+  for (Index i = 1; i < cells(); ++i) {
+    if (__builtin_expect(cells_[3 * i + 2] > top, false)) top = cells_[3 * i + 2], best = i;
+  }
+  return point_of(best);
+}
+
+Point Overview::near(Point point) const {
+  Index best = -1;
+  for_each_near(point, [&](Index cell) {
+    if (best < 0 || cells_[3 * cell + 2] > cells_[3 * best + 2]) best = cell;
+  });
+  return best < 0 ? point : point_of(best);
+}
+
+Point Overview::next(Point center, Point, const float*) {
+  for_each_near(center, [&](Index cell) { cells_[3 * cell + 2] -= visit_cost_; });
   return first();
+}
+
+void Overview::write_places(float* out) const {
+  for (Index cell = 0; cell < cells(); ++cell, out += 3) {
+    const Point point = point_of(cell);
+    out[0] = point.x, out[1] = point.y, out[2] = cells_[3 * cell + 2];
+  }
 }
 
 }  // namespace fixcore

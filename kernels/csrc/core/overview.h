@@ -13,11 +13,20 @@ class Overview : public Policy {
 
   // The point with the highest score, or the first of equals.
   Point first() const override;
-  // The same, once every place in the window at `center` is put behind those that are visited less.
+  // The same among those in the window at `point`, or else that point itself.
+  Point near(Point point) const override;
+  // The best of all, once every place in the window at `center` is put behind those that are visited less.
   Point next(Point center, Point extent, const float* move) override;
   const float* features() const override { return features_.data(); }
+  // Writes (cells(), 3): row by row, each cell's point and score.
+  void write_places(float* out) const;
+  Index cells() const { return rows_ * columns_; }
 
  private:
+  Point point_of(Index cell) const;
+  // Calls `function` with each cell whose point is in the window at `center`.
+  template <typename Function>
+  void for_each_near(Point center, const Function& function) const;
   // Along one axis: the point of a cell, given the tanh of its shift.
   float place(Index cell, float shift, float extent) const;
   // Along one axis: the cells [first, second) whose point may be in the window at `center`.

@@ -14,6 +14,7 @@ Group::Group(const Network& network, const Ops& ops, const StopRule& rule, Index
       {&x_, capacity * c_.width},
       {&h_, capacity * c_.width},
       {&head_, capacity * std::max<Index>(c_.classes, 3)},
+      {&detections_, capacity * c_.detection_size()},
       {&scores_, std::max(c_.heads * steps, c_.classes)},
       {&states_, capacity * net_.state_size(steps)},
   };
@@ -26,10 +27,10 @@ Group::Group(const Network& network, const Ops& ops, const StopRule& rule, Index
   net_.encoder.clear_padding(maps_);
 }
 
-void Group::add(Index image, const Scene& scene, Point start) {
+void Group::add(Index image, const Scene& scene, Point start, bool follows) {
   if (size_ == 0) step_ = ahead_from_ = ahead_until_ = 0;
   auto policy = make_policy(net_, ops_, scene);
-  const Point center = filled(start, policy->first());
+  const Point center = follows ? policy->near(start) : filled(start, policy->first());
   float* state = states_ + size_ * net_.state_size(steps_);
   if (c_.core != Core::transformer) std::fill_n(state, 2 * c_.width, 0.0f);
   episodes_[size_++] = {image, center, scene.extent, true, state, std::move(policy)};
@@ -55,6 +56,7 @@ void Group::see(Index row, const float* glimpse, Index channels) {
 // The glimpses to logits in head_, and hidden states in h_.
 void Group::think() {
   encode();
+  if (c_.detection_head) ops_.linear(net_.detection_head, x_, size_, detections_, Then::store);
   if (step_ == 0 && net_.familiarity) judge_familiarity();
   c_.core == Core::transformer ? decode() : recur();
   apply(net_.class_head, head_, Then::store);
@@ -66,6 +68,10 @@ StopReason Group::believe(Index row, float* belief) {
   const float confidence = beliefs(head_ + row * c_.classes, c_.classes, scores_);
   std::copy_n(scores_, c_.classes, belief);
   return rule_.reason(step_, confidence, stop_odds_[row]);
+}
+
+void Group::detect(Index row, float* detection) const {
+  std::copy_n(detections_ + row * c_.detection_size(), c_.detection_size(), detection);
 }
 
 void Group::move(const std::array<bool, kLargest>& ended) {

@@ -26,6 +26,14 @@ struct StopRule {
     if (confidence >= threshold(step)) return StopReason::confident;
     return asks_head(step) && stop_odds > 0 ? StopReason::policy : StopReason::budget;
   }
+
+  bool may_follow() const { return budget > 2; }
+  StopRule following() const {
+    constexpr float never = std::numeric_limits<float>::infinity();
+    StopRule rule{budget, {never, never}, learned};
+    for (Index step = 2; step < budget; ++step) rule.thresholds.push_back(threshold(step - 1));
+    return rule;
+  }
 };
 
 struct Episode {
@@ -49,8 +57,9 @@ class Group {
   Index step() const { return step_; }
   Episode& operator[](Index row) { return episodes_[row]; }
 
-  // Begins an episode. Where `start` is NaN, the policy chooses. An empty group is at step 0 again.
-  void add(Index image, const Scene& scene, Point start);
+  // Begins an episode. Where `start` is NaN, the policy chooses, and if it `follows`, the policy chooses near it.
+  // An empty group is at step 0 again.
+  void add(Index image, const Scene& scene, Point start, bool follows);
   // For a lone episode with an overview, whose fixations do not depend on what it sees. It gives the centres of the
   // next `count`, so that see() can take a glimpse of each and the next think() can encode them all.
   const Point* look_ahead(Index count);
@@ -61,6 +70,8 @@ class Group {
   void think();
   // Writes the (classes) belief.
   StopReason believe(Index row, float* belief);
+  // Writes the config's detection_size() floats.
+  void detect(Index row, float* detection) const;
   // Drops the episodes that have `ended`, moves the others, and begins the next step.
   void move(const std::array<bool, kLargest>& ended = {});
 
@@ -93,6 +104,7 @@ class Group {
   float* x_;               // (rows, width): the residual stream
   float* h_;               // (rows, width): the input of the next layer
   float* head_;            // (rows, classes) or (rows, 3)
+  float* detections_;      // (rows, classes + 4), or none
   float* scores_;          // (heads, steps) or (classes)
   float* states_;          // (capacity, state size)
 };

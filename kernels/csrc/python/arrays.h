@@ -175,6 +175,7 @@ inline Fault fault_in(const Verdict& verdict) { return verdict.is_familiar() ? F
 
 // Each adds its file's part of the module.
 void bind_episodes(py::module_& module);
+void bind_findings(py::module_& module);
 void bind_verdicts(py::module_& module);
 
 }  // namespace fixcore

@@ -1,6 +1,7 @@
 // The bindings of the engine: whole episodes, and episodes that are stepped a frame at a time.
 #include "../core/engine.h"
 #include "../core/model.h"
+#include "../core/overview.h"
 #include "arrays.h"
 
 namespace fixcore {
@@ -18,6 +19,13 @@ StopRule read_rule(py::handle rule) {
     read.thresholds.push_back(threshold.is_none() ? std::numeric_limits<float>::infinity() : threshold.cast<float>());
   }
   return read;
+}
+
+// An array for the detections of so many fixations, or None if the model has none.
+std::optional<Floats> room_for_detections(const Config& config, Shape fixations) {
+  if (!config.detection_head) return std::nullopt;
+  fixations.push_back(config.detection_size());
+  return Floats(std::move(fixations));
 }
 
 class Engine {
@@ -41,10 +49,11 @@ class Engine {
     Floats probs(Shape{count, classes}), path(Shape{count, budget, 2}), beliefs(Shape{count, budget, classes});
     py::array_t<Index> steps(count), reasons(count);
     py::array_t<bool> familiar(count);
+    std::optional<Floats> detections = room_for_detections(model.network.config, {count, budget});
     std::vector<CameraStatistics> statistics(measures() ? count : 0);
     const Episodes out{steps.mutable_data(), reinterpret_cast<Point*>(path.mutable_data()), beliefs.mutable_data(),
                        reinterpret_cast<StopReason*>(reasons.mutable_data()), familiar.mutable_data(),
-                       measures() ? statistics.data() : nullptr};
+                       detections ? detections->mutable_data() : nullptr, measures() ? statistics.data() : nullptr};
     float* final_beliefs = probs.mutable_data();
     std::vector<Verdict> faults;
     {
@@ -60,16 +69,16 @@ class Engine {
         faults.push_back(verdict);
       }
     }
-    return py::make_tuple(py::make_tuple(probs, steps, path, beliefs, reasons, familiar), faults);
+    return py::make_tuple(py::make_tuple(probs, steps, path, beliefs, reasons, familiar, detections), faults);
   }
 
-  py::tuple run_one(py::handle frame, const Floats& start, py::handle given_rule) const {
+  py::tuple run_one(py::handle frame, const Floats& start, py::handle given_rule, bool follows) const {
     const FrameSource source(frame);
     const Source* sources[] = {&*source};
     const StopRule rule = budgeted(given_rule);
-    const Request request{sources, 1, points(start, 1), rule, model.checks.camera};
-    const Index classes = model.network.config.classes;
-    std::vector<float> beliefs(rule.budget * classes);
+    const Request request{sources, 1, points(start, 1), rule, model.checks.camera, follows};
+    const Index classes = model.network.config.classes, detection_size = model.network.config.detection_size();
+    std::vector<float> beliefs(rule.budget * classes), detections(rule.budget * detection_size);
     std::vector<Point> path(rule.budget);
     Index steps;
     StopReason reason;
@@ -78,12 +87,26 @@ class Engine {
     Fault fault;
     {
       py::gil_scoped_release release;
-      const Episodes out{&steps, path.data(), beliefs.data(), &reason, &familiar, measures() ? &statistics : nullptr};
+      const Episodes out{&steps, path.data(), beliefs.data(), &reason, &familiar, detections.data(),
+                         measures() ? &statistics : nullptr};
       fixcore::run(model.network, ops, request, out, 1);
       fault = judge(source, statistics);
     }
     const Floats believed = copy_of(beliefs.data(), {steps, classes}), visited = copy_of(path.data(), {steps, 2});
-    return py::make_tuple(py::make_tuple(believed, visited, Index(reason), familiar && !fault), fault);
+    std::optional<Floats> detected;
+    if (detection_size) detected = copy_of(detections.data(), {steps, detection_size});
+    return py::make_tuple(py::make_tuple(believed, visited, Index(reason), familiar && !fault, detected), fault);
+  }
+
+  Floats places(py::handle frame) const {
+    const Config& config = model.network.config;
+    expect(config.has_overview(), "the model must have an overview");
+    const FrameSource source(frame);
+    const Thumbnail thumbnail = source->thumbnail(config.overview_pool, config.retina.edge);
+    const Overview overview(model.network, ops, {source->extent(), &thumbnail});
+    Floats places(Shape{overview.cells(), 3});
+    overview.write_places(places.mutable_data());
+    return places;
   }
 
   // Whether the overview measures each image for the camera's tests.
@@ -134,15 +157,16 @@ class BoundStepper {
     expect(!stepping_, "an episode must be stepped by one thread at a time");
     expect(!stepper_->is_full(), "the cache is full");
     Floats belief(config_.classes);
-    float* out = belief.mutable_data();
+    std::optional<Floats> detection = room_for_detections(config_, {});
+    float *out = belief.mutable_data(), *detected = detection ? detection->mutable_data() : nullptr;
     Stepper::Result result;
     {
       const Raised flag(stepping_);
       std::optional<py::gil_scoped_release> release;
       if (config_.retina.size > kWidest) release.emplace();  // A small glimpse's step is over before a thread wakes.
-      result = stepper_->step(*source, fixation, out);
+      result = stepper_->step(*source, fixation, out, detected);
     }
-    return py::make_tuple(belief, center(), Index(result.reason), result.familiar);
+    return py::make_tuple(belief, center(), Index(result.reason), result.familiar, detection);
   }
 
  private:
@@ -164,7 +188,8 @@ void bind_episodes(py::module_& module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init<std::string_view, const std::string&>())
       .def("run", &Engine::run)
-      .def("run_one", &Engine::run_one);
+      .def("run_one", &Engine::run_one, py::arg("frame"), py::arg("start"), py::arg("rule"), py::arg("follows") = false)
+      .def("places", &Engine::places);
   py::class_<BoundStepper>(module, "Stepper")
       .def(py::init<const Engine&, py::handle, py::handle>(), py::keep_alive<1, 2>())
       .def_readonly("fault", &BoundStepper::fault)

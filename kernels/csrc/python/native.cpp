@@ -168,5 +168,6 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("is_exact", &Resampling::is_exact)
       .def("apply", &resample);
   bind_episodes(module);
+  bind_findings(module);
   bind_verdicts(module);
 }
