@@ -5,11 +5,13 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/include/* kernels/csr
 
 .PHONY: demo test lint travel lowest sanitize fuzz c-library dev gpu-check neon-check clean
 
-# Classify the sample photos, and draw where the model looked. This needs no torch.
+# Classify the sample photos and watch the sample clip, and draw what was found. This needs no torch.
 demo: $(VENV)/.base
 	rm -rf build/demo
 	$(BIN)/fixcore predict --model coffee-leaves examples/leaves --plot build/demo
-	@echo "Where it looked is drawn in build/demo."
+	$(BIN)/fixcore predict --model drones examples/drones/clip.mp4 --save-video build/demo/drone.mp4 > build/demo/drone.txt
+	@awk 'NR % 60 == 1' build/demo/drone.txt
+	@echo "What it found is drawn in build/demo."
 
 test: dev
 	$(BIN)/python -m pytest
@@ -69,10 +71,8 @@ c-library: $(VENV)/.base
 	$(C)/classify $(C)/rust.ppm $(C)/export/model.plan | grep '^rust '
 
 # Test and time the GPU paths with the packages that $(PYTHON) already has. It installs nothing.
-GPU_JSON ?= runs/gpu-check.json
 gpu-check:
-	$(PYTHON) setup.py --quiet build_ext --inplace
-	$(PYTHON) -m benchmarks.gpu_check --out $(GPU_JSON)
+	$(PYTHON) -m benchmarks.gpu_check
 
 # Cross-compile the engine for 64-bit Arm and run it under emulation. Needs g++-aarch64-linux-gnu and qemu-user.
 neon-check: dev
@@ -89,7 +89,7 @@ $(BIN)/pip:
 
 $(VENV)/.base: $(BUILD_INPUTS) | $(BIN)/pip
 	@echo "Installing fixcore into $(VENV) and compiling its engine: about a minute."
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable ".[video]"
 	@touch $@
 
 $(VENV)/.dev: $(BUILD_INPUTS) constraints.txt | $(BIN)/pip

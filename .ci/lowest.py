@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent.absolute()
-EXTRAS = ("train", "onnx", "heic")
+EXTRAS = ("train", "onnx", "heic", "video")
 QUICK = ("--set", "steps=4", "--set", "batch_size=4")
 WRITE_DATA = """
 import helpers, pathlib

@@ -97,7 +97,7 @@ def _answers(library: Library, handle: Any, feeds: Arrays) -> list[Answer]:
 
 
 def _run(library: Library, handle: Any, config: Config, feeds: Arrays) -> Arrays:
-    """The outputs of `model.onnx`, but for `familiar`."""
+    """The outputs of `model.onnx`, but for the findings."""
     answers, budget = _answers(library, handle, feeds), int(feeds.get("max_fixations", config.fixations))
 
     def padded(rows: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -109,4 +109,5 @@ def _run(library: Library, handle: Any, config: Config, feeds: Arrays) -> Arrays
         "fixations": np.array([padded(answer.fixations) for answer in answers]),
         "beliefs": np.array([padded(answer.beliefs) for answer in answers]),
         "stop_reason": np.array([answer.stop_reason for answer in answers]),
+        "familiar": np.array([answer.familiar for answer in answers]),
     }

@@ -16,7 +16,7 @@ from fixcore.io.pixels import white_level
 
 WIDEST_GATHER = 24  # Pixels. A wider window is cut sooner as a slice of each image than by an index for each pixel.
 
-Crop = Callable[[Value], Value]
+Crop = Callable[[Value, Value | None], Value]  # From the centres, and the (n,) images that are wanted, if not all.
 
 
 class Image:
@@ -26,9 +26,9 @@ class Image:
         self.pixels = op.input("image", dtype, ["N", "H", "W", "C"])
         self.count, self.height, self.width, self.channels = op.Split(op.Shape(self.pixels), num_outputs=4, outputs=4)
         self.extent = op.vector(self.width, self.height)
-        self.size = self.extent.to(np.float32)
+        self.size, self.white = self.extent.to(np.float32), white_level(np.empty(0, dtype))
         # (C, model's channels): from the image's levels to the model's colours. A C other than 1 or 3 fails in use.
-        both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]) / white_level(np.empty(0, dtype))
+        both = np.vstack([config.colour_matrix(1), config.colour_matrix(3)]) / self.white
         self.colours = op.Compress(both, op.Equal(self.channels, [1, 3, 3, 3]), axis=0)
 
     def block_colours(self, block: int) -> Value:
@@ -43,7 +43,7 @@ def retina(image: Image, config: Config) -> Crop:
     scales = [
         (by_pixels if few else by_slices)(image, config, block) for block, few in zip(blocks, gathered, strict=True)
     ]
-    return scales[0] if len(scales) == 1 else lambda center: op.Concat(*(crop(center) for crop in scales), axis=1)
+    return scales[0] if len(scales) == 1 else lambda *given: op.Concat(*(crop(*given) for crop in scales), axis=1)
 
 
 def by_pixels(image: Image, config: Config, block: int) -> Crop:
@@ -62,13 +62,13 @@ def by_pixels(image: Image, config: Config, block: int) -> Crop:
     margins = op.affine(op.Unsqueeze(image.size, [0]), -far, within + far.sum(axis=0))
     lines = np.tile(np.vstack([np.eye(side)[:, x], np.eye(side)[:, y]]), (2, 1))  # (4 * side, side²)
 
-    def crop(center: Value) -> Value:
+    def crop(center: Value, chosen: Value | None) -> Value:
         corner = op.Floor(center - (side - 1) / 2)
         beyond = op.Relu(op.Gemm(corner, -signs, margins, alpha=-1.0))
         inside = op.Relu(op.affine(beyond, -lines, 1))
         indices = op.Clip(op.ReduceSum(corner.to(np.int64) * strides, [1]) + offsets, 0, last)
         window = op.MatMul(op.Gather(pixels, indices).to(np.float32), image.colours)
-        window = _planes(window * op.Unsqueeze(inside, [2]), config, side)
+        window = _planes(among(window * op.Unsqueeze(inside, [2]), chosen), config, side)
         return op.AveragePool(window, kernel_shape=[block] * 2, strides=[block] * 2) if block > 1 else window
 
     return crop
@@ -81,11 +81,12 @@ def by_slices(image: Image, config: Config, block: int) -> Crop:
     rows = op.Unsqueeze(op.Range(0, count, 1), [1])
     following, last = rows + 1, image.extent - 1
 
-    def crop(center: Value) -> Value:
+    def crop(center: Value, chosen: Value | None) -> Value:
         wanted = op.Floor(center - (side - 1) / 2).to(np.int64)
         corner = op.Min(op.Max(wanted, 1 - side), last)  # So the slice is never empty.
         first, end = op.Max(corner, 0), corner + side
         table = op.Concat(rows, first, following, end, first - corner, op.Max(end - image.extent, 0), axis=1)
+        table, turns = among(table, chosen), op.Size(chosen) if chosen else count
 
         with op.loop_body(f"window_{side}") as (body, i):
             starts, ends, pads = op.Split(op.Gather(table, i), [3, 3, 4], outputs=3)
@@ -95,12 +96,18 @@ def by_slices(image: Image, config: Config, block: int) -> Crop:
                 window = op.MatMul(np.ones((1, block)), window.reshape(size, block, -1))
             means = op.MatMul(window.reshape(size**2, -1), colours)
             op.output(f"window_{side}_means", means, np.float32, [size**2, config.channels])
-        glimpse = _planes(op.Loop(count, True, body=body), config, size)
+        glimpse = _planes(op.Loop(turns, True, body=body), config, size)
         if config.padding_mode == "zeros":  # A corner that had to be moved is that of a window wholly outside.
-            glimpse = glimpse * op.ReduceMin(op.Equal(corner, wanted).to(np.float32), [1]).reshape(-1, 1, 1, 1)
+            glimpse = glimpse * among(op.ReduceMin(op.Equal(corner, wanted).to(np.float32), [1]), chosen).reshape(
+                -1, 1, 1, 1
+            )
         return glimpse
 
     return crop
+
+
+def among(rows: Value, chosen: Value | None) -> Value:
+    return rows.op.Gather(rows, chosen) if chosen else rows
 
 
 def _planes(pixels: Value, config: Config, side: int) -> Value:

@@ -2,6 +2,7 @@
 
 There are N images, a budget of T fixations and K classes. The batch keeps its shape, so that a runtime plans each
 operator once, and the Loop ends when every episode has stopped.
+Only a photo's glimpse costs enough to be worth leaving out.
 """
 
 import numpy as np
@@ -9,11 +10,14 @@ from numpy.typing import DTypeLike
 
 from fixcore.config import BUDGET, CONFIDENT, POLICY, Config
 from fixcore.export.builder import Shape, Value
-from fixcore.export.crop import Image, retina
+from fixcore.export.crop import Crop, Image, among, retina
 from fixcore.export.decoders import decoder
+from fixcore.export.encoders import ENCODERS
+from fixcore.export.familiarity import looks_familiar
 from fixcore.export.findings import findings
 from fixcore.export.network import Network
 from fixcore.export.policies import location_policy
+from fixcore.export.pooling import pool
 from fixcore.export.step import NEVER, Limits, State, decode_step, own_thresholds
 
 
@@ -29,7 +33,8 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
     learned = op.And(early_stop, own_rule) if config.stop_head else False
 
     crop, core, policy = retina(image, config), decoder(net), location_policy(net)
-    own_start, policy_state, features = policy.init(image)
+    pooled = pool(image, config, config.overview_pool) if config.has_overview else None
+    own_start, policy_state, features = policy.init(image, pooled)
     core_state, each = core.initial_state(image.count), op.vector(image.count, 1)
     # The Loop carries the highest `stop` so far, the centre and the state.
     firsts = [op.Expand(-1.0, each), op.Expand(op.Where(op.IsNaN(start), own_start, start), each)]
@@ -42,7 +47,8 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
             State(rest[: len(core_state)], rest[len(core_state) :]),
             Limits(op.Gather(thresholds, t), learned),
         )
-        step = decode_step(net, crop(center), center, t, image.size, state, limits)
+        token = _tokens(net, crop, center, stopped, image)
+        step = decode_step(net, token, center, t, image.size, state, limits)
         stop = op.Max(stopped, step.stop)
 
         op.output("go_on", op.Less(op.ReduceMin(stop, keepdims=0), 0.0), bool, [])
@@ -51,16 +57,27 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
         record = op.Concat(stopped, step.confident, center, step.belief, *filter(None, [step.detection]), axis=1)
         op.output("record", record, np.float32, ["N", 4 + classes + config.detection_size])
         if config.familiarity and not policy.has_features:
-            op.output("token", step.token, np.float32, ["N", config.width])
+            op.output("token", token, np.float32, ["N", config.width])
     results = op.Loop(budget, True, *firsts, *core_state, *policy_state, body=body, outputs=len(body.output) - 1)
     records, *tokens = results[len(shapes) :]
 
-    _write_results(records, budget, image.size, config)
+    familiar = looks_familiar(image, config, pooled)
     if config.familiarity:
-        op.output("familiar", net.is_familiar(features or op.Gather(tokens[0], 0)), bool, ["N"])
+        familiar = op.And(familiar, net.is_familiar(features or op.Gather(tokens[0], 0)))
+    _write_results(records, budget, familiar, image.size, config)
 
 
-def _write_results(records: Value, budget: Value, image_size: Value, config: Config) -> None:
+def _tokens(net: Network, crop: Crop, center: Value, stopped: Value, image: Image) -> Value:
+    """(N, width). With an overview, an episode that has stopped gets zeros."""
+    op, encoder = net.op, ENCODERS[net.config.encoder]
+    if not net.config.has_overview:
+        return encoder(net, crop(center, None), center, image.size)
+    live = op.NonZero(op.Less(stopped.reshape(-1), 0.0)).reshape(-1)
+    tokens = encoder(net, crop(center, live), among(center, live), image.size)
+    return op.ScatterND(op.ConstantOfShape(op.vector(image.count, net.config.width)), op.Unsqueeze(live, [1]), tokens)
+
+
+def _write_results(records: Value, budget: Value, familiar: Value, image_size: Value, config: Config) -> None:
     """From (iterations, N, any): whether it had stopped, `confident`, the centre, the belief and any detection."""
     op, classes = records.op, len(config.classes)
     sizes = [1, 1, 2, classes, *filter(None, [config.detection_size])]
@@ -80,6 +97,7 @@ def _write_results(records: Value, budget: Value, image_size: Value, config: Con
     op.output("fixations", fixations, np.float32, ["N", "T", 2])
     op.output("beliefs", beliefs, np.float32, ["N", "T", classes])
     op.output("stop_reason", stop_reason.reshape(-1), np.int64, ["N"])
+    op.output("familiar", familiar, bool, ["N"])
     if detections:
         op.output("detections", detections[0], np.float32, ["N", "T", config.detection_size])
         op.output("findings", findings(config, probs, fixations, detections[0], image_size), np.float32, ["N", "T", 8])

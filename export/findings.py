@@ -4,9 +4,9 @@ import numpy as np
 
 from fixcore.config import Config
 from fixcore.export.builder import Value
-from fixcore.kernels._native import LARGEST_LOG_SIDE, NO_EVIDENCE, PRESENT
+from fixcore.kernels import _native
 
-UNNAMED = 2 * NO_EVIDENCE
+UNNAMED = 2 * _native.NO_EVIDENCE
 
 
 def findings(config: Config, probs: Value, fixations: Value, detections: Value, image_size: Value) -> Value:
@@ -20,7 +20,7 @@ def findings(config: Config, probs: Value, fixations: Value, detections: Value, 
     of_named = op.Where(op.Unsqueeze(_named(config, probs), [1]), evidence, UNNAMED)
     own, label = op.ReduceMax(of_named, [2]), op.ArgMax(of_named, axis=2).to(np.float32)  # (N, T, 1)
     middle = fixations + shifts * window
-    halves = op.Exp(op.Min(sides, LARGEST_LOG_SIDE)) * (window / 2)
+    halves = op.Exp(op.Min(sides, _native.LARGEST_LOG_SIDE)) * (window / 2)
     low, high = middle - halves, middle + halves
 
     # (N, T, T), for each glimpse and each rival of it.
@@ -36,7 +36,7 @@ def findings(config: Config, probs: Value, fixations: Value, detections: Value, 
     strength = op.Where(is_hidden, UNNAMED, own)
 
     corners = op.Min(op.Relu(op.Concat(middle, low, high, axis=2)), op.Tile(image_size, [3]))
-    rows = op.Where(op.Greater(strength, NO_EVIDENCE), op.Concat(label, op.Sigmoid(own), corners, axis=2), np.nan)
+    rows = op.Where(op.Greater(strength, _native.NO_EVIDENCE), op.Concat(label, op.Sigmoid(own), corners, axis=2), np.nan)
     _, order = op.TopK(strength, op.Shape(own, start=1, end=2), axis=1, outputs=2)
     return op.GatherElements(rows, op.Tile(order, [1, 1, 8]), axis=1)
 
@@ -44,7 +44,7 @@ def findings(config: Config, probs: Value, fixations: Value, detections: Value, 
 def _named(config: Config, probs: Value) -> Value:
     """(N, K): whether the answer names each class. It never names the background."""
     op, classes = probs.op, np.arange(len(config.classes))
-    present = op.GreaterOrEqual(probs, PRESENT) if config.multilabel else op.Equal(op.ArgMax(probs, axis=1), classes)
+    present = op.GreaterOrEqual(probs, _native.PRESENT) if config.multilabel else op.Equal(op.ArgMax(probs, axis=1), classes)
     return op.And(present, classes != config.background_index)
 
 

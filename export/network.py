@@ -36,19 +36,18 @@ class Network:
         return self.op.Conv(x, *weights, strides=[layer.stride] * 2, pads=[layer.padding] * 4, group=layer.groups)
 
     def _int8_conv(self, name: str, x: Value) -> Value:
-        """The scales stand outside, so that a runtime which convolves in float32 still sums whole numbers exactly."""
+        """In the QDQ form. Where another int8 convolution alone takes its output, onnxruntime fuses it too."""
         op, layer = self.op, self.layers[name]
         tensors = {part: self._weights[f"{name}.{part}"] for part in layer.tensors()}
-        one, zero_point = np.float32(1), tensors["input_zero_point"][0]
-        steps = op.QuantizeLinear(x * np.reciprocal(tensors["input_scale"]), one, zero_point)
-        sums = op.Conv(
-            op.DequantizeLinear(steps, one, zero_point),
-            op.DequantizeLinear(op.constant(tensors["weight"], f"{name}.weight"), one, np.int8(0)),
-            op.DequantizeLinear(op.constant(tensors["bias"], f"{name}.bias"), one),
+        step, zero_point, scales = tensors["input_scale"][0], tensors["input_zero_point"][0], tensors["weight_scale"]
+        weight, bias = (op.constant(tensors[part], f"{name}.{part}") for part in ("weight", "bias"))
+        return op.Conv(
+            op.DequantizeLinear(op.QuantizeLinear(x, step, zero_point), step, zero_point),
+            op.DequantizeLinear(weight, scales, np.zeros(len(scales), np.int8), axis=0),
+            op.DequantizeLinear(bias, step * scales, axis=0),
             strides=[layer.stride] * 2,
             pads=[layer.padding] * 4,
         )
-        return sums * (tensors["input_scale"] * tensors["weight_scale"])[:, None, None]
 
     def linear(self, name: str, x: Value, weight: NDArray[np.float32], addend: NDArray[np.float32] | Value) -> Value:
         """`x @ weight.T + addend`, where the addend is a bias or a residual."""

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fixcore.config import VISIT_COST, Config
+from fixcore.config import VISIT_COST
 from fixcore.export.builder import Value
 from fixcore.export.crop import Image
 from fixcore.export.decoders import state_shapes
+from fixcore.export.familiarity import looks_familiar
 from fixcore.export.network import Network
+from fixcore.export.pooling import pool
 
 
 class Places(NamedTuple):
@@ -36,34 +38,6 @@ class Places(NamedTuple):
         op = self.points.op
         cell = op.ArgMax(self.scores, axis=2)
         return op.Flatten(op.GatherElements(self.points, op.Concat(cell, cell, axis=1), axis=2))
-
-
-def pool(image: Image, config: Config) -> Value:
-    """The (N, channels, rows, columns) means of blocks. A Loop converts one row of blocks at a time, in the cache."""
-    op, block = image.pixels.op, config.overview_pool
-    rows, columns = ((side + (block - 1)) / block for side in (image.height, image.width))
-    lines = image.pixels.reshape(-1, image.height, image.width * image.channels)
-    beside = op.vector(0, (columns * block - image.width) * image.channels)
-    blocks, colours = op.vector(-1, image.channels * block), image.block_colours(block)
-    weights = op.Expand(1.0, op.vector(image.count, 1, image.height))
-    with op.loop_body("band") as (body, i):
-        top = i * [block]
-        bottom = top + block
-        band, ones = op.Slice(lines, top, bottom, [1]), op.Slice(weights, top, bottom, [2])
-        sums = op.MatMul(ones, band.to(np.float32))  # (N, 1, W * C). ReduceSum takes ten times as long.
-        means = op.MatMul(op.Reshape(op.Pad(sums, beside, None, [2]), blocks), colours)
-        op.output("band_means", means, np.float32, [None, config.channels])
-    means = op.Loop(op.Squeeze(rows), True, body=body).reshape(rows, -1, columns, config.channels)
-    pooled = op.Transpose(means, perm=[1, 3, 0, 2])
-    if config.padding_mode == "edge":
-        pooled = pooled / (op.Unsqueeze(_filled(image.height, block), [1]) * _filled(image.width, block))
-    return pooled
-
-
-def _filled(extent: Value, block: int) -> Value:
-    """The share of each block along one axis that lies inside the image."""
-    op = extent.op
-    return op.Min(op.Range(op.Squeeze(extent), 0, -block).to(np.float32) / float(block), 1.0)
 
 
 def survey(net: Network, pooled: Value, image_size: Value) -> tuple[Places, Value | None]:
@@ -95,7 +69,7 @@ def write_overview(net: Network, input_type: DTypeLike) -> None:
     image, shape = Image(op, config, input_type), [None, config.channels, None, None]
     given = op.input("pooled", np.float32, shape, default=np.full((1, config.channels, 1, 1), np.nan))
     with op.subgraph("whole") as whole:
-        op.output("pooled_here", pool(image, config), np.float32, shape)
+        op.output("pooled_here", pool(image, config, config.overview_pool), np.float32, shape)
     with op.subgraph("given") as other:
         op.output("pooled_already", given, np.float32, shape)
     pooled = op.If(op.IsNaN(op.Gather(given.reshape(-1), 0)), then_branch=whole, else_branch=other)
@@ -104,4 +78,7 @@ def write_overview(net: Network, input_type: DTypeLike) -> None:
     op.output("center", places.best(), np.float32, [None, 2])
     op.output(f"state_{len(state_shapes(config))}", places.pack(), np.float32, [None, "cells", 3])
     if features:
-        op.output("familiar", net.is_familiar(features), bool, [None])
+        familiar = net.is_familiar(features)
+        if config.camera_tests:  # They need the thumbnail alone.
+            familiar = op.And(familiar, looks_familiar(image, config, pooled))
+        op.output("familiar", familiar, bool, [None])

@@ -8,7 +8,7 @@ from fixcore.config import Config
 from fixcore.export.builder import Shape, Value
 from fixcore.export.crop import Image
 from fixcore.export.network import Network
-from fixcore.export.overview import Places, pool, survey
+from fixcore.export.overview import Places, survey
 from fixcore.nn.actions import RANDOM_PLACES
 
 
@@ -82,8 +82,8 @@ class LocationPolicy:
     def __init__(self, net: Network) -> None:
         self.net = net
 
-    def init(self, image: Image) -> tuple[Value, list[Value], Value | None]:
-        """The first centres, the first state, and any features."""
+    def init(self, image: Image, pooled: Value | None) -> tuple[Value, list[Value], Value | None]:
+        """The first centres, the first state, and any features. `pooled` is what an overview takes."""
         return image.size * np.array(self.net.config.start), [], None
 
     def next(self, heads: Heads, center: Value, image_size: Value, state: list[Value]) -> tuple[Value, list[Value]]:
@@ -105,8 +105,9 @@ class OverviewPolicy(LocationPolicy):
     packed_shapes = (("N", "cells", 3),)
     has_features = True
 
-    def init(self, image: Image) -> tuple[Value, list[Value], Value | None]:
-        places, features = survey(self.net, pool(image, self.net.config), image.size)
+    def init(self, image: Image, pooled: Value | None) -> tuple[Value, list[Value], Value | None]:
+        assert pooled
+        places, features = survey(self.net, pooled, image.size)
         return places.best(), list(places), features
 
     def next(self, heads: Heads, center: Value, image_size: Value, state: list[Value]) -> tuple[Value, list[Value]]:

@@ -29,7 +29,6 @@ class Limits(NamedTuple):
 
 
 class Step(NamedTuple):
-    token: Value  # (N, width)
     logits: Value  # (N, classes)
     belief: Value  # (N, classes)
     next_center: Value  # (N, 2)
@@ -42,11 +41,10 @@ class Step(NamedTuple):
 
 
 def decode_step(
-    net: Network, glimpse: Value, center: Value, step: Value, image_size: Value, state: State, limits: Limits
+    net: Network, token: Value, center: Value, step: Value, image_size: Value, state: State, limits: Limits
 ) -> Step:
-    """(N, scales * channels, size, size) glimpses at (N, 2) centres. `step` is an int64 scalar that counts from 0."""
+    """The (N, width) tokens of the glimpses at (N, 2) centres. `step` is an int64 scalar that counts from 0."""
     op, config = net.op, net.config
-    token = ENCODERS[config.encoder](net, glimpse, center, image_size)
     hidden, core = decoder(net).step(token, step, state.core)
     heads = Heads(net, hidden)
     logits = heads("class_head")
@@ -61,7 +59,7 @@ def decode_step(
     if config.stop_head:
         stop = op.Where(op.And(op.Greater(heads("stop_head"), 0.0), limits.learned), 0.0, confident)
     detection = net.detect(token) if config.detection_head else None
-    return Step(token, logits, belief, next_center, confident, stop, detection, State(core, policy))
+    return Step(logits, belief, next_center, confident, stop, detection, State(core, policy))
 
 
 def own_thresholds(config: Config) -> NDArray[np.float32]:
@@ -85,7 +83,8 @@ def write_step(net: Network) -> None:
     # A recurrent core has no last step, and its last threshold goes on.
     threshold = op.Gather(own_thresholds(config), op.Min(step, config.cache_length - 1))
     glimpse = glimpse.reshape(-1, config.scales * config.channels, config.size, config.size)
-    result = decode_step(net, glimpse, center, step, image_size, state, Limits(threshold, True))
+    token = ENCODERS[config.encoder](net, glimpse, center, image_size)
+    result = decode_step(net, token, center, step, image_size, state, Limits(threshold, True))
 
     op.output("logits", result.logits, np.float32, ["N", len(config.classes)])
     op.output("next_center", result.next_center, np.float32, ["N", 2])
@@ -96,4 +95,4 @@ def write_step(net: Network) -> None:
     if result.detection:
         op.output("detection", result.detection, np.float32, ["N", config.detection_size])
     if config.familiarity and not policy.has_features:
-        op.output("familiar", net.is_familiar(result.token), bool, ["N"])
+        op.output("familiar", net.is_familiar(token), bool, ["N"])

@@ -19,6 +19,7 @@ from fixcore.kernels import _native
 from fixcore.nn import Model
 from fixcore.nn.glimpse import image_sizes, look, shrink
 from fixcore.nn.step import Step, begin, decode_step, stop_limits
+from fixcore.plan import compile_checks
 from fixcore.stopping import StopRule
 
 TOLERANCE = 1e-4
@@ -62,7 +63,7 @@ def verify(model: Model, files: dict[str, bytes], input_type: DTypeLike = np.uin
 
 
 def verify_episodes(model: Model, name: str, run: Callable[[Arrays], Arrays]) -> None:
-    """Raise if a function that stands for `model.onnx`, but for its `familiar`, differs from `model`."""
+    """Raise if a function that stands for `model.onnx` differs from `model`."""
     engine = Engine(name, run, _tolerance(model))
     for feeds, rule in cases(model.config, np.dtype(np.uint8)):
         _check_episodes(model, engine, feeds, rule)
@@ -94,8 +95,8 @@ def _check_episodes(model: Model, graph: Engine, feeds: Arrays, rule: StopRule) 
             live & _clear(model, step, rule, t, graph.tolerance),
         )
         graph.compare("stop_reason", reason[judged], step.reason.numpy()[judged])
-        if t == 0 and model.config.familiarity and isinstance(graph, Graph):
-            _check_familiar(model, graph, got["familiar"], step.features)
+        if t == 0:
+            _check_familiar(model, graph, got["familiar"], step.features, feeds["image"])
         center, state = model.clamp_centers(step.outputs.next_centers, size), step.state
 
 
@@ -145,12 +146,21 @@ def _check_overview(model: Model, graph: Graph, pixels: NDArray[Any]) -> None:
         graph.compare("places", got[f"state_{len(state.core)}"], state.policy["places"], longest)
         graph.compare("center", got["center"], center, longest)
         if model.config.familiarity:
-            _check_familiar(model, graph, got["familiar"], state.policy["features"])
+            _check_familiar(
+                model, graph, got["familiar"], state.policy["features"], pixels if model.config.camera_tests else None
+            )
 
 
-def _check_familiar(model: Model, graph: Graph, got: NDArray[np.bool_], features: torch.Tensor) -> None:
-    judged = (model.familiarity(features).square().sum(dim=1) - 1).abs().numpy() > min(100 * graph.tolerance, 0.5)
-    graph.compare("familiar", got[judged], model.is_familiar(features).numpy()[judged])
+def _check_familiar(
+    model: Model, graph: Engine, got: NDArray[np.bool_], features: torch.Tensor, pixels: NDArray[Any] | None = None
+) -> None:
+    """By the features and, if they are given, by the core's checks of the pixels."""
+    expected, judged = model.is_familiar(features).numpy(), np.ones(len(got), bool)
+    if model.config.familiarity:
+        judged = (model.familiarity(features).square().sum(dim=1) - 1).abs().numpy() > min(100 * graph.tolerance, 0.5)
+    if pixels is not None:
+        expected = expected & [not fault for fault in _native.Checks(compile_checks(model.config)).judge_batch(pixels)]
+    graph.compare("familiar", got[judged], expected[judged])
 
 
 def _tensors(feeds: Arrays) -> tuple[torch.Tensor, torch.Tensor]:

@@ -161,7 +161,7 @@ class Prediction:
         scores = self._backend.places(adapted)[:, 2].reshape(math.ceil(height / config.cell_side), -1)
         # A cell is centred on its first block of pixels.
         corners = np.array([[0, 0], scores.shape[::-1]]) * config.cell_side
-        corners = np.float32(corners + (config.overview_pool - config.cell_side) / 2)
+        corners = (corners + (config.overview_pool - config.cell_side) / 2).astype(np.float32)
         return draw_heatmap(
             source, self.findings, scores, self._placement.outward(corners) if self._placement else corners
         )

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 
 from fixcore.cli import main
-from fixcore.training import preparation, rewards
+from fixcore.training import autoconfig, preparation, rewards
 from fixcore.training.papers import mnist
 
-from helpers import ROOT, SMALL_MNIST, run_cli, write_folder
+from helpers import ROOT, SMALL_MNIST, run_cli, tiny_teacher, write_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SNIPPET = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -50,6 +50,11 @@ def readers_folder(tmp_path, monkeypatch):
     write_folder(tmp_path / "parts" / "val", {"crack": 2, "good": 2}, seed=1)
     rows = [",".join(map(str, (path, *box))) for path, box in boxes.items() if path.parent.name == "crack"]
     (tmp_path / "boxes.csv").write_text("\n".join(["path,x0,y0,x1,y1", *rows]))
+    sky = write_folder(tmp_path / "sky" / "train", {"bird": 8, "drone": 8}, size=(170, 90))
+    sky |= write_folder(tmp_path / "sky" / "val", {"bird": 2, "drone": 2}, size=(170, 90), seed=1)
+    rows = [",".join(map(str, (path, *box))) for path, box in sky.items()]
+    (tmp_path / "sky" / "boxes.csv").write_text("\n".join(["path,x0,y0,x1,y1", *rows]))
+    monkeypatch.setattr(autoconfig, "DEFAULT_TEACHER", str(tiny_teacher(tmp_path)))
     (tmp_path / "new.jpg").symlink_to(ROOT / "examples" / "leaves" / "rust.jpg")
     (tmp_path / "mine.toml").write_text("steps = 100\n[variants.slow]\noptimizer.rate = 1e-4\n")
 

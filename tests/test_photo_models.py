@@ -9,6 +9,7 @@ from fixcore.backends import BACKENDS
 from helpers import ROOT, noise
 
 SAMPLES = {"coffee-leaves": ROOT / "examples" / "leaves", "crossing-signs": ROOT / "examples" / "streets"}
+SAMPLES["drones"] = ROOT / "examples" / "drones"
 each_model = pytest.mark.parametrize("name", SAMPLES)
 
 
@@ -32,5 +33,5 @@ def test_each_finds_blank_frames_noise_and_the_others_photos_unfamiliar(name):
 @each_model
 def test_each_is_small_and_was_learned_from_the_default_teacher(name):
     path = modelfile.resolve(name)
-    assert path.stat().st_size < 3e6
+    assert path.stat().st_size < 4e6
     assert modelfile.read_metadata(path).recipe["teacher"]["weights"] == "timm/resnet18.a1_in1k"

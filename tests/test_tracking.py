@@ -43,7 +43,6 @@ def tracked(frames):
         ("aaaaaa......", "aaaaaaaaaa.."),
         ("aaaaaabbbbbb", "aaaaaaaaaabb"),
         ("aaaa|b|.|a", "aaaab.a"),
-
     ],
 )
 def test_an_odd_frame_changes_nothing_and_a_run_of_them_does(alone, together):
@@ -137,7 +136,11 @@ def test_a_stream_of_jpegs_outlasts_a_damaged_one(tmp_path):
     data = [path.read_bytes() for path in LEAVES[:3]]
     (path := tmp_path / "camera.mjpeg").write_bytes(data[0] + data[1][:9000] + data[2])
     answers = []
-    with path.open("rb") as file, pytest.warns(UserWarning, match="damaged"), pytest.raises(FixcoreError, match="frame 1"):
+    with (
+        path.open("rb") as file,
+        pytest.warns(UserWarning, match="damaged"),
+        pytest.raises(FixcoreError, match="frame 1"),
+    ):
         for p in Predictor("coffee-leaves").video(file):
             answers.append((p.frame, p.label))
     assert answers == [(0, "healthy"), (2, "phoma")]
@@ -158,4 +161,6 @@ def test_the_command_follows_mjpeg_on_standard_input(sky, tmp_path):
 def test_the_command_reads_the_clip():
     lines = run_cli("predict", "--model", "drones", CLIP, "--every", 60, "--json").stdout.splitlines()
     records = [json.loads(line) for line in lines]
-    assert [(one["frame"], one["time"], one["label"]) for one in records] == [(60 * i, 2 * i, "drone") for i in range(6)]
+    assert [(one["frame"], one["time"], one["label"]) for one in records] == [
+        (60 * i, 2 * i, "drone") for i in range(6)
+    ]

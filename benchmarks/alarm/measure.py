@@ -31,7 +31,10 @@ TIMED_FRAMES = 40  # Of each clip.
 def findings(predictor: Predictor, folder: Path) -> dict[str, Any]:
     manifest = read_manifest(folder, Options(annotations=folder / "boxes.csv"))
     report = report_on(predictor, rows_to_score(manifest, predictor._metadata))
-    return {"all": report["subjects"]["first_finding_in_box"], "classes": [row for row in report["per_class"] if row["images"]]}
+    return {
+        "all": report["subjects"]["first_finding_in_box"],
+        "classes": [row for row in report["per_class"] if row["images"]],
+    }
 
 
 def clips(predictor: Predictor, folder: Path) -> dict[str, Any]:
@@ -114,7 +117,9 @@ def _write_long_video(path: Path, frames: int) -> None:
     street = load_image(DOCS.parent / "examples" / "streets" / "crosswalk.jpg")
     with av.open(path, "w") as container:
         stream: Any = container.add_stream("libx264", 25, {"tune": "zerolatency"}, width=300, height=400)
-        pictures = (av.VideoFrame.from_ndarray(np.roll(street, round(4 * np.sin(i * np.pi / 50)), 1)) for i in range(100))  # type: ignore[arg-type]
+        pictures = (
+            av.VideoFrame.from_ndarray(np.roll(street, round(4 * np.sin(i * np.pi / 50)), 1)) for i in range(100)
+        )
         container.start_encoding()
         packets = [(bytes(one), one.is_keyframe) for picture in pictures for one in stream.encode(picture)]
         for number in range(frames):

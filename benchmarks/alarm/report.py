@@ -16,7 +16,9 @@ def tables(results: Results) -> dict[str, str]:
 
 def findings(results: Results) -> str:
     rows = [[row["class"], *(f"{row[key]:.1%}" for key in FINDINGS)] for row in results["findings"]["classes"]]
-    return markdown(["Class", *FINDINGS.values()], [*rows, ["All", f"**{results['findings']['all']:.1%}**", "", "", ""]])
+    return markdown(
+        ["Class", *FINDINGS.values()], [*rows, ["All", f"**{results['findings']['all']:.1%}**", "", "", ""]]
+    )
 
 
 def clips(results: Results) -> str:
@@ -39,8 +41,14 @@ def costs(results: Results) -> str:
     memory = ", and ".join(f"{size:.1f} MB after {int(count):,} frames" for count, size in results["megabytes"].items())
     rows = [
         ["A frame of a 640×512 video, decoding included", video],
-        ["A call whose findings are read, against one whose are not", f"{extra[0]}, or {extra[1]} for `crossing-signs`"],
-        [f"An object that arrives is told, in the slowest of {visits['visits']} scenes", f"At its frame {visits['found_by']}"],
+        [
+            "A call whose findings are read, against one whose are not",
+            f"{extra[0]}, or {extra[1]} for `crossing-signs`",
+        ],
+        [
+            f"An object that arrives is told, in the slowest of {visits['visits']} scenes",
+            f"At its frame {visits['found_by']}",
+        ],
         ["The answer returns to the background", f"At frame {visits['left_by']} without it"],
         ["The benchmark's memory, as `crossing-signs` watches a long file", memory],
     ]

@@ -80,9 +80,8 @@ def command(
             if writer and isinstance(answer.result, Prediction):
                 save_frame(answer, answer.result, writer)
             if plot and isinstance(answer.result, Prediction):
-                answer = answer._replace(
-                    result=attempt(save_plot, answer, answer.result, plot_style, plot) or answer.result
-                )
+                if failure := attempt(save_plot, answer, answer.result, plot_style, plot):
+                    answer = answer._replace(result=failure)
             failed |= isinstance(answer.result, FixcoreError)
             bar.clear()  # So that the answer is printed above it.
             report(answer, as_json)

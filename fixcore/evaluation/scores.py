@@ -156,7 +156,7 @@ class Scores:
 
     def _flagged(self, truths: Flags, answers: Flags) -> dict[str, float | None]:
         """The job as an alarm."""
-        wanted, flagged = truths[:, self._flag].any(axis=1), answers[:, self._flag].any(axis=1)
+        wanted, flagged = truths @ self._flag, answers @ self._flag
         return {"recall": _share(flagged[wanted]), "false_alarms": _share(flagged[~wanted])}
 
     def _subjects_reached(self) -> dict[str, float | None]:

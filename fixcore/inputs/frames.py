@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fixcore.camera import WIDEST_BLOCK
 from fixcore.config import Config
 from fixcore.inputs.scaling import Placement, adapt, place
 from fixcore.io.loading import open_file, open_source
@@ -16,7 +17,7 @@ from fixcore.kernels import _native, crop
 Frame = Any
 
 _FLOAT_GRID = 16  # The side of the grid of float pixels that is always checked.
-_HOST_BLOCK = 16  # Pixels.
+_SCENE_BITS = 5  # csrc/core/tracker.cpp takes a scene as at most 32 blocks a side.
 
 
 def open_frame(image: Any, config: Config, gpu: str | None, resize: bool | None) -> Frame:
@@ -77,7 +78,8 @@ def on_host(frame: Frame) -> Any:
         return frame
     from fixcore.kernels.pooling import pool
 
-    return pool(frame.movedim(2, 0)[None], _HOST_BLOCK, "edge")[0].movedim(0, 2).cpu().numpy()
+    block = 1 << max((max(frame_size(frame)) - 1).bit_length() - _SCENE_BITS, 0)
+    return pool(frame.movedim(2, 0)[None], min(block, WIDEST_BLOCK), "edge")[0].movedim(0, 2).cpu().numpy()
 
 
 def is_float(frame: Frame) -> bool:

@@ -1,6 +1,7 @@
 """The GPU paths. Each test also runs on the CPU, through the same code but for the capture and the Triton launch.
 
-`make gpu-check` runs this file without conftest.py, so it uses no fixture from there.
+benchmarks/gpu_check.py runs this file without conftest.py, on a host that may lack fixcore's decoders. So it uses no
+fixture from there, and has fixcore open no image file.
 """
 
 import gc
@@ -11,10 +12,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
+from PIL import Image
 
-from fixcore import FixcoreError, Predictor, modelfile, training
+from fixcore import FixcoreError, Predictor, export, modelfile, training
 from fixcore._utils import onnx_sessions
 from fixcore.backends import cuda
 from fixcore.backends.torch import EagerRunner
@@ -26,7 +27,7 @@ from fixcore.stopping import StopRule
 from fixcore.training.papers.digits import reporting_scenes
 from fixcore.training.recipe import TaskConfig
 
-from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model, resnet_weights, save_model, write_folder
+from helpers import KINDS, ODD, PHOTO, SMALL_MNIST, noise, random_model, save_model, tiny_teacher, write_folder
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -79,18 +80,17 @@ def test_training_crops_with_triton(tmp_path, monkeypatch):
 
 
 @needs_gpu
-def test_training_learns_from_a_teacher(tmp_path, monkeypatch):
-    monkeypatch.setenv("FIXCORE_CACHE", str(tmp_path / "cache"))
-    safetensors.torch.save_file(resnet_weights((1, 1, 1)), teacher := tmp_path / "teacher.safetensors")
-    paths = list(write_folder(tmp_path / "photos", {"ant": 12, "bee": 12}, size=(170, 64)))
-    options = {"teacher": teacher, "overrides": {"steps": 80, "batch_size": 16}, "device": "cuda"}
-    file = training.train(tmp_path / "photos", out=tmp_path / "run", **options)
+def test_training_learns_from_a_teacher(tmp_path):
+    paths = write_folder(tmp_path / "photos", {"ant": 12, "bee": 12}, size=(170, 64))
+    images, labels = [np.array(Image.open(path)) for path in paths], [path.parent.name for path in paths]
+    options = {"teacher": tiny_teacher(tmp_path), "overrides": {"steps": 80, "batch_size": 16}, "device": "cuda"}
+    file = training.train((images, labels), out=tmp_path / "run", **options)
     assert modelfile.read_metadata(file).recipe["teacher"]["weights"]
     for predictor in (Predictor(file), Predictor(file, device="cuda")):
-        assert np.mean([p.label == path.parent.name for p, path in zip(predictor(paths), paths, strict=True)]) > 0.8
+        assert np.mean([p.label == label for p, label in zip(predictor(images), labels, strict=True)]) > 0.8
 
 
-MODELS = {"polar": ODD, "random": replace(ODD, action="random"), "photo": PHOTO, **KINDS}
+MODELS = {"polar": ODD, "random": replace(ODD, action="random"), "photo": replace(PHOTO, detection_head=True), **KINDS}
 
 
 @each_device
@@ -211,8 +211,8 @@ def test_a_bad_tensor_on_the_device_is_refused(backend, device):
             gpu_predictor(backend, device)(tensor.to(device))
 
 
-def test_a_session_that_fell_back_to_the_cpu_is_an_error(export_dir, monkeypatch):
-    graph = export_dir / "model.onnx"
+def test_a_session_that_fell_back_to_the_cpu_is_an_error(tmp_path, monkeypatch):
+    graph, _ = export.to_onnx(DEFAULT_MODEL, tmp_path)
     runtime = onnx_sessions.runtime()
     session, cpu = runtime.InferenceSession, ["CPUExecutionProvider"]
     monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])

@@ -7,17 +7,25 @@ import pytest
 
 from benchmarks import c_library, gpu_check
 from benchmarks.dense import CHANNELS
+from benchmarks.gpu_measures import MEASURES
 from benchmarks.pages import DOCS, fill
 from benchmarks.speed import dense, floor, measure
 from fixcore.config import Config
 from fixcore.graph import Node
 
-from helpers import ROOT
+from helpers import ROOT, run_python
 
 
 @pytest.mark.parametrize(
     ("page", "benchmark"),
-    [("thesis", "thesis"), ("performance", "speed"), ("results", "tasks"), ("images", "images"), ("photos", "photos"), ("alarm", "alarm")],
+    [
+        ("thesis", "thesis"),
+        ("performance", "speed"),
+        ("results", "tasks"),
+        ("images", "images"),
+        ("photos", "photos"),
+        ("alarm", "alarm"),
+    ],
 )
 def test_a_pages_tables_are_those_of_its_results(page, benchmark):
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
@@ -48,20 +56,32 @@ def test_a_dense_rival_is_well_trained(scenes, name):
 
 
 def test_the_gpu_check_records_each_part_whatever_happens_to_the_others(tmp_path):
+    (tests := tmp_path / "test_one.py").write_text("import pytest\ndef test_a(): pytest.skip('no provider')")
     parts = {
         "stuck": gpu_check.Part(["-c", "import time; time.sleep(600)"], 0.2),
         "broken": gpu_check.Part(["-c", "1 / 0"], 60),
         "figures": gpu_check.Part(["-c", """print('{"us": 3}')"""], 60),
+        "untested": gpu_check.Part(["-m", "pytest", str(tests)], 60),
     }
-    assert not gpu_check.check(parts, tmp_path / "out.json")
-    results = json.loads((tmp_path / "out.json").read_text())
+    assert not gpu_check.check(parts, "A card", tmp_path / "out")
+    results = json.loads((tmp_path / "out" / "results.json").read_text())["parts"]
+    assert [one["status"] for one in results.values()] == ["failed", "failed", "passed", "skipped"]
     assert results["stuck"]["output"] == ["out of time"] and "ZeroDivisionError" in results["broken"]["output"][-1]
-    assert results["figures"] == {"passed": True, "us": 3}
-    assert sum(part.seconds for part in gpu_check.PARTS.values()) <= 400
+    assert (results["figures"]["us"], results["untested"]["reason"]) == (3, "no provider")
+    assert sum(part.seconds for part in gpu_check.parts("cuda").values()) < 8 * 60
 
 
-def test_the_gpu_checks_measures_run(monkeypatch):
-    monkeypatch.setattr(gpu_check, "has_cuda", lambda: False)
-    assert "onnxruntime-gpu" in gpu_check.backend("onnx", 0)["skipped"]
-    assert gpu_check.one_image("cpu", 0).keys() == {"fixcore_us", "eager_us", "speedup"}
-    assert gpu_check.other_models("cpu", 0).keys() == {"overview_us", "stream_step_us"}
+def test_without_a_gpu_or_our_decoders_each_measure_runs_and_is_reported_as_skipped(tmp_path, monkeypatch):
+    missing = ("imagecodecs", "simplejpeg", "chardet", "av", "pillow_heif")
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({missing}))")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    parts = {name: part._replace(seconds=600) for name, part in gpu_check.parts("cpu").items() if name in MEASURES}
+    passed = gpu_check.check(parts, "", tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())["parts"]
+    assert passed and [one["status"] for one in results.values()] == ["skipped"] * 4, results
+    assert results["cuda_graphs"]["drones"].keys() >= {"graph", "eager"}
+
+
+def test_the_gpu_check_starts_before_anything_is_built_or_installed():
+    assert "results.json" in run_python("-S", "-m", "benchmarks.gpu_check", "--help")

@@ -50,7 +50,9 @@ def simulate(rate, target, *shape, **keywords):
         point = choose_point(*(clips(rng, low, *shape, **keywords) for low in (0, 5)), rate, target)
         truth = {"recall": min(point["shift"] / 10, 1), "false_alarms": max(point["shift"] / 10 - 0.5, 0)}
         kept = truth["recall"] >= target if rate == "recall" else truth["false_alarms"] <= target
-        held.append([kept, *(point[key]["interval"][0] <= value <= point[key]["interval"][1] for key, value in truth.items())])
+        held.append(
+            [kept, *(point[key]["interval"][0] <= value <= point[key]["interval"][1] for key, value in truth.items())]
+        )
     return np.mean(held, axis=0)
 
 

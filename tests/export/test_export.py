@@ -32,7 +32,7 @@ def test_the_graphs_have_the_documented_interface(export_dir):
 
     episode, one_step = (onnx.load(export_dir / name).graph for name in ("model.onnx", "step.onnx"))
     assert names(episode.input) == ["image", "start", "max_fixations", "threshold", "early_stop"]
-    assert names(episode.output) == ["probs", "steps", "fixations", "beliefs", "stop_reason"]
+    assert names(episode.output) == ["probs", "steps", "fixations", "beliefs", "stop_reason", "familiar"]
     assert [node.op_type for node in episode.node].count("Loop") == 1
     assert names(one_step.input) == ["glimpse", "center", "step", "image_size", *STATE]
     assert names(one_step.output) == ["logits", "next_center", "stop", *(f"next_{name}" for name in STATE)]
@@ -51,7 +51,7 @@ def test_a_graph_stands_alone(export_dir, native, name):
 
 def test_the_image_is_the_only_input_needed(export_dir, native, scenes):
     session, images = open_session(export_dir / "model.onnx"), scenes.images[:9].permute(0, 2, 3, 1).numpy()
-    probs, steps, fixations, _, reasons = session.run(None, {"image": images})
+    probs, steps, fixations, _, reasons, _ = session.run(None, {"image": images})
     expected = native.batch(images)
     np.testing.assert_allclose(probs, expected.probs, rtol=0, atol=1e-4)
     np.testing.assert_allclose(fixations, expected.fixations, rtol=0, atol=1e-2)

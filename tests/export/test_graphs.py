@@ -15,7 +15,7 @@ from fixcore.config import Config
 from fixcore.export import build_graphs
 from fixcore.export.builder import Builder
 from fixcore.export.crop import Image, retina
-from fixcore.export.overview import pool
+from fixcore.export.pooling import pool
 from fixcore.export.verify import verify
 from fixcore.graph import Node
 from fixcore.kernels import _native
@@ -69,10 +69,10 @@ def test_each_input_type_is_verified(config, input_type):
 
 
 @pytest.mark.parametrize("name", ["photo", "random"])
-def test_familiar_is_the_last_output_and_is_torchs(name):
+def test_familiar_is_the_sixth_output_and_is_torchs(name):
     model, images = (
         random_model(VARIANTS[name]),
-        noise(40, 30, 41, 3) // np.arange(1, 41, dtype=np.uint8)[:, None, None, None],
+        noise(40, 30, 41, 3) // np.uint8(1 + np.arange(40) // 2)[:, None, None, None],
     )
     features = rollout(
         model, torch.from_numpy(images).movedim(3, 1), torch.full((40, 2), torch.nan), StopRule(1)
@@ -91,7 +91,7 @@ def test_familiar_is_the_last_output_and_is_torchs(name):
 def test_the_crop_is_the_kernels_in_and_out_of_the_image(size, scales, block, dtype, mode):
     config = Config(("a", "b"), size=size, scales=scales, glimpse_pool=block, padding_mode=mode, channels=3, convs=())
     op = Builder("crop")
-    glimpse = retina(Image(op, config, dtype), config)(op.input("center", np.float32, ["N", 2]))
+    glimpse = retina(Image(op, config, dtype), config)(op.input("center", np.float32, ["N", 2]), None)
     op.output("glimpse", glimpse, np.float32, [None] * 4)
     session = open_session(op.serialize({}))
     # Half pixels, where the window's corner is a tie, and places that are far away.
@@ -103,10 +103,10 @@ def test_the_crop_is_the_kernels_in_and_out_of_the_image(size, scales, block, dt
 
 
 @pytest.mark.parametrize("mode", ["zeros", "edge"])
-@pytest.mark.parametrize("shape", [(2, 23, 37, 3), (1, 8, 12, 3), (3, 1, 2, 3)])
+@pytest.mark.parametrize("shape", [(2, 23, 37, 3), (2, 301, 1001, 3), (1, 8, 12, 3), (3, 1, 2, 3)])
 def test_the_pooling_is_the_kernels(shape, mode):
     config, op, images = replace(PHOTO, padding_mode=mode), Builder("pool"), noise(*shape)
-    op.output("pooled", pool(Image(op, config, np.uint8), config), np.float32, [None] * 4)
+    op.output("pooled", pool(Image(op, config, np.uint8), config, 4), np.float32, [None] * 4)
     (got,) = open_session(op.serialize({})).run(None, {"image": images})
     np.testing.assert_allclose(got.transpose(0, 2, 3, 1), _native.pool(images, 4, mode), atol=1e-6)
 
@@ -120,7 +120,7 @@ def test_a_batch_may_be_empty(name):
 
 @pytest.mark.parametrize("name", ["odd", "lstm", "photo"])
 def test_the_image_is_cut_before_it_is_converted_and_products_are_of_floats(name):
-    """That keeps the cost from growing with the image, and the CUDA provider from sending either to the host."""
+    """That keeps memory from growing with the image, and the work on a GPU. Only the thumbnail sums bytes."""
     model = onnx.shape_inference.infer_shapes(
         onnx.load_from_string(graphs_of(random_model(VARIANTS[name]))["model.onnx"])
     )
@@ -129,7 +129,7 @@ def test_the_image_is_cut_before_it_is_converted_and_products_are_of_floats(name
         if whole & set(node.input):
             assert node.op_type in ("Shape", "Flatten", "Reshape", "Gather", "Slice")
             {"Flatten": whole, "Reshape": whole, "Shape": set()}.get(node.op_type, parts).update(node.output)
-    assert parts and {node.op_type for node in nodes if parts & set(node.input)} == {"Cast"}
+    assert parts and {node.op_type for node in nodes if parts & set(node.input)} <= {"Cast", "MatMulInteger"}
 
     graphs = [model.graph, *(attribute.g for node in nodes for attribute in node.attribute)]
     types = {
@@ -140,8 +140,21 @@ def test_the_image_is_cut_before_it_is_converted_and_products_are_of_floats(name
     }
 
 
+def test_a_batch_of_photos_encodes_only_those_that_have_not_stopped(tmp_path):
+    options = runtime().SessionOptions()
+    options.enable_profiling, options.profile_file_prefix, options.log_severity_level = True, str(tmp_path / "run"), 3
+    session = runtime().InferenceSession(graphs_of(random_model(KINDS["overview"]))["model.onnx"], options)
+    images = noise(20, 30, 41, 3) // np.arange(1, 21, dtype=np.uint8)[:, None, None, None]
+    beliefs = session.run(["beliefs"], {"image": images, "early_stop": np.array(False)})[0]
+    (steps,) = session.run(["steps"], {"image": images, "threshold": np.array(np.median(beliefs.max(axis=2)))})
+    events = [event.get("args", {}) for event in json.loads(Path(session.end_profiling()).read_text())]
+    shapes = [event["input_type_shape"][0]["float"] for event in events if "Conv" in event.get("op_name", "")]
+    glimpses = [shape[0] for shape in shapes if shape[2:] == [6, 6]]
+    assert len(set(steps)) > 1 and sum(glimpses) == 20 * 4 + steps.sum()
+
+
 def test_no_convolution_meets_a_second_shape_as_episodes_stop(export_dir, scenes, tmp_path):
-    """The CUDA provider plans a convolution anew for each shape."""
+    """The CUDA provider plans a convolution anew for each shape, which costs more than a digit's glimpse does."""
     options = runtime().SessionOptions()
     options.enable_profiling, options.profile_file_prefix, options.log_severity_level = True, str(tmp_path / "run"), 3
     session = runtime().InferenceSession(export_dir / "model.onnx", options)

@@ -20,7 +20,9 @@ PICTURE = np.uint8([[(200, 30, 40), (20, 180, 60), (0, 0, 0)], [(30, 40, 210), (
 PICTURE = PICTURE.repeat(32, axis=0).repeat(32, axis=1)
 
 
-def write(path, frames, milliseconds=None, codec="libx264", prepare=None, colours=None, options=None, pix_fmt="yuv420p"):
+def write(
+    path, frames, milliseconds=None, codec="libx264", prepare=None, colours=None, options=None, pix_fmt="yuv420p"
+):
     with av.open(path, "w", options=options) as container:
         height, width, _ = frames[0].shape
         stream = container.add_stream(codec, 25, width=width, height=height, pix_fmt=pix_fmt)
@@ -58,7 +60,11 @@ def assert_shows(frame, expected):
      ("a.webm", "libvpx"), ("a.mpg", "mpeg2video"), ("a.flv", "flv"), ("a.wmv", "wmv2"), ("é: 100%d.MOV", "libx264")],
 )  # fmt: skip
 def test_a_whole_file_gives_every_frame_and_no_error(tmp_path, name, codec):
-    frames, error = read_all(write(tmp_path / f"plain.{name.rpartition('.')[2].lower()}", [PICTURE] * 30, codec=codec).rename(tmp_path / name))
+    frames, error = read_all(
+        write(tmp_path / f"plain.{name.rpartition('.')[2].lower()}", [PICTURE] * 30, codec=codec).rename(
+            tmp_path / name
+        )
+    )
     assert ([frame.number for frame in frames], error) == (list(range(30)), "")
     assert_shows(frames[-1], PICTURE)
     assert frames[-1].time == pytest.approx(29 / 25) or name == "a.h264"
@@ -67,7 +73,9 @@ def test_a_whole_file_gives_every_frame_and_no_error(tmp_path, name, codec):
 @pytest.mark.parametrize("turn", [0, 90, 180, -90])
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_frames_are_turned_upright(tmp_path, turn, mirrored):
-    path = write(tmp_path / "a.mp4", [PICTURE], prepare=lambda stream: stream.set_display_rotation(turn, hflip=mirrored))
+    path = write(
+        tmp_path / "a.mp4", [PICTURE], prepare=lambda stream: stream.set_display_rotation(turn, hflip=mirrored)
+    )
     upright = np.rot90(PICTURE, turn // 90)
     assert_shows(next(read_frames(path, 1)), upright[:, ::-1] if mirrored else upright)
 
@@ -129,7 +137,12 @@ def test_a_damaged_file_gives_the_frames_after_the_damage_too(tmp_path):
 def test_what_gives_no_frame_says_why(tmp_path):
     whole = write(tmp_path / "whole.mp4", NOISY[:9]).read_bytes()
     playlist = b"ffconcat version 1.0\nfile whole.mp4\n"
-    for data, cause in [(b"", "it is empty"), (b"text" * 99, "not a video"), (whole[:5000], "cut short"), (playlist, "")]:
+    for data, cause in [
+        (b"", "it is empty"),
+        (b"text" * 99, "not a video"),
+        (whole[:5000], "cut short"),
+        (playlist, ""),
+    ]:
         (tmp_path / "a.mp4").write_bytes(data)
         frames, error = read_all(tmp_path / "a.mp4")
         assert not frames and error.startswith("cannot read video") and cause in error

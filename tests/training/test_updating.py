@@ -60,7 +60,11 @@ def update(data, model, out="update", **options):
 def test_boxes_teach_it_the_extent_of_what_it_finds(first):
     for p in Predictor(first[1])(sorted((first[0] / "val" / "ant").iterdir())):
         [(_, _, x, y, (x0, y0, x1, y1))] = p.findings
-        assert 7 < x1 - x0 < 18 and 7 < y1 - y0 < 18 and p._source().region(int(x), int(y), int(x) + 1, int(y) + 1, 1).max() == 255
+        assert (
+            7 < x1 - x0 < 18
+            and 7 < y1 - y0 < 18
+            and p._source().region(int(x), int(y), int(x) + 1, int(y) + 1, 1).max() == 255
+        )
 
 
 def test_it_learns_a_new_class_and_keeps_the_old_ones(first, data):
@@ -108,7 +112,7 @@ def test_it_refuses_to_forget_a_class_or_to_change_its_size(first, data):
         update(data, first[1], annotations=None)
     with pytest.raises(FixcoreError, match="keeps the size"):
         update(data, first[1], size="small")
-    with pytest.raises(FixcoreError, match="would forget 'healthy', 'miner'|would forget 'cercospora'"):
+    with pytest.raises(FixcoreError, match=r"would forget [^:]*'rust'"):
         update(data, "coffee-leaves")
     assert not (data.parent / "update").exists()
 
@@ -136,5 +140,7 @@ def test_the_teacher_finds_a_new_class_that_has_no_boxes(tmp_path, monkeypatch):
     modelfile.save(file := tmp_path / "old.safetensors", metadata, model.weights())
     for number, classes in enumerate(["abc", "abcd"]):
         write_folder(tmp_path / classes, dict.fromkeys(classes, 5), SIZE)
-        new = modelfile.read_metadata(training.train(tmp_path / classes, out=tmp_path / str(number), init=file, overrides=BRIEF))
+        new = modelfile.read_metadata(
+            training.train(tmp_path / classes, out=tmp_path / str(number), init=file, overrides=BRIEF)
+        )
         assert bool(new.metrics["teacher"]["skills"]) == ("d" in classes) and new.config.background == "c"

@@ -40,6 +40,9 @@ class Checks {
   // Of an image that is read in parts. If it has no sample to give, its size alone counts.
   Verdict judge_source(const Source& source) const;
 
+  // Of a familiar image: the least and the most of its longer side, and then of its brightness.
+  std::array<double, 4> ranges() const { return {shortest_, longest_, dark_, light_}; }
+
   float flat;  // A blank image varies by no more than this.
   CameraSettings camera;
 

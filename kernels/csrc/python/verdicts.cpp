@@ -56,6 +56,7 @@ void bind_verdicts(py::module_& module) {
   py::class_<Checks>(module, "Checks")
       .def(py::init([](std::string_view plan) { return Checks(Plan(plan)); }))
       .def_readonly("flat", &Checks::flat)
+      .def("ranges", &Checks::ranges)
       .def("is_lit", &Checks::is_lit)
       .def("has_detail", [](const Checks& checks, Pair original, Pair scaled) {
         return checks.has_detail(size_of(original), size_of(scaled));
