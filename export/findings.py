@@ -36,7 +36,9 @@ def findings(config: Config, probs: Value, fixations: Value, detections: Value, 
     strength = op.Where(is_hidden, UNNAMED, own)
 
     corners = op.Min(op.Relu(op.Concat(middle, low, high, axis=2)), op.Tile(image_size, [3]))
-    rows = op.Where(op.Greater(strength, _native.NO_EVIDENCE), op.Concat(label, op.Sigmoid(own), corners, axis=2), np.nan)
+    rows = op.Where(
+        op.Greater(strength, _native.NO_EVIDENCE), op.Concat(label, op.Sigmoid(own), corners, axis=2), np.nan
+    )
     _, order = op.TopK(strength, op.Shape(own, start=1, end=2), axis=1, outputs=2)
     return op.GatherElements(rows, op.Tile(order, [1, 1, 8]), axis=1)
 
@@ -44,7 +46,9 @@ def findings(config: Config, probs: Value, fixations: Value, detections: Value, 
 def _named(config: Config, probs: Value) -> Value:
     """(N, K): whether the answer names each class. It never names the background."""
     op, classes = probs.op, np.arange(len(config.classes))
-    present = op.GreaterOrEqual(probs, _native.PRESENT) if config.multilabel else op.Equal(op.ArgMax(probs, axis=1), classes)
+    present = (
+        op.GreaterOrEqual(probs, _native.PRESENT) if config.multilabel else op.Equal(op.ArgMax(probs, axis=1), classes)
+    )
     return op.And(present, classes != config.background_index)
 
 

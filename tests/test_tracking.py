@@ -65,17 +65,16 @@ def test_a_finding_stands_while_it_is_missed_and_is_looked_at_first():
 
 @pytest.fixture(scope="module")
 def sky():
-    """The clip's first frame without its drone, and the patch that holds the drone."""
-    p = next(Predictor("drones").video(CLIP))
-    frame, (x, y) = p._image.copy(), (round(p.findings[0].x), round(p.findings[0].y))
-    patch = frame[y - 32 : y + 32, x - 32 : x + 32].copy()
-    frame[y - 32 : y + 32, x - 32 : x + 32] = frame[y - 32 : y + 32, x - 100 : x - 36]
+    """The sample frame without its drone, the patch that holds the drone, and the drone's x and y."""
+    frame, x, y = load_image(CLIP.with_name("drone.jpg")).copy(), 358, 132
+    patch = frame[y - 24 : y + 24, x - 32 : x + 32].copy()
+    frame[y - 24 : y + 24, x - 32 : x + 32] = frame[y - 24 : y + 24, x - 96 : x - 32]
     return frame, patch, x, y
 
 
 def with_drone(sky, shift):
     frame, patch, x, y = sky[0].copy(), *sky[1:]
-    frame[y - 32 : y + 32, x + shift - 32 : x + shift + 32] = patch
+    frame[y - 24 : y + 24, x + shift - 32 : x + shift + 32] = patch
     return frame
 
 

@@ -16,8 +16,9 @@ from fixcore import camera
 from fixcore.camera import CONTRAST, FIRST_COLOUR
 from fixcore.config import STATISTICS, CameraTest, Config
 from fixcore.io.pixels import white_level
-from fixcore.io.sources import ImageSource, read_thumbnail
+from fixcore.io.sources import ImageSource, callback_source, read_thumbnail
 from fixcore.kernels import _native
+from fixcore.plan import compile_checks
 from fixcore.training.camera_failures import FAILURES, Failure
 
 Floats = NDArray[np.floating[Any]]
@@ -57,6 +58,14 @@ def fit_camera_tests(images: Iterable[tuple[ImageSource, Hashable]], config: Con
     if (-sound[:, CONTRAST] <= BLANK.limit).all():
         tests.append(BLANK)
     return tuple(tests)
+
+
+def still_fit(sources: Iterable[ImageSource], config: Config) -> bool:
+    """Whether a model's tests pass as many of these sound images as they were fitted to."""
+    checks = _native.Checks(compile_checks(config))
+    verdicts = [checks.judge(callback_source(source)) for source in sources]
+    failed = sum(bool(verdict and (verdict.odd_size or verdict.failed_test >= 0)) for verdict in verdicts)
+    return failed <= (OUTLIERS + SWAP_OUTLIERS) * len(verdicts)
 
 
 def _measure(source: ImageSource, config: Config, failures: Sequence[Failure], rng: np.random.Generator) -> Floats:

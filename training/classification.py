@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fixcore.config import SEEN
+from fixcore.config import SEEN, Config
 from fixcore.nn import Model
 from fixcore.training import calibration, evaluate
 from fixcore.training.data.batch import FixedSet
@@ -31,7 +31,7 @@ class Classification(Task):
     def other_work(self, share: float) -> float:
         """The episodes of the validations, the calibration and the report."""
         config, held_out = self.recipe.model, len(self.held_out.labels)
-        samples = (2 + (1 - share) * self.validations) * min(held_out, self._sample_size())
+        samples = (1 + (1 - share) * self.validations) * min(held_out, self._sample_size())
         episodes = (
             samples + held_out * config.cache_length / config.fixations + len(self.test.labels if self.test else ())
         )
@@ -46,12 +46,15 @@ class Classification(Task):
             model.config = replace(model.config, start=(x, y))
         episodes = self.calibrate(model, evaluate.play(model, self.held_out, model.config.cache_length))
 
-        metrics: Metrics = {"held_out": episodes.summary(model.config)}
+        metrics: Metrics = {"held_out": self.summary(episodes, model.config)}
         if self.test:
-            metrics["test"] = evaluate.play(model, self.test, model.config.fixations).summary(model.config)
+            metrics["test"] = self.summary(evaluate.play(model, self.test, model.config.fixations), model.config)
         if model.config.action != "random" and self.recipe.pretraining.share < 1:
-            metrics["policy"] = evaluate.against_random_fixations(model, self.held_out, self._sample_size())
+            metrics["policy"] = evaluate.against_random_fixations(model, self.held_out, episodes, self._sample_size())
         return model, metrics
+
+    def summary(self, episodes: evaluate.Episodes, config: Config) -> dict[str, float]:
+        return episodes.summary(config)
 
     def calibrate(self, model: Model, held_out: evaluate.Episodes) -> evaluate.Episodes:
         """Fit the model's last parts to these episodes, and return them as they are after that."""

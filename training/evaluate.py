@@ -14,11 +14,13 @@ from torch import Generator, Tensor
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.evaluation.metrics import balance, mean_average_precision
-from fixcore.nn import Model, Outputs, Trajectory, rollout
-from fixcore.nn.glimpse import look
+from fixcore.nn import Model, Outputs, rollout
+from fixcore.nn.glimpse import image_sizes, look
 from fixcore.stopping import StopRule
 from fixcore.training import losses
 from fixcore.training.data.batch import Batch, FixedSet, chunks
+
+NOTHING = torch.empty(0)
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,13 @@ class Episodes:
     logits: Tensor  # (N, T, classes)
     stops: Tensor  # (N, T): the stop head's log-odds
     features: Tensor  # (N, any): what familiarity is judged by
+    detections: Tensor = NOTHING  # (N, T, config.detection_size)
+    on_border: Tensor = NOTHING  # (N, T): whether each fixation was on the image's edge, or off it
 
     @classmethod
     def of_logits(cls, labels: Tensor, logits: Tensor) -> Self:
         """With no stop head, and no features."""
-        return cls(labels, logits, torch.zeros_like(logits[..., 0]), torch.empty(0))
+        return cls(labels, logits, torch.zeros_like(logits[..., 0]), NOTHING)
 
     @cached_property
     def beliefs(self) -> Tensor:
@@ -100,28 +104,29 @@ class Episodes:
 
 def play(model: Model, examples: FixedSet, fixations: int, count: int | None = None) -> Episodes:
     """On all the examples, or on the first `count`."""
-    return _join([_play(model, batch.to(model.device), fixations)[0] for batch in chunks(examples, count)])
+    return _join([_play(model, batch.to(model.device), fixations) for batch in chunks(examples, count)])
 
 
 @torch.no_grad()
-def against_random_fixations(model: Model, examples: FixedSet, count: int) -> dict[str, float]:
-    config, generator, played, guessed, ends = model.config, Generator().manual_seed(0), [], [], []
+def against_random_fixations(model: Model, examples: FixedSet, played: Episodes, count: int) -> dict[str, float]:
+    """On the first `count` examples, which it has `played` already."""
+    config, generator, guessed = model.config, Generator().manual_seed(0), []
     for batch in chunks(examples, count):
         batch = batch.to(model.device)
-        episodes, path = _play(model, batch, config.fixations)
-        size = path.image_size[..., None, :]
-        anywhere = torch.rand(path.centers.shape, generator=generator).to(size.device) * size
-        at_random = model(look(model, batch.images, anywhere), anywhere, path.image_size)
-        played.append(episodes)
-        guessed.append(Episodes(batch.labels, at_random.logits, at_random.stops, episodes.features))
-        ends.append((path.centers / size)[:, -1])
-    own, random = (each.scores(config, config.fixations)["balanced_accuracy"] for each in map(_join, (played, guessed)))
-    weights, end = _join(played).weights(balanced=True), torch.cat(ends)
+        size = image_sizes(batch.images)
+        shares = torch.rand(len(batch.labels), config.fixations, 2, generator=generator)
+        anywhere = shares.to(size.device) * size[..., None, :]
+        guessed.append(
+            Episodes.of_logits(batch.labels, model(look(model, batch.images, anywhere), anywhere, size).logits)
+        )
+    played = Episodes(*(getattr(played, key.name)[:count] for key in fields(Episodes)))
+    own, random = (each.scores(config, config.fixations)["balanced_accuracy"] for each in (played, _join(guessed)))
+    weights = played.weights(balanced=True)
     figures = {
         "balanced_accuracy": own,
         "standard_error": math.sqrt(max(own * (1 - own), 0) * (weights**2).sum()) / float(weights.sum()),
         "with_random_fixations": random,
-        "ending_on_border": float(((end <= 0) | (end >= 1)).any(dim=1).float().mean()),
+        "ending_on_border": float(played.on_border[:, config.fixations - 1].float().mean()),
     }
     return {name: round(value, 4) for name, value in figures.items()}
 
@@ -133,7 +138,7 @@ def predicted_start(model: Model, image_size: Tensor) -> Tensor:
     return model.clamp_centers(model.opening(count, image_size).next_centers, image_size).view_as(image_size)
 
 
-def _play(model: Model, batch: Batch, fixations: int) -> tuple[Episodes, Trajectory]:
+def _play(model: Model, batch: Batch, fixations: int) -> Episodes:
     steps: list[tuple[Tensor, Tensor]] = []
 
     def record(step: Outputs) -> Tensor:
@@ -143,8 +148,9 @@ def _play(model: Model, batch: Batch, fixations: int) -> tuple[Episodes, Traject
     starts = predicted_start(model, batch.image_size) if model.config.start_token else batch.starts
     path = rollout(model, batch.images, starts.expand_as(batch.starts), StopRule(fixations), steer=record)
     logits, stops = (torch.stack(each, dim=1) for each in zip(*steps, strict=True))
-    assert path.features is not None
-    return Episodes(batch.labels, logits, stops, path.features.float()), path
+    assert path.features is not None and path.detections is not None
+    on_border = ((path.centers <= 0) | (path.centers >= path.image_size[..., None, :])).any(dim=2)
+    return Episodes(batch.labels, logits, stops, path.features.float(), path.detections, on_border)
 
 
 def _join(parts: list[Episodes]) -> Episodes:

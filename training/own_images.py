@@ -35,6 +35,12 @@ class OwnImages(Classification):
         refuse_digit_keys(recipe)
         self.examples, self.held_out = len(data.train), data.fixed_set(data.held_out)
         self.test = data.fixed_set(data.val) if data.val else None
+        self.earlier, self.known = None, {}  # For an update: its model's metadata, and which images that has seen.
+        if recipe.init and not Path(recipe.init).exists():
+            warnings.warn(f"{recipe.init} is gone, so the new model is not compared with it", stacklevel=1)
+        elif recipe.init:
+            self.earlier = updating.open_earlier(recipe.init)
+            self.known = updating.acquaintance(self.earlier, data)
 
     def seen(self) -> tuple[list[int], list[int], list[float]]:
         widths, heights = map(list, zip(*(sample.size for sample in self.data.samples), strict=True))
@@ -47,7 +53,8 @@ class OwnImages(Classification):
             model.class_head.out.bias.add_(shifts.to(model.device))
             held_out = replace(held_out, logits=held_out.logits + shifts)
         model.config = replace(model.config, usual_size=_usual_size(self.data.samples))
-        model.config = replace(model.config, camera_tests=camera_tests(self.data.samples, model.config))
+        tests = self._earlier_camera_tests() or camera_tests(self.data.samples, model.config)
+        model.config = replace(model.config, camera_tests=tests)
         if model.config.familiarity:
             samples = thin_out(self.data.train, self.data.classes, FAMILIARITY_EXAMPLES)
             features = evaluate.play(model, self.data.fixed_set(samples), fixations=1).features
@@ -66,18 +73,26 @@ class OwnImages(Classification):
         metrics |= {"int8": scores} if scores else {}
         return model, metrics | self._lineage(model)
 
+    def _earlier_camera_tests(self) -> tuple[CameraTest, ...]:
+        """Fitting them is slow, so an update keeps those of its model if they pass the new images."""
+        if not self.earlier or not self.earlier.config.camera_tests:
+            return ()
+        new = [sample for sample in self.data.samples if self.known[sample] == "new"]
+        sources = (
+            (sample.source_if_readable() for sample in thin_out(new, self.data.classes, camera.EXAMPLES)) if new else ()
+        )
+        config = self.earlier.config
+        return config.camera_tests if camera.still_fit(filter(None, sources), config) else ()
+
     def _lineage(self, model: Model) -> Metrics:
         """The record of the images, which keeps them out of scores and calibration, and an update's comparison."""
-        learned, earlier, metrics = set(self.data.train), None, {}
-        if self.recipe.init and not Path(self.recipe.init).exists():
-            warnings.warn(f"{self.recipe.init} is gone, so the new model is not compared with it", stacklevel=1)
-        elif self.recipe.init:
-            known = updating.acquaintance(earlier := updating.open_earlier(self.recipe.init), self.data)
-            learned |= {sample for sample, kind in known.items() if kind == "trained"}
-            metrics["update"] = updating.compare(self.recipe.init, model, self.data, known)
+        learned = {*self.data.train, *(sample for sample, kind in self.known.items() if kind == "trained")}
+        metrics: Metrics = (
+            {"update": updating.compare(self.recipe.init, model, self.data, self.known)} if self.earlier else {}
+        )
         if self.data.folder:
             trained = [(one.fingerprint, one.labels) for one in self.data.samples + self.data.val if one in learned]
-            metrics["data"] = training_record(trained, [one.fingerprint for one in self.data.held_out], earlier)
+            metrics["data"] = training_record(trained, [one.fingerprint for one in self.data.held_out], self.earlier)
         return metrics
 
     def _in_int8_if_as_good(self, model: Model) -> tuple[Model, dict[str, float]]:

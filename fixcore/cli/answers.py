@@ -52,15 +52,21 @@ def _names(prediction: Prediction) -> str:
     return ", ".join(prediction.labels) or prediction.label
 
 
-def save_plot(answer: Answer, prediction: Prediction, style: str, folder: Path) -> None:
-    """Save under a name that is not taken: inputs may share a stem, and may be in this very folder."""
+def save_plot(answer: Answer, style: str, folder: Path) -> Answer:
+    """Under a name that is not taken: inputs may share a stem, and may be in this very folder."""
+    if not isinstance(answer.result, Prediction):
+        return answer
     stem = f"{answer.path.stem}-{answer.frame}" if answer.frame else answer.path.stem
     target, number = folder / f"{stem}.plot.png", 1
-    with writing(target):
-        while target.exists():
-            number += 1
-            target = folder / f"{stem}.plot-{number}.png"
-        prediction.plot(style).save(target)
+    try:
+        with writing(target):
+            while target.exists():
+                number += 1
+                target = folder / f"{stem}.plot-{number}.png"
+            answer.result.plot(style).save(target)
+    except FixcoreError as error:
+        return answer._replace(result=error)
+    return answer
 
 
 def save_frame(answer: Answer, prediction: Prediction, writer: Any) -> None:

@@ -79,9 +79,8 @@ def command(
         for answer in answers():
             if writer and isinstance(answer.result, Prediction):
                 save_frame(answer, answer.result, writer)
-            if plot and isinstance(answer.result, Prediction):
-                if failure := attempt(save_plot, answer, answer.result, plot_style, plot):
-                    answer = answer._replace(result=failure)
+            if plot:
+                answer = save_plot(answer, plot_style, plot)
             failed |= isinstance(answer.result, FixcoreError)
             bar.clear()  # So that the answer is printed above it.
             report(answer, as_json)

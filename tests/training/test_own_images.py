@@ -17,7 +17,7 @@ from fixcore.datasets import Options
 from fixcore.training import checkpoint, classification, precision, trainer
 from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder
-from fixcore.training.evaluate import against_random_fixations
+from fixcore.training.evaluate import against_random_fixations, play
 from fixcore.training.papers.small_images import SmallImageTask
 from fixcore.training.recipe import parse_recipe
 
@@ -292,7 +292,10 @@ def test_training_says_when_the_policy_is_of_no_use(tmp_path, scenes):
         training.train((np.zeros((8, 100, 30), np.uint8), [0, 1] * 4), out=tmp_path, overrides=overrides)
     model = random_model(KINDS["rnn"])
     model.move_head.out.bias.fill_(50)
-    metrics = {"policy": against_random_fixations(model, scenes, 50), "steps": 100}
+    metrics = {
+        "policy": against_random_fixations(model, scenes, play(model, scenes, model.config.fixations, 50), 50),
+        "steps": 100,
+    }
     trouble = SmallImageTask.diagnose(SmallImageTask, metrics)
     assert "collapsed: 100% of its paths" in trouble and "--set steps=300" in trouble
 

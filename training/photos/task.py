@@ -10,12 +10,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 from fixcore._utils.files import write_files
-from fixcore.config import BOX_NUMBERS
+from fixcore.config import BOX_NUMBERS, Config
 from fixcore.errors import FixcoreError
 from fixcore.graph import map_strides
 from fixcore.kernels._native import NO_EVIDENCE
 from fixcore.nn import Model
-from fixcore.training import distributed, evaluate, pretrained, updating
+from fixcore.training import distributed, evaluate, pretrained
 from fixcore.training.checkpoint import SHEET_FILE
 from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.loader import RandomBatches
@@ -24,7 +24,7 @@ from fixcore.training.own_images import OwnImages
 from fixcore.training.photos import candidates, decoder, losses, norms, scenery, sheet, warm_start
 from fixcore.training.photos.batches import GLIMPSES, Glimpses, PhotoSampler, Views
 from fixcore.training.photos.head import LEARNED
-from fixcore.training.photos.judge import Judge, Looks
+from fixcore.training.photos.judge import Judge
 from fixcore.training.photos.readout import Readout
 from fixcore.training.photos.scale import median_area
 from fixcore.training.photos.survey import Survey
@@ -32,13 +32,13 @@ from fixcore.training.recipe import Recipe
 from fixcore.training.task import Metrics, StepContext, StepOutput, check_batch
 
 ROUNDS = (0.2, 0.45, 0.7)  # The shares of the run after which the candidates are found and judged again.
-UPDATE_ROUNDS = (0.5,)
+UPDATE_ROUNDS, UPDATE_DECODER_PHOTOS = (0.5,), 300
 FIRST_EVIDENCE = -2.0  # Most glimpses show nothing.
 FROZEN_STRIDE = 4  # A pretrained encoder's stages down to this stride stay as they are, which halves a step's cost.
 FINE_TUNING, HEADS = 1 / 12, 1 / 3  # The factors on the rate of its other stages, and of the layers after them.
 DECODER_PHOTOS, DECODER_VIEWS = 600, 2
 VALIDATION_PHOTOS = 200
-HELD_OUT_PASSES = 10  # The time of all that is fitted and measured on the held-out photos, in passes over them.
+HELD_OUT_PASSES = 8  # The time of all that is fitted and measured on the held-out photos, in passes over them.
 LOST_SHARE = 0.1  # Of the training photos, which may vanish while the run goes on.
 # The time that these take, in a glimpse's share of a step.
 GLIMPSE_COST, OVERVIEW_PIXEL_COST, DECODER_STEP_COST = 0.3, 1e-5, 3.0
@@ -50,7 +50,7 @@ class Photos(NamedTuple):
 
 
 class PhotoTask(OwnImages):
-    validations = 4
+    validations = 2  # Its checkpoints are not chosen among, and each pass over the photos is slow.
 
     def __init__(self, recipe: Recipe, data: Photos, device: torch.device) -> None:
         super().__init__(recipe, data.dataset, device)
@@ -61,6 +61,7 @@ class PhotoTask(OwnImages):
         self.skills = self.survey.skills if self.survey else {}
         self.candidates: dict[str, Tensor] = {}
         self.rounds = UPDATE_ROUNDS if recipe.init else ROUNDS
+        self.decoder_photos = UPDATE_DECODER_PHOTOS if recipe.init else DECODER_PHOTOS
         self.round = -1  # That of the candidates.
         self._sampled_round: int | None = None
 
@@ -86,7 +87,8 @@ class PhotoTask(OwnImages):
             self.candidates = self.first_candidates()
             super().start(init)
             return
-        earlier, model = updating.open_earlier(init).config, self.plain_model()
+        assert self.earlier
+        earlier, model = self.earlier.config, self.plain_model()
         model.load_state_dict(pretrained.weights_of_model(model.config, init), strict=False)
         biases = model.detection_head.bias[:-BOX_NUMBERS]
         featureless = {*self.readout.featureless, *(biases <= NO_EVIDENCE).nonzero()[:, 0].tolist()}
@@ -175,11 +177,8 @@ class PhotoTask(OwnImages):
     def validate(self, model: Model) -> dict[str, float]:
         """By plain pooling, since the decoder learns last."""
         looks = self.judge(model).looks(self.data.held_out[:VALIDATION_PHOTOS])
-        episodes = self._episodes(looks, decoder.pooled_logits(looks.evidence[:, 0], self.readout))
-        return episodes.held_out_figures(balanced=True)
-
-    def _episodes(self, looks: Looks, logits: Tensor) -> evaluate.Episodes:
-        return evaluate.Episodes.of_logits(self.data.encode(looks.samples), logits)
+        logits = decoder.pooled_logits(looks.evidence[:, 0], self.readout)
+        return evaluate.Episodes.of_logits(self.data.encode(looks.samples), logits).held_out_figures(balanced=True)
 
     def other_work(self, share: float) -> float:
         config, data = self.recipe.model, self.data
@@ -187,7 +186,7 @@ class PhotoTask(OwnImages):
             config.cache_length * GLIMPSE_COST + OVERVIEW_PIXEL_COST * median_area(data.train) / config.overview_pool**2
         )
         photos: float = len(data.train) * sum(share < begin for begin in self.rounds)
-        photos += (DECODER_VIEWS + 1) * min(len(data.train), DECODER_PHOTOS) + 2 * len(data.val)
+        photos += (DECODER_VIEWS + 1) * min(len(data.train), self.decoder_photos) + 1.5 * len(data.val)
         photos += (HELD_OUT_PASSES + (1 - share) * self.validations) * len(data.held_out)
         return (photos * photo + decoder.STEPS * DECODER_STEP_COST) / (GLIMPSES * self.recipe.batch_size)
 
@@ -196,7 +195,7 @@ class PhotoTask(OwnImages):
             model.detection_head.weight[index], model.detection_head.bias[index] = 0, 10 * NO_EVIDENCE
         judge = self.judge(model)
         held_out = judge.looks(self.data.held_out)
-        trained = judge.looks(thin_out(self.data.train, self.data.classes, DECODER_PHOTOS), DECODER_VIEWS)
+        trained = judge.looks(thin_out(self.data.train, self.data.classes, self.decoder_photos), DECODER_VIEWS)
         unsettled = decoder.unsettled(held_out, self.readout)
         if "model.fixations" in self.recipe.teacher.choose:
             model.config = replace(model.config, fixations=decoder.choose_budget(unsettled))
@@ -210,12 +209,13 @@ class PhotoTask(OwnImages):
         write_files({self.folder / SHEET_FILE: sheet.draw_sheet(config, held_out, beliefs)})
         checks = scenery.check(judge, held_out) | scenery.blur_check(self.data.train, config)
         figures = {"scenery": checks, "teacher": {"skills": self.skills}}
-        looks = {"held_out": held_out} | ({"test": judge.looks(self.data.val)} if self.data.val else {})
         model, metrics = super().finish(model, steps)
-        for split, each in looks.items():
-            pooled = self._episodes(each, decoder.pooled_logits(each.evidence[:, 0], self.readout))
-            metrics[split]["pooled"] = pooled.scores(config, config.fixations)["balanced_accuracy"]
         return model, metrics | figures
+
+    def summary(self, episodes: evaluate.Episodes, config: Config) -> dict[str, float]:
+        """Also the score of plain pooling, which the decoder is to match or beat."""
+        pooled = replace(episodes, logits=decoder.pooled_logits(episodes.detections[..., :-BOX_NUMBERS], self.readout))
+        return episodes.summary(config) | {"pooled": pooled.scores(config, config.fixations)["balanced_accuracy"]}
 
     def stop_examples(self, held_out: evaluate.Episodes, budget: int) -> evaluate.Episodes:
         """An early answer counts as right if it is the one that all the fixations give, which is less noisy."""
