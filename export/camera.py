@@ -109,10 +109,8 @@ def _detail(pooled: Value, rows: Value, columns: Value, to_rgb: np.ndarray) -> l
 
     # The nine neighbours of each pixel, by column and then by row. Each direction joins two that face each other.
     shifted = (op.Slice(around, [x], columns + (x - 2), [3]) for x in range(3))
-    neighbours, (before, after) = (
-        op.Reshape(op.Concat(*shifted, axis=1), [0, 9, -1]),
-        np.eye(9)[[[1, 3, 0, 6], [7, 5, 8, 2]]],
-    )
+    neighbours = op.Reshape(op.Concat(*shifted, axis=1), [0, 9, -1])
+    before, after = np.eye(9)[[1, 3, 0, 6]], np.eye(9)[[7, 5, 8, 2]]
     differences = op.MatMul(np.vstack([after + before - 2 * np.eye(9)[4], after - before]), neighbours)
     log_rms = op.Log(op.ReduceMean(_squared(differences), [2]) + (LEVEL / 4) ** 2) / 2.0
     bends, slopes = op.Split(log_rms, axis=1, num_outputs=2, outputs=2)
@@ -142,16 +140,14 @@ def _grain(chequers: Value, middles: Value, rows: Value, columns: Value) -> list
     smoothest = op.Log(_kth(op.Reshape(tiles, [0, 2, -1]), tile_rows * TILES / 50 + 1) + LEVEL)
 
     # All of the luma's tiles, and then those on the left, the right, the top and the bottom.
-    quarter, third = (tile_rows + 3) / 4, np.arange(TILES) // (TILES // 4)
-    first, end = (
-        (tile_rows - quarter) * [[0], [0], [0], [0], [1]],
-        op.Where([[True]] * 3 + [[False], [True]], tile_rows, quarter),
-    )
-    bands = mean_over(op.And(op.GreaterOrEqual(numbers, first), op.Less(numbers, end)), 1)
-    sides = np.array([third >= 0, third == 0, third == 3, third >= 0, third >= 0], float)
-    detail = op.ReduceSum(
-        op.MatMul(bands, op.Gather(tiles, 0, axis=1)) * (sides / sides.sum(axis=1, keepdims=True)), [2]
-    )
+    quarter, across_quarter = (tile_rows + 3) / 4, np.arange(TILES) // (TILES // 4)
+    is_top, is_bottom = (np.arange(5)[:, None] == part for part in (3, 4))
+    first, end = op.Where(is_bottom, tile_rows - quarter, 0), op.Where(is_top, quarter, tile_rows)
+    of_rows = mean_over(op.And(op.GreaterOrEqual(numbers, first), op.Less(numbers, end)), 1)
+    of_columns = np.ones((5, TILES))
+    of_columns[1:3] = across_quarter == 0, across_quarter == 3
+    of_columns /= of_columns.sum(axis=1, keepdims=True)
+    detail = op.ReduceSum(op.MatMul(of_rows, op.Gather(tiles, 0, axis=1)) * of_columns, [2])
     return [smoothest, op.Log(detail + LEVEL / 2)]
 
 

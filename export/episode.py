@@ -100,4 +100,4 @@ def _write_results(records: Value, budget: Value, familiar: Value, image_size: V
     op.output("familiar", familiar, bool, ["N"])
     if detections:
         op.output("detections", detections[0], np.float32, ["N", "T", config.detection_size])
-        op.output("findings", findings(config, probs, fixations, detections[0], image_size), np.float32, ["N", "T", 8])
+        op.output("findings", findings(config, probs, fixations, detections[0], image_size), np.float32, ["N", "F", 8])

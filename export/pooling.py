@@ -6,9 +6,8 @@ from fixcore.config import Config
 from fixcore.export.builder import Value
 from fixcore.export.crop import Image
 
-BAND = (
-    2**18
-)  # The values of each image that are taken at a time: enough to be worth a Loop's turn, and within the cache.
+# The values of each image that are taken at a time: enough to be worth a Loop's turn, and within the cache.
+BAND = 2**18
 
 
 def pool(image: Image, config: Config, block: int) -> Value:

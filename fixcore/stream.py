@@ -24,8 +24,6 @@ class Stream(ABC):
     """Made by `Predictor.stream`. A predictor may have many, and each belongs to one thread at a time."""
 
     def __init__(self, backend: Backend, start: ArrayLike | None) -> None:
-        if reason := backend.cannot_step():
-            raise FixcoreError(reason)
         self._backend, self._config = backend, backend.metadata.config
         self._start = None if start is None else points("start", start, 1)[0]
         self.reset()
@@ -75,7 +73,8 @@ class TrackingStream(Stream):
     ) -> None:
         super().__init__(backend, start)
         self._open, self._predict, self._rule = open_image, predict, rule
-        self._following = rule.following() if self._config.has_overview and rule.may_follow else None
+        may_follow = self._config.has_overview and rule.may_follow and not backend.cannot_step()
+        self._following = rule.following() if may_follow else None
 
     def reset(self) -> None:
         super().reset()
@@ -103,6 +102,8 @@ class SteppingStream(Stream):
     """One episode, with a fixation on each frame. On a still image, it gives the probabilities of an ordinary call."""
 
     def __init__(self, backend: Backend, gpu: str | None, start: ArrayLike | None, resize: bool | None) -> None:
+        if reason := backend.cannot_step():
+            raise FixcoreError(reason)
         super().__init__(backend, start)
         self._gpu, self._resize, self._rule = gpu, resize, StopRule.of(self._config, None)
         self._capacity = self._config.cache_length if self._config.core == "transformer" else None

@@ -59,6 +59,8 @@ def test_an_object_of_another_class_is_not_passed_off_as_the_answers():
 def test_with_several_labels_each_has_its_own():
     found = findings((0.9, 0.7, 0.1), (50, 50, 2, -5), (60, 50, -5, 3), config=replace(CONFIG, multilabel=True))
     assert [(one.label, one.x) for one in found] == [("bee", 60), ("ant", 50)]
+    found = findings((0.9, 0.7, 0.1), (50, 50, 5, 4), (200, 50, -1, -3), config=replace(CONFIG, multilabel=True))
+    assert [(one.label, one.x) for one in found] == [("ant", 50), ("bee", 50)]
 
 
 def test_a_class_that_is_only_the_lack_of_the_others_has_none():

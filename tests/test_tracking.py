@@ -11,6 +11,7 @@ from PIL import Image
 
 from fixcore import FixcoreError, Predictor, load_image
 from fixcore.backends import BACKENDS
+from fixcore.export import to_onnx
 from fixcore.kernels import _native
 
 from helpers import ROOT, SAMPLES, noise, run_cli
@@ -39,6 +40,8 @@ def tracked(frames):
         ("aaabaabbaa..a.a", "aaaaaaaaaaaaaaa"),
         ("....a...aa....b", "..............."),
         ("......aaaaa", "........aaa"),
+        ("....a.a.a.a.", "........aaaa"),
+        ("....a..a..a..", "............."),
         ("......wwwww", "........aaa"),
         ("aaaaaa......", "aaaaaaaaaa.."),
         ("aaaaaabbbbbb", "aaaaaaaaaabb"),
@@ -47,10 +50,6 @@ def tracked(frames):
 )
 def test_an_odd_frame_changes_nothing_and_a_run_of_them_does(alone, together):
     assert "".join("ab."[probs.argmax()] for probs, _, _ in tracked(alone)) == together
-
-
-def test_what_is_seen_in_most_frames_adds_up_without_a_run():
-    assert tracked("." + "aa." * 20)[-1][0].argmax() == 0
 
 
 def test_the_same_frame_again_and_again_is_no_surer_than_once():
@@ -103,6 +102,12 @@ def test_a_stream_of_a_photo_model_is_a_video_that_never_ends(sky):
     assert stream.step(sky[0]).label == "drone"
     stream.reset()
     assert stream.step(sky[0]).label == "background"
+
+
+def test_a_model_onnx_that_was_copied_alone_watches_without_following(tmp_path):
+    graph, step = to_onnx("coffee-leaves", tmp_path)
+    step.unlink()
+    assert [p.label for p in Predictor(graph).video(LEAVES[:1] * 2)] == ["healthy"] * 2
 
 
 def test_unrelated_photos_get_the_answers_of_ordinary_calls(native):

@@ -158,9 +158,8 @@ def _load(file: Path) -> dict[str, Any]:
         for owner, key in ((state, "task"), (state["progress"], "best")):
             owner[key] = {migrate_name(name, renamed): tensor for name, tensor in owner[key].items()}
     recipe = parse(Recipe, state["recipe"])
-    if (
-        recipe.is_for_photos and "model.detection_head.weight" not in state["task"]
-    ):  # Format 1 had other routes for photos.
+    # Format 1 had other routes for photos.
+    if recipe.is_for_photos and "model.detection_head.weight" not in state["task"]:
         own = {name.removeprefix("model."): one for name, one in state["task"].items() if name.startswith("model.")}
         state["plain"], state["progress"]["best"] = fold_norms(own), {}
     return state

@@ -20,11 +20,12 @@ from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import ImageDataset, open_dataset
 from fixcore.training.distortions import NO_DISTORTIONS
 from fixcore.training.papers import pixel_probe
-from fixcore.training.photos import planning
+from fixcore.training.photos import DEFAULT_TEACHER, planning
 from fixcore.training.photos.distillation import LARGE_FOLDER
 from fixcore.training.photos.survey import Survey, survey, survey_of_run
 from fixcore.training.photos.task import Photos
 from fixcore.training.recipe import Recipe, Teacher, lineage, load_recipe, parse_recipe
+from fixcore.training.resnet_weights import find_weights
 
 
 class Request(NamedTuple):
@@ -65,6 +66,8 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
     data = Path(data) if _is_path(data) else data
     dataset = open_dataset(data, clock, request.reading, held_out=set(begun.data.get("held_out", ())))
     chosen, keys = _recipe_for_images(request, own, dataset, run, clock)
+    if chosen.init:
+        dataset.classes, dataset.background = chosen.model.classes, chosen.model.background
     if not chosen.is_for_photos:
         if not run.recipe and not chosen.init:
             free = {f"task.{name}" for name in NO_DISTORTIONS} - set(keys)
@@ -80,8 +83,8 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
     if large.recipe and not run.recipe:
         chosen = planning.settle(chosen, survey_of_run(large.recipe, large.task_state()), dataset)
     elif chosen.init:
-        if not run.recipe and keys.get("teacher.weights") != "":
-            found = distributed.on_main(partial(_survey_of_new_classes, chosen, dataset, device, clock))
+        if not run.recipe:
+            found = distributed.on_main(partial(_survey_of_new_classes, chosen, keys, dataset, device, clock))
     elif not run.recipe or (chosen.is_distilled and not large.recipe):
         found = distributed.on_main(partial(survey, chosen, dataset, device, clock))
         chosen = chosen if run.recipe else planning.settle(chosen, found, dataset)
@@ -100,13 +103,17 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
     return Plan(runs, Photos(dataset, found))
 
 
-def _survey_of_new_classes(recipe: Recipe, dataset: ImageDataset, device: torch.device, clock: Clock) -> Survey | None:
-    """An update needs the earlier model's teacher only to find new classes that have no boxes."""
+def _survey_of_new_classes(
+    recipe: Recipe, keys: Mapping[str, Any], dataset: ImageDataset, device: torch.device, clock: Clock
+) -> Survey | None:
+    """An update needs a teacher only to find new classes that have no boxes."""
     earlier = updating.open_earlier(recipe.init)
-    teacher = earlier.recipe.get("pretrained") or earlier.recipe.get("teacher", {}).get("weights")
+    its_own = earlier.recipe.get("pretrained") or earlier.recipe.get("teacher", {}).get("weights")
+    teacher = keys.get("teacher.weights", its_own or DEFAULT_TEACHER)
     located = {*earlier.config.classes, *(name for sample in dataset.train for name in sample.boxed_labels)}
     if not teacher or set(dataset.classes) - {recipe.model.background} <= located:
         return None
+    find_weights(teacher, clock.report)
     found = survey(replace(recipe, init="", teacher=Teacher(teacher)), dataset, device, clock)
     return found._replace(featureless=())
 
@@ -129,14 +136,18 @@ def _recipe_for_images(
     if own and os.fspath(request.recipe) in recipes.bundled_recipes():  # It asks for the plan as it is.
         own, variant = {}, os.fspath(request.recipe).partition("/")[2]
     keys = dict(recipes.flatten(own)) | dict(recipes.flatten(overrides))
+    if keys.get("init"):  # Its teacher only surveys, and is no part of its recipe.
+        overrides = {**overrides, "teacher.weights": ""}
     if run.recipe:  # What was chosen for a run stays, even if an image has since come or gone.
         tables = asdict(run.recipe)
     elif init := str(keys.get("init", "")):
         if not init.lower().endswith(".safetensors"):
             raise UsageError("for your own images, init must be a .safetensors file")
-        for line in updating.hold_out_unseen(earlier := updating.open_earlier(init), dataset):
+        known = updating.acquaintance(earlier := updating.open_earlier(init), dataset)
+        updating.hold_out_unseen(dataset, known)
+        tables = updating.plan(earlier, dataset, names_background=bool(request.reading.background))
+        for line in updating.describe(earlier, dataset, known):
             clock.report(line)
-        tables = updating.plan(earlier, dataset)
     else:  # The main process chooses, since only it may have reached the network.
         choose = partial(autoconfig.choose_variant, dataset, keys, request.size, variant, clock.report)
         tables = autoconfig.plan(dataset, distributed.on_main(choose), keys)
@@ -160,11 +171,12 @@ def _recipe_for_images(
 def _check(recipe: Recipe, request: Request, dataset: ImageDataset, run: RunFolder) -> None:
     config = recipe.model
     classes = [dataset.classes, (*dataset.classes, BACKGROUND)] if run.recipe or recipe.init else [dataset.classes]
-    if config.classes not in classes or config.multilabel != dataset.multilabel:
+    is_reordered = recipe.init and set(config.classes) in map(set, classes)
+    if not (config.classes in classes or is_reordered) or config.multilabel != dataset.multilabel:
         if run.recipe:
             raise FixcoreError(f"cannot resume {run.path}: its classes were {', '.join(run.recipe.model.classes)}")
         raise UsageError("model.classes and model.multilabel come from the images, and cannot be set")
-    gained = config.classes != dataset.classes
+    gained = len(config.classes) > len(dataset.classes)
     if run.recipe and request.reading.background and dataset.background != ("" if gained else config.background):
         raise FixcoreError(f"cannot resume {run.path}: its background was {config.background or 'no class'}")
     if request.size and request.size != ("large" if recipe.pretrained else "small"):

@@ -3,7 +3,7 @@
 import math
 import tempfile
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -34,7 +34,7 @@ def open_earlier(init: str) -> Metadata:
     return modelfile.load(modelfile.resolve(init))[0]
 
 
-def plan(earlier: Metadata, dataset: ImageDataset) -> recipes.Table:
+def plan(earlier: Metadata, dataset: ImageDataset, names_background: bool) -> recipes.Table:
     """The tables of a short run that keeps the earlier model's network, retina and distortions."""
     config = earlier.config
     variant = "small" if not config.has_overview else "large" if config.per_scale else ""
@@ -52,12 +52,13 @@ def plan(earlier: Metadata, dataset: ImageDataset) -> recipes.Table:
     convs = tuple(replace(node, dtype="float32") for node in config.convs)
     model = asdict(replace(config, convs=convs, thresholds=(), stop_head=False, familiarity=True, detection_head=False))
     model = {key: value for key, value in model.items() if key not in RECORDED}
-    return tables | {"model": model | _labels(earlier, dataset)}
+    return tables | {"model": model | _labels(earlier, dataset, names_background)}
 
 
-def _labels(earlier: Metadata, dataset: ImageDataset) -> dict[str, Any]:
+def _labels(earlier: Metadata, dataset: ImageDataset, names_background: bool) -> dict[str, Any]:
+    """The old classes keep their indices, which a program in C or ONNX may rely on."""
     config, classes, background = earlier.config, list(dataset.classes), dataset.background
-    if not background and config.background in classes:
+    if not (background or names_background) and config.background in classes:
         background = config.background
     elif dataset.gains_background:
         classes, background = [*classes, BACKGROUND], BACKGROUND
@@ -66,6 +67,7 @@ def _labels(earlier: Metadata, dataset: ImageDataset) -> dict[str, Any]:
         if missing == [BACKGROUND]:
             fix = "pass boxes for every class as --annotations, or add images of the background"
         raise FixcoreError(f"the model to update would forget {', '.join(map(repr, missing))}: {fix}")
+    classes = list(dict.fromkeys([*config.classes, *classes]))
     return {"classes": classes, "background": background, "multilabel": dataset.multilabel}
 
 
@@ -76,28 +78,43 @@ def acquaintance(earlier: Metadata, dataset: ImageDataset) -> dict[Sample, unsee
     return dict(zip(samples, unseen.recognise_images(images, paths, earlier), strict=True))
 
 
-def hold_out_unseen(earlier: Metadata, dataset: ImageDataset) -> list[str]:
-    """Hold out what the earlier model held out, and the last of the new images. Returns the lines to report."""
-    known, by_labels = acquaintance(earlier, dataset), defaultdict(list)
-    held = [sample for sample in dataset.samples if known[sample] == "held_out"]
+def hold_out_unseen(dataset: ImageDataset, known: dict[Sample, unseen.Acquaintance]) -> None:
+    """Hold out what the earlier model held out, and the last of the new images. Groups go whole, or not at all."""
+    groups = defaultdict(list)
     for sample in dataset.samples:
-        if known[sample] == "new":
-            by_labels[sample.labels].append(sample)
-    share = splits.held_out_share(len(dataset.samples))
-    for labels, new in by_labels.items():
-        # A few new images are likely to be the model's mistakes, and are worth more to learn from.
-        rounded = math.floor if any(sample.labels == labels for sample in held) else math.ceil
-        held += new[len(new) - rounded(share * len(new)) :]
+        groups[sample.group or sample].append(sample)
+    held, fresh = list[Sample](), list[list[Sample]]()
+    for members in groups.values():
+        kinds = {known[sample] for sample in members}
+        if kinds == {"new"}:
+            fresh.append(members)
+        elif not kinds & set(unseen.LEARNED):
+            held += members
+
+    # A few new images are likely to be the model's mistakes, and are worth more to learn from.
+    share, covered = splits.held_out_share(len(dataset.samples)), {sample.labels for sample in held}
+    room = Counter[tuple[str, ...]]()
+    for labels, count in Counter(sample.labels for members in fresh for sample in members).items():
+        room[labels] = math.floor(share * count) if labels in covered else math.ceil(share * count)
+    for members in reversed(fresh):
+        if (needed := Counter(sample.labels for sample in members)) <= room:
+            held, room = held + members, room - needed
     dataset.train, dataset.held_out = splits.hold_out(dataset.samples, dataset.classes, {one.id for one in held})
 
-    if not (before := len(unseen.record_of(earlier).get("trained", ()))):
-        return ["Warning: the model to update does not record its images, so the comparison may flatter it."]
-    here, new_count = sum(kind in unseen.LEARNED for kind in known.values()), sum(map(len, by_labels.values()))
-    lines = [f"Update: {counted(new_count, 'image')} that the model has not seen, and {here:,} that it learned from."]
-    if 2 * here < before:
-        lines.append(
-            f"Warning: it learned from {before:,}. Add those that are missing, or it may forget them unnoticed."
-        )
+
+def describe(earlier: Metadata, dataset: ImageDataset, known: dict[Sample, unseen.Acquaintance]) -> list[str]:
+    before, here = (
+        len(unseen.record_of(earlier).get("trained", ())),
+        sum(kind in unseen.LEARNED for kind in known.values()),
+    )
+    new, kept = (sum(known[sample] == "new" for sample in part) for part in (dataset.train, dataset.held_out))
+    lines = [f"Update: {counted(new, 'new image')} to learn from, {kept:,} to hold out, and {here:,} learned before."]
+    if not before:
+        lines = ["Warning: the model to update does not record its images, so the comparison may flatter it."]
+    elif 2 * here < before:
+        lines.append(f"Warning: it learned from {before:,}. Add the missing ones, or it may forget them unnoticed.")
+    if "operating_point" in earlier.metrics:
+        lines.append("Warning: it is compared as it was calibrated, and the new model will need calibrating again.")
     return lines
 
 

@@ -11,6 +11,7 @@ from fixcore._utils.text import counted, plain
 from fixcore.cli import common
 from fixcore.errors import FixcoreError
 from fixcore.io.loading import open_source
+from fixcore.io.video import is_video
 from fixcore.overlay import draw_frame
 from fixcore.results import Prediction
 
@@ -72,4 +73,5 @@ def save_plot(answer: Answer, style: str, folder: Path) -> Answer:
 def save_frame(answer: Answer, prediction: Prediction, writer: Any) -> None:
     caption = f"{_names(prediction)} {prediction.score:.0%}{'' if prediction.familiar else ', unfamiliar'}"
     picture = draw_frame(open_source(prediction._image), prediction.findings, caption, LONGEST_VIDEO_SIDE)
-    writer.write(picture, answer.frame or 0, answer.time)
+    # A pipe's times are those of reading, which may be far quicker than the frames were taken.
+    writer.write(picture, answer.frame or 0, answer.time if is_video(answer.path) else None)

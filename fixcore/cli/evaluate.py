@@ -81,6 +81,8 @@ def _on_folder(
     rows = rows_to_score(manifest, predictor._metadata, predictor.threads)
     if predictor.config.multilabel and all(row.path.parent.name in row.labels for row in rows) and not reading.labels:
         warnings.warn("this model gives several labels, and folders give one: pass --labels", stacklevel=1)
+    if reading.annotations and not any(row.boxes for row in rows):
+        warnings.warn("none of the images to score has a box, so the findings are not scored", stacklevel=1)
     evaluation = Evaluation(predictor, len(rows), background, **options)
     failures = evaluation.add_files(rows)
     if not len(evaluation):

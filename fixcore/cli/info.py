@@ -67,21 +67,22 @@ def metric_rows(metadata: modelfile.Metadata) -> list[tuple[str, object]]:
 def operating_point_rows(point: dict[str, Any]) -> list[tuple[str, object]]:
     """A point without a `confidence` keeps its promise on average."""
 
-    def rate(own: dict[str, Any]) -> str:
-        flagged, images, (low, high) = own["flagged"], own["images"], own["interval"]
-        groups = f" in {counted(own['groups'], 'group')}" if own.get("groups", images) < images else ""
-        expected = f"expect {low:.1%} to {high:.1%} on new images (95% interval)"
-        return f"{own.get('rate', flagged / images):.1%}, {flagged:,} of {images:,}{groups}; {expected}"
-
     key, bound = ("recall", "at least") if "target_recall" in point else ("false_alarms", "at most")
+    target, promised = point[f"target_{key}"], point[f"promised_{key}"]
     sure = f"with {point['confidence']:.0%} confidence" if "confidence" in point else "on average"
-    promise = f"{point[f'target_{key}']:.1%}; {bound} {point[f'promised_{key}']:.1%} {sure}"
-    return [
-        ("flags", ", ".join(point.get("flag", ["all but the background"]))),
-        (f"target {key.replace('_', ' ')}", promise),
-        ("recall", rate(point["recall"])),
-        ("false alarms", rate(point["false_alarms"])),
-    ]
+    promise = f"{bound} {promised:.1%} on new images, {sure}"
+    if promised < target if key == "recall" else promised > target:
+        promise += f". The data are too few for {target:.1%}"
+
+    rows: list[tuple[str, object]] = [("flags", ", ".join(point.get("flag", ["all but the background"])))]
+    for name in ("recall", "false_alarms"):
+        own = point[name]
+        counts = f"{own.get('rate', own['flagged'] / own['images']):.1%}, {own['flagged']:,} of {own['images']:,}"
+        if own.get("groups", own["images"]) < own["images"]:
+            counts += f" in {counted(own['groups'], 'group')}"
+        expected = "expect {:.1%} to {:.1%} on new images (95% interval)".format(*own["interval"])
+        rows.append((name.replace("_", " "), f"{counts}; {promise if name == key else expected}"))
+    return rows
 
 
 def _model(model: str) -> tuple[dict[str, Any], list[tuple[str, object]]]:

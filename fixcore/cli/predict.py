@@ -143,4 +143,6 @@ def _in_folder(path: Path, recursive: bool, plots: Path | None, passed_over: Cou
         yield _Input(Path(error.filename), problem=f"cannot read folder {error.filename}: {describe(error)}")
     if empty and not errors:
         hint = "" if recursive else " (-r looks in subfolders)"
+        if any(video.is_video(Path("a" + suffix)) for suffix in passed_over):
+            hint = " (name each video to read it)"
         yield _Input(path, problem=f"cannot read folder {path}: it holds no images{hint}")

@@ -25,6 +25,7 @@ from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
 
 _ROUNDED_TO_0, _ROUNDED_TO_1 = 1e-45, 1 - 2**-25  # What float32 probabilities of 0 and 1 are taken for.
+_SUREST_SIGMOID = 14  # Beyond this logit, a float32 probability no longer tells it.
 
 
 def classes_to_flag(config: Config, given: Collection[str]) -> list[str]:
@@ -54,20 +55,29 @@ def calibrate(
     predictor: Predictor, rows: Sequence[Row], flag: Sequence[str], rate: Rate, target: float
 ) -> tuple[dict[str, Any], list[FixcoreError]]:
     """The operating point, as a model file records it, and the errors of the images that could not be read."""
+    wanted = [bool(set(row.labels) & set(flag)) for row in rows]
+    if all(wanted):
+        raise FixcoreError(
+            f"every one of these images has {' or '.join(flag)}, so false alarms cannot be counted:"
+            " add images of the background, or --flag fewer classes"
+        )
     positives, negatives, failures = list[Any](), list[Any](), []
     results = ordered_map(lambda row: attempt(flags_by_shift, predictor, row.path, flag), rows, predictor.threads)
-    for row, result in zip(rows, progress(results, "Calibrating", len(rows)), strict=True):
+    for row, is_wanted, result in zip(rows, wanted, progress(results, "Calibrating", len(rows)), strict=True):
         if isinstance(result, FixcoreError):
             failures.append(result)
         else:
-            (positives if set(row.labels) & set(flag) else negatives).append((result, row.group or row.path))
+            (positives if is_wanted else negatives).append((result, row.group or row.path))
     if not (positives and negatives):
         cause = f", and not all could be read ({failures[0]})" if failures else ""
         raise FixcoreError(f"calibration needs new images both with {' or '.join(flag)} and without{cause}")
     trials = [
         Trials(np.array([flags for flags, _ in each]), [group for _, group in each]) for each in (positives, negatives)
     ]
-    return {"flag": list(flag)} | choose_point(trials[0], trials[1], rate, target), failures
+    point = choose_point(trials[0], trials[1], rate, target)
+    if predictor.config.multilabel and point["shift"] < -_SUREST_SIGMOID:
+        raise FixcoreError("the model is too sure of some of its false alarms for a shift to be measured")
+    return {"flag": list(flag)} | point, failures
 
 
 def flags_by_shift(predictor: Predictor, image: Any, flag: Sequence[str]) -> NDArray[np.bool_]:

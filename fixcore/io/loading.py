@@ -19,6 +19,7 @@ from fixcore.io.pixels import Pixels, check_pixel_count, is_array, usual_type, v
 from fixcore.io.sources import ArraySource, ImageSource, is_source
 
 HEIF = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
+_VIDEO = re.compile(rb"....ftyp(iso|mp4|qt|M4V|3g|avc1|dash)|\x1aE\xdf\xa3|RIFF....AVI ", re.DOTALL)
 
 
 def load_image(source: Any) -> Pixels:
@@ -135,6 +136,10 @@ def _reader(file: IO[bytes], name: str, is_path: bool = False) -> ImageFile:
     try:
         image = Image.open(file)
     except UnidentifiedImageError as error:
+        if _VIDEO.match(start):
+            raise FixcoreError(
+                "it is a video: give its path to Predictor.video, or to predict under a name such as clip.mp4"
+            ) from error
         raise FixcoreError("it is not in a known image format" if start else "it is empty") from error
     except Image.DecompressionBombError as error:
         raise FixcoreError("it is over PIL.Image.MAX_IMAGE_PIXELS: save it as JPEG, PNG or TIFF") from error

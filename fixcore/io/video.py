@@ -17,7 +17,9 @@ from fixcore.io import pipes
 from fixcore.io.loading import load_image
 from fixcore.io.pixels import is_array
 
-_SUFFIX = re.compile(r"\.(3gp|asf|avi|dav|flv|h?26[45]|hevc|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv|y4m)")
+_SUFFIX = re.compile(
+    r"\.(3g[2p]|asf|avi|dav|dv|f[4l]v|h?26[45]|hevc|lrv|m2?ts|m[24]v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|vob|webm|wmv|y4m)"
+)
 
 
 class VideoFrame(NamedTuple):
@@ -34,12 +36,16 @@ def read_frames(video: Any, every: int) -> Iterator[VideoFrame]:
     """The first frame, and then each `every`-th. Nothing is read until it is asked for."""
     if isinstance(video, str | os.PathLike):
         path = Path(video)
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on some bad names)
+            raise UsageError(f"{path} is a folder: give a video file, or a list of the folder's images in their order")
         if pipes.is_pipe(path) and not is_video(path):
             return _decoded(_piped_frames(path, every))
         require("reading a video", av="video")
         from fixcore.io.video_file import decode_frames
 
         return (VideoFrame(*frame) for frame in decode_frames(path, every))
+    if isinstance(video, io.RawIOBase):
+        video = io.BufferedReader(video)
     if hasattr(video, "read1"):
         return _decoded(_split(video, getattr(video, "name", "the stream"), every))
     is_one_image = is_array(video) and (video.ndim < 3 or (video.ndim == 3 and video.shape[2] <= 4))
@@ -55,6 +61,8 @@ def encoded_frames(path: Path, every: int) -> Iterator[VideoFrame]:
 
 
 def _piped_frames(path: Path, every: int) -> Iterator[VideoFrame]:
+    if path == pipes.STANDARD_INPUT and sys.stdin is None:
+        raise FixcoreError("cannot read standard input: it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == pipes.STANDARD_INPUT else path.open("rb") as stream:
             yield from _split(stream, str(path), every)

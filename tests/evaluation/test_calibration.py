@@ -118,7 +118,7 @@ def test_the_training_folder_gives_its_held_out_part(job):
     flagged = Predictor(job / "out.safetensors").batch(IMAGES[24:45]).index.reshape(7, 3) != 1
     assert point["recall"]["flagged"] == flagged[:, ::2].sum() >= 12
     assert point["false_alarms"]["flagged"] == flagged[:, 1].sum()
-    assert f"{flagged[:, ::2].sum()} of 14; expect" in run_cli("info", job / "out.safetensors").stdout
+    assert f"{flagged[:, ::2].sum()} of 14; at least" in run_cli("info", job / "out.safetensors").stdout
     assert "is there already" in calibrate(job, "model", "data", code=1).stderr
 
 
@@ -127,7 +127,7 @@ def test_one_class_can_be_flagged_within_a_budget_of_false_alarms(job):
     flagged = Predictor(job / "out.safetensors").batch(IMAGES[24:45]).index.reshape(7, 3) == 2
     assert (point["flag"], point["recall"]["flagged"]) == (["rust"], flagged[:, 2].sum())
     assert point["false_alarms"]["flagged"] == flagged[:, :2].sum() == 1 and point["promised_false_alarms"] <= 0.3
-    assert "at most 29.7% with 95% confidence" in run_cli("info", job / "out.safetensors").stdout
+    assert "at most 29.7% on new images, with 95% confidence" in run_cli("info", job / "out.safetensors").stdout
     report = json.loads(run_cli("evaluate", job / "out.safetensors", "--data", job / "data", "--json").stdout)
     flagged = Predictor(job / "out.safetensors").batch(IMAGES[45:]).index.reshape(5, 3) == 2
     assert report["flagged"] == {"recall": flagged[:, 2].mean(), "false_alarms": flagged[:, :2].mean()}
@@ -138,6 +138,7 @@ def test_groups_count_once_and_one_that_was_learned_from_is_left_out(job):
     result = calibrate(job, "model", "data/train", "--group", r"\d?(?=\d\.png)", "--json")
     recall = json.loads(result.stdout)["recall"]
     assert (recall["images"], recall["groups"]) == (10, 2) and "takes 14 groups" in result.stderr
+    assert "The data are too few for 80.0%" in run_cli("info", job / "out.safetensors").stdout
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,7 @@ def test_a_promise_that_was_stored_without_a_confidence_is_still_shown(job):
     point = {"target_recall": 0.8, "promised_recall": 0.82, "shift": 1, "recall": rate, "false_alarms": rate}
     metadata, weights = modelfile.load(job / "model.safetensors")
     modelfile.save(job / "old.safetensors", replace(metadata, metrics={"operating_point": point}), weights)
-    assert "at least 82.0% on average" in run_cli("info", job / "old.safetensors").stdout
+    assert "at least 82.0% on new images, on average" in run_cli("info", job / "old.safetensors").stdout
 
 
 def test_the_operating_point_travels_into_onnx(job):
@@ -188,7 +189,7 @@ def test_images_that_were_learned_are_known_under_other_names(job):
 def test_a_model_without_records_needs_a_background_and_says_what_it_cannot_know(job, data, said, images):
     assert "--background" in calibrate(job, "bare", data, code=2).stderr
     result = calibrate(job, "bare", data, "--background", "good")
-    assert said in result.stderr and f"of {images}; expect" in result.stdout
+    assert said in result.stderr and f"of {images}; at least" in result.stdout
     assert Predictor(job / "out.safetensors").config.background == "good"
 
 

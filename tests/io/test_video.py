@@ -102,6 +102,15 @@ def test_times_are_the_frames_own_and_begin_at_0(tmp_path, name):
     assert [frame[:2] for frame in read_frames(path, 2)] == [(0, 0), (2, 0.3), (4, 2.3)]
 
 
+@pytest.mark.parametrize("name", ["a.avi", "joined.ts"])
+def test_times_rise_though_the_files_own_do_not(tmp_path, name):
+    path = write(tmp_path / name, [np.roll(PICTURE, i, axis=1) for i in range(12)])
+    if name == "joined.ts":
+        path.write_bytes(2 * path.read_bytes())
+    times = [frame.time for frame in read_all(path)[0]]
+    assert len(times) >= 12 and times == pytest.approx(np.arange(len(times)) / 25)
+
+
 def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path):
     def add_sound(stream):
         sound = stream.container.add_stream("pcm_s16le", 8000, layout="mono")
@@ -132,6 +141,21 @@ def test_a_damaged_file_gives_the_frames_after_the_damage_too(tmp_path):
     path.write_bytes(data)
     frames, error = read_all(path)
     assert len(frames) > 65 and frames[-1].time == 74 / 25 and "damaged" in error
+
+
+def test_what_the_demuxer_passes_over_is_told_every_time(tmp_path):
+    data = bytearray(write(path := tmp_path / "a.mkv", NOISY, options={"cluster_time_limit": "500"}).read_bytes())
+    cluster = data.index(b"\x1fC\xb6u", len(data) // 10)
+    data[cluster : cluster + 20] = bytes(20)
+    path.write_bytes(data)
+    for frames, error in (read_all(path), read_all(path)):
+        assert len(frames) < 75 and "damaged" in error
+    assert av.logging.get_level() is None
+
+
+def test_a_video_in_an_images_place_is_called_one(tmp_path):
+    write(tmp_path / "a.mp4", [PICTURE]).rename(tmp_path / "clip")
+    assert "it is a video" in run_cli("predict", tmp_path / "clip", code=1).stderr
 
 
 def test_what_gives_no_frame_says_why(tmp_path):
@@ -184,7 +208,7 @@ def test_what_cannot_be_saved_is_refused_before_any_work(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("stop", "least"), [(signal.SIGINT, 60), (signal.SIGKILL, 25)])
+@pytest.mark.parametrize(("stop", "least"), [(signal.SIGINT, 60), (signal.SIGKILL, 45)])
 def test_an_interrupted_command_leaves_a_file_that_plays(tmp_path, stop, least):
     command = [sys.executable, "-m", "fixcore", "predict", "-", "--save-video", tmp_path / "out.mp4"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as process:
@@ -195,4 +219,4 @@ def test_an_interrupted_command_leaves_a_file_that_plays(tmp_path, stop, least):
         process.send_signal(stop)
         assert process.wait() != 0
     frames, _ = read_all(tmp_path / "out.mp4")
-    assert least <= len(frames) <= 60 and frames[0].image.shape == (52, 50, 3)
+    assert least <= len(frames) <= 60 and frames[0].image.shape == (52, 50, 3) and frames[25].time == 1

@@ -72,10 +72,10 @@ def test_it_learns_a_new_class_and_keeps_the_old_ones(first, data):
     add_photos(data, {"ant": 7, "cow": 14})
     flags = "--init", first[1], "--annotations", data / "boxes.csv", "--set=steps=80", "--set=batch_size=8"
     result = run_cli("train", data, "--out", data.parent / "update", *flags)
-    assert "21 images that the model has not seen, and 22 that it learned from" in result.stderr
+    assert "17 new images to learn from, 4 to hold out, and 22 learned before" in result.stderr
     assert "100.00% before and 100.00% now, balanced, on 7 images" in result.stdout and "worse" not in result.stderr
     predictor = Predictor(data.parent / "update" / "model.safetensors")
-    assert predictor.classes == ("ant", "bee", "cow", "background")
+    assert predictor.classes == ("ant", "bee", "background", "cow")
     unseen = write_folder(data.parent / "unseen", {"ant": 3, "bee": 3, "cow": 3}, SIZE, seed=9)
     assert [p.label for p in predictor(list(unseen))] == [path.parent.name for path in unseen]
 
@@ -89,6 +89,24 @@ def test_it_holds_out_nothing_that_either_learned_and_records_what_both_did(firs
     assert set(before["trained"]) < set(after["trained"])
     [row] = [row for row in read_manifest(first[0]).rows if row.path == first[0] / gone.relative_to(data)]
     assert recognise([row], new) == ["trained"]
+
+
+def test_new_frames_are_learned_though_their_clip_is_larger_than_the_share_to_hold_out(first, data):
+    add_photos(data, {"ant": 14})
+    before = modelfile.read_metadata(first[1]).metrics["data"]
+    after = modelfile.read_metadata(update(data, first[1], group=r"a-|frame\d+")).metrics["data"]
+    assert set(after["held_out"]) == set(before["held_out"]) and len(after["trained"]) == len(before["trained"]) + 14
+
+
+@pytest.mark.parametrize(("old", "new", "featureless"), [("", None, "c"), ("", "a", "a"), ("c", "none", "")])
+def test_a_class_without_evidence_gains_some_once_the_background_changes(tmp_path, old, new, featureless):
+    model = random_model(replace(PHOTO, multilabel=False, background=old, detection_head=True))
+    model.detection_head.weight[2], model.detection_head.bias[2] = 0, -1e4
+    modelfile.save(file := tmp_path / "old.safetensors", modelfile.Metadata(model.config), model.weights())
+    write_folder(tmp_path / "data", dict.fromkeys("abc", 5), SIZE)
+    file = training.train(tmp_path / "data", out=tmp_path / "run", init=file, background=new, overrides=BRIEF)
+    biases = modelfile.load(file)[1]["detection_head.bias"]
+    assert "".join(name for name, bias in zip("abc", biases, strict=False) if bias < -100) == featureless
 
 
 def test_it_starts_from_the_earlier_weights_and_takes_a_share_of_the_steps(first, data):
@@ -139,8 +157,8 @@ def test_an_interrupted_update_resumes(first, data, monkeypatch):
 def test_models_of_format_1_can_be_updated(tmp_path, kind, capsys):
     config = modelfile.read_metadata(file := ROOT / "tests/data/format-1" / kind / "model.safetensors").config
     write_folder(tmp_path / "data", dict.fromkeys([*config.classes, "zebra"], 4), SIZE)
-    new = Predictor(training.train(tmp_path / "data", out=tmp_path / "run", init=file, overrides=BRIEF))
-    assert set(new.classes) == {*config.classes, "zebra"} and new.config.convs == config.convs
+    new = Predictor(training.train(tmp_path / "data", out=tmp_path / "run", init=file, teacher="none", overrides=BRIEF))
+    assert new.classes == (*config.classes, "zebra") and new.config.convs == config.convs
     assert new.config.detection_head == config.has_overview and "may flatter it" in capsys.readouterr().err
 
 

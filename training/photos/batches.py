@@ -108,9 +108,8 @@ class PhotoSampler:
             return torch.full((BOX_NUMBERS,), torch.nan)
         low, high = torch.tensor(sample.boxes[int(distances.argmin())][:4], dtype=torch.float32).view(2, 2)
         inward = matrix.inverse() / window
-        sides = (
-            inward.square() @ (high - low).clamp(min=1).square()
-        ).sqrt()  # Those of its ellipse, once it is turned.
+        # Those of its ellipse, once it is turned.
+        sides = (inward.square() @ (high - low).clamp(min=1).square()).sqrt()
         return torch.cat([inward @ ((low + high) / 2 - center), sides.log()])
 
     def _by_boxes(self, sample: Sample, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -90,18 +90,29 @@ class PhotoTask(OwnImages):
         assert self.earlier
         earlier, model = self.earlier.config, self.plain_model()
         model.load_state_dict(pretrained.weights_of_model(model.config, init), strict=False)
-        biases = model.detection_head.bias[:-BOX_NUMBERS]
-        featureless = {*self.readout.featureless, *(biases <= NO_EVIDENCE).nonzero()[:, 0].tolist()}
-        self.readout = self.readout._replace(featureless=tuple(sorted(featureless)))
         if not any(sample.boxes for sample in self.data.train):  # Nothing would keep them true as the encoder changes.
             _forget_boxes(model)
-        new_classes = set(model.config.classes) - set(earlier.classes)
+        new_classes = (set(model.config.classes) - set(earlier.classes)) | self._revive_classes(model, earlier)
         needs_head = bool(new_classes) or not earlier.detection_head
         self.candidates = warm_start.first_candidates(self.judge(model), self.data.train, needs_head)
         for sample in self.data.train:  # The overview has not learned to find the new classes.
             if self.survey and new_classes & set(sample.labels) and sample.id in self.survey.candidates:
                 self.candidates[sample.id] = self.survey.candidates[sample.id]
         self.load_plain(model.state_dict())
+
+    def _revive_classes(self, model: Model, earlier: Config) -> set[str]:
+        """Of those that had no evidence in the earlier model, the ones that are to have some. The rest stay so."""
+        config, revived = model.config, set()
+        boxed = {name for sample in self.data.train for name in sample.boxed_labels}
+        for index, name in enumerate(config.classes):
+            if model.detection_head.bias[index] > NO_EVIDENCE or name == config.background:
+                continue
+            if config.background or name in boxed or name == earlier.background:
+                model.detection_head.bias[index] = FIRST_EVIDENCE
+                revived.add(name)
+            else:
+                self.readout = self.readout._replace(featureless=(*self.readout.featureless, index))
+        return revived
 
     def load_plain(self, weights: dict[str, Tensor]) -> None:
         generator = Generator().manual_seed(self.recipe.seed)

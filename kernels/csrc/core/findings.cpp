@@ -22,10 +22,8 @@ Finding clipped(Finding finding, Point extent) {
   return finding;
 }
 
-Candidate candidate_at(const Path& path, Index step, Index classes, const std::vector<Index>& named) {
+Candidate candidate_at(const Path& path, Index step, Index classes, Index label) {
   const float *evidence = path.detections + step * (classes + kBoxNumbers), *box = evidence + classes;
-  const auto is_weaker = [&](Index a, Index b) { return evidence[a] < evidence[b]; };
-  const Index label = *std::max_element(named.begin(), named.end(), is_weaker);
   const float own = evidence[label];
   const bool is_clear = own >= 0 && own >= *std::max_element(evidence, evidence + classes);
 
@@ -43,9 +41,11 @@ bool is_in_view(const Finding& finding, Point fixation, Point window) {
 
 std::vector<Finding> detected(const Path& path, Index classes, const std::vector<Index>& named) {
   std::vector<Candidate> candidates;
-  for (Index step = 0; step < path.steps; ++step) {
-    const Candidate candidate = candidate_at(path, step, classes, named);
-    if (candidate.evidence > kNoEvidence) candidates.push_back(candidate);
+  for (const Index label : named) {
+    for (Index step = 0; step < path.steps; ++step) {
+      const Candidate candidate = candidate_at(path, step, classes, label);
+      if (candidate.evidence > kNoEvidence) candidates.push_back(candidate);
+    }
   }
   const auto is_stronger = [](const Candidate& a, const Candidate& b) { return a.evidence > b.evidence; };
   std::stable_sort(candidates.begin(), candidates.end(), is_stronger);

@@ -35,9 +35,9 @@ struct Finding {
 
 // The findings of the classes that `probs` name, strongest first.
 //
-// Each glimpse stands for the one of those classes for which it has most evidence. A class's strongest glimpse is a
-// finding. So is any other that clearly shows the class, unless a stronger one's box is in its view: it then shows the
-// same object. Without detections, a class has one finding: the glimpse that raised its probability most.
+// A class's strongest glimpse is a finding. So is any other that clearly shows the class, unless a stronger one's box
+// is in its view: it then shows the same object. Without detections, a class has one finding: the glimpse that raised
+// its probability most.
 std::vector<Finding> findings_of(const Path& path, const Labels& labels, const float* probs);
 
 }  // namespace fixcore

@@ -4,7 +4,8 @@ namespace fixcore {
 namespace {
 
 constexpr float kMemory = 20;  // Frames. Each new one counts for one in so many.
-// The frames in a row that overturn the answer. What arrives must be told sooner than what leaves.
+// The frames in a row that overturn the answer. What arrives must be told sooner than what leaves, and
+// single frames that miss it do not break its row.
 constexpr Index kToArrive = 3, kToChange = 5;
 
 constexpr Index kMostBlocks = 32;     // Along a scene's longer side.
@@ -44,15 +45,17 @@ void Tracker::finish(const Path& path) {
 }
 
 void Tracker::add(const float* probs) {
-  const Index enough = labels.subjects(mean_.data()).empty() ? kToArrive : kToChange;
+  const bool is_empty = labels.subjects(mean_.data()).empty();
   blend(mean_, probs, 1 / kMemory);
   if (labels.agree(mean_.data(), probs)) {
-    dissenters_ = 0;
+    if (!is_empty || was_quiet_) dissenters_ = 0;
+    was_quiet_ = true;
     return;
   }
+  was_quiet_ = false;
   if (dissenters_++ == 0) dissent_.assign(probs, probs + labels.classes);
   blend(dissent_, probs, 1 / static_cast<float>(dissenters_));
-  if (dissenters_ >= enough) {
+  if (dissenters_ >= (is_empty ? kToArrive : kToChange)) {
     mean_ = dissent_;
     dissenters_ = 0;
   }

@@ -39,6 +39,7 @@ class Tracker {
   std::vector<float> mean_;
   std::vector<float> dissent_;  // The mean of the last `dissenters_` frames, which all disagreed.
   Index dissenters_ = 0;
+  bool was_quiet_ = false;  // Whether the last frame agreed.
   std::vector<Finding> findings_;
   Point followed_ = kNowhere;
 };
