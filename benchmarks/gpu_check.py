@@ -51,7 +51,10 @@ def parts(device: str) -> dict[str, Part]:
 
 def run_part(arguments: list[str], seconds: float, folder: Path) -> dict[str, Any]:
     """Its "status", and either the figures that it printed as its last line, or the end of its output."""
-    environment, report = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}, folder / "tests.xml"
+    environment = os.environ | dict.fromkeys(
+        ("HF_HUB_OFFLINE", "PYTHONUNBUFFERED", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"), "1"
+    )
+    report = folder / "tests.xml"
     command = [sys.executable, *arguments, *([f"--junitxml={report}"] if "pytest" in arguments else [])]
     try:
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=seconds)

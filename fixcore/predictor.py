@@ -171,7 +171,7 @@ class Predictor:
     def _tracking_stream(self, start: ArrayLike | None, rule: StopRule, resize: bool | None, invert: bool) -> Stream:
         open_image = partial(open_frame, config=self.config, gpu=self._gpu, resize=resize)
         return TrackingStream(
-            self._backend, open_image, partial(self._predict, resize=resize, invert=invert), rule, start
+            self._backend, open_image, partial(self._predict_opened, resize=resize, invert=invert), rule, start
         )
 
     def __repr__(self) -> str:
@@ -190,11 +190,22 @@ class Predictor:
         threads = 1 if all(isinstance(image, np.ndarray) for image in images) else min(self.threads, len(images))
         return list(ordered_map(predict, range(len(images)), threads))
 
-    def _predict(
-        self, image: Any, start: Floats, rule: StopRule, resize: bool | None, invert: bool, follow: bool = False
+    def _predict(self, image: Any, start: Floats, rule: StopRule, resize: bool | None, invert: bool) -> Prediction:
+        return self._predict_opened(
+            image, open_frame(image, self.config, self._gpu, resize), start, rule, resize, invert
+        )
+
+    def _predict_opened(
+        self,
+        image: Any,
+        original: Frame,
+        start: Floats,
+        rule: StopRule,
+        resize: bool | None,
+        invert: bool,
+        follow: bool = False,
     ) -> Prediction:
-        config, placement = self.config, None
-        frame = original = open_frame(image, config, self._gpu, resize)
+        config, frame, placement = self.config, original, None
         if resize or invert or self._may_scale:
             frame, placement = adapt_frame(original, config, resize, invert)
         if placement:

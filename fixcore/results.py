@@ -18,6 +18,7 @@ from fixcore.config import LONGEST_SIDE, Config
 from fixcore.errors import FixcoreError, UsageError
 from fixcore.inputs.scaling import Placement, adapt
 from fixcore.io.loading import open_source
+from fixcore.io.pixels import is_array
 from fixcore.io.sources import ImageSource
 from fixcore.kernels import _native
 
@@ -35,7 +36,7 @@ def kept_for_plots(image: Any, opened: Any, placement: Placement | None) -> Any:
     """The image for a result to keep: the caller's own if that can be read again, and otherwise the `opened` one."""
     if isinstance(image, str | os.PathLike):
         return Path(image).absolute()
-    if isinstance(image, np.ndarray | bytes) or (placement and _is_loaded_still(image)):
+    if is_array(image) or isinstance(image, bytes) or (placement and _is_loaded_still(image)):
         return image
     return opened
 

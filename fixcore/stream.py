@@ -14,7 +14,7 @@ from fixcore.inputs.frames import Frame, adapt_frame, check_seen, frame_size, is
 from fixcore.inputs.options import points
 from fixcore.inputs.scaling import Placement
 from fixcore.kernels import _native
-from fixcore.results import Prediction, check_beliefs
+from fixcore.results import Prediction, check_beliefs, kept_for_plots
 from fixcore.stopping import StopRule
 
 _UNKNOWN = np.full(2, np.nan, np.float32)
@@ -82,14 +82,14 @@ class TrackingStream(Stream):
         self._tracker = _native.Tracker(len(config.classes), config.multilabel, config.background_index)
 
     def step(self, frame: Any) -> Prediction:
-        frame = self._open(frame)
-        followed = self._tracker.begin(on_host(frame))
+        opened = self._open(frame)
+        followed = self._tracker.begin(on_host(opened))
         if self._wanted is not None and not np.isnan(self._wanted).all():
-            prediction = self._predict(frame, self.gaze[None], self._rule)
+            prediction = self._predict(frame, opened, self.gaze[None], self._rule)
         elif self._following and not np.isnan(followed[0]):
-            prediction = self._predict(frame, followed[None], self._following, follow=True)
+            prediction = self._predict(frame, opened, followed[None], self._following, follow=True)
         else:
-            prediction = self._predict(frame, _UNKNOWN[None], self._rule)
+            prediction = self._predict(frame, opened, _UNKNOWN[None], self._rule)
         prediction._tracked = self._tracker.finish(prediction._path())
         self._steps, self._wanted = self._steps + 1, None
         return prediction
@@ -119,7 +119,8 @@ class SteppingStream(Stream):
         if self._steps == self._capacity:
             raise FixcoreError(f"this stream's cache is full after {self._steps} frames: call reset() to begin again")
         config, validator, advance, placement = self._config, self._backend.validator, self._advance, None
-        frame = original = open_frame(frame, config, self._gpu, self._resize)
+        given = frame
+        frame = original = open_frame(given, config, self._gpu, self._resize)
         if self._resize:
             frame, placement = adapt_frame(original, config, self._resize, invert=False)
         has_detail = not placement or validator.check_placement(placement)
@@ -138,7 +139,14 @@ class SteppingStream(Stream):
         fixation = placement.outward(center) if placement else center
         familiar = familiar and usual and has_detail
         detections = None if detection is None else detection[None]
-        context = config, original, placement, frame_size(original), detections, self._backend
+        context = (
+            config,
+            kept_for_plots(given, original, placement),
+            placement,
+            frame_size(original),
+            detections,
+            self._backend,
+        )
         return Prediction(belief[None], fixation[None], STOP_REASONS[reason], familiar, *context)
 
     def _own_gaze(self) -> Floats:

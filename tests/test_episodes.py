@@ -42,10 +42,9 @@ def test_only_the_thumbnail_and_the_glimpses_are_read(open_predictor, files, bac
     assert isinstance(source, ImageSource)
     predictor(source, early_stop=False)
     stream = predictor.stream()
-    for _ in range(2):
-        stream.step(source)
-    assert source.thumbnails.count(PHOTO.overview_pool) == 2
-    assert len(source.regions) == 4 + 2 and max(source.regions) <= (PHOTO.window + 1) ** 2
+    fixations = sum(len(stream.step(source).fixations) for _ in range(2))
+    assert source.thumbnails == [PHOTO.overview_pool] + [16, PHOTO.overview_pool] * 2  # A stream compares its scenes.
+    assert len(source.regions) == 4 + fixations and max(source.regions) <= (PHOTO.window + 1) ** 2
 
 
 @every_backend

@@ -183,7 +183,7 @@ def test_a_plot_has_a_column_for_each_fixation(native):
 
 
 def test_the_public_names():
-    names = {"Batch", "FixcoreError", "ImageSource", "Prediction", "Predictor", "Stream", "load_image"}
+    names = {"Batch", "Finding", "FixcoreError", "ImageSource", "Prediction", "Predictor", "Stream", "load_image"}
     assert set(fixcore.__all__) == names
     code = "import fixcore; print(fixcore.kernels.crop, fixcore.export.to_onnx, fixcore.training.train)"
     assert run_python("-c", code).count("function") == 3

@@ -14,7 +14,7 @@ from fixcore._utils.files import StrPath
 from fixcore.datasets import Options
 from fixcore.datasets.labelling import BACKGROUND
 from fixcore.errors import FixcoreError, UsageError
-from fixcore.training import autoconfig, distributed, recipes, updating
+from fixcore.training import autoconfig, description, distributed, recipes, updating
 from fixcore.training.checkpoint import RunFolder
 from fixcore.training.clock import Clock
 from fixcore.training.data.image_folder import ImageDataset, open_dataset
@@ -72,11 +72,11 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
         if not run.recipe and not chosen.init:
             free = {f"task.{name}" for name in NO_DISTORTIONS} - set(keys)
             chosen = distributed.on_main(partial(pixel_probe.with_harmless_distortions, chosen, dataset.train, free))
-        for line in autoconfig.describe_images(dataset, chosen) + autoconfig.describe_choices(chosen):
+        for line in description.describe_images(dataset, chosen) + description.describe_choices(chosen):
             clock.report(line)
         return Plan([(chosen, run)], dataset)
 
-    for line in autoconfig.describe_images(dataset, chosen):
+    for line in description.describe_images(dataset, chosen):
         clock.report(line)
     dataset.freeze()  # The candidates are places in the photos, which must stay where they are.
     found = None
@@ -94,7 +94,7 @@ def prepare(request: Request, run: RunFolder, device: torch.device, clock: Clock
                 f" If it means that there is nothing to find, train with --background {shlex.quote(name)}."
             )
     dataset.classes, dataset.background = chosen.model.classes, chosen.model.background
-    for line in autoconfig.describe_choices(chosen):
+    for line in description.describe_choices(chosen):
         clock.report(line)
     runs = [(chosen, run)]
     if chosen.is_distilled:

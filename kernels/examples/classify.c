@@ -1,5 +1,4 @@
 /* Classifies a binary PPM or PGM image with fixcore's C library, and prints the label, then its probability.
- * What it found goes to stderr.
  *
  *     cc classify.c -I. -L. -lfixcore -Wl,-rpath,. -o classify && ./classify IMAGE.ppm [MODEL]
  *
@@ -79,11 +78,6 @@ int main(int argc, char** argv) {
   if (status == FIXCORE_OK) status = fixcore_predict(model, &image, NULL, &prediction, &error);
   if (status == FIXCORE_OK) {
     printf("%s %.6f\n", fixcore_prediction_label(prediction), fixcore_prediction_score(prediction));
-    const fixcore_finding* findings = fixcore_prediction_findings(prediction);
-    for (int32_t i = 0; i < fixcore_prediction_finding_count(prediction); ++i) {
-      const char* name = fixcore_model_class_name(model, findings[i].index);
-      fprintf(stderr, "found %s at %.0f, %.0f\n", name, findings[i].x, findings[i].y);
-    }
     if (!fixcore_prediction_familiar(prediction)) {
       fprintf(stderr, "warning: this image is unlike those that the model was trained on\n");
     }

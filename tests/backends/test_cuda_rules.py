@@ -137,4 +137,4 @@ def test_the_callers_autocast_stays_outside(config, tmp_path):
     expected = predictor(image).beliefs
     with torch.autocast("cpu", torch.bfloat16):
         np.testing.assert_array_equal(predictor(image).beliefs, expected)
-        np.testing.assert_array_equal(predictor.stream().step(image).probs, expected[0])
+        np.testing.assert_array_equal(predictor.stream().step(image).beliefs[0], expected[0])

@@ -161,6 +161,8 @@ def test_any_model_and_its_streams_agree_with_eager_torch(backend, device, kind,
     for ours, theirs in zip(got, expected, strict=True):
         np.testing.assert_allclose(ours.beliefs, theirs.beliefs, rtol=0, atol=1e-4)
         assert (ours.stop_reason, ours.familiar) == (theirs.stop_reason, theirs.familiar)
+        assert len(ours.findings) == len(theirs.findings)
+    assert got[-1].plot().size == expected[-1].plot().size
 
 
 @each_device

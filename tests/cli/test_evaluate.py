@@ -43,10 +43,10 @@ def test_a_class_that_is_never_looked_at_shows_beside_the_pooled_share(digits, t
     flags += ["--max-fixations", 1]  # Which is in the middle.
     report = json.loads(run_cli("evaluate", MODEL, *flags, "--json").stdout)
     assert [row["fixation_in_box"] for row in report["per_class"][1:4]] == [1, None, 0]
-    summary, classes, *_ = run_cli("evaluate", MODEL, *flags).stdout.split("\n\n")
+    summary, _, classes, *_ = run_cli("evaluate", MODEL, *flags).stdout.split("\n\n")
     header, *rows = classes.splitlines()
-    assert "50.00% of 2 images with boxes" in summary and header.endswith("a fixation in its box")
-    assert [row.split()[-1] for row in rows[1:4]] == ["100.00%", "-", "0.00%"]
+    assert "50.00% of 2 images with boxes" in summary and header.startswith("class with boxes  a fixation in its box")
+    assert [row.split()[:2] for row in rows] == [["1", "100.00%"], ["3", "0.00%"]]
 
 
 def test_threads_change_nothing(digits, tmp_path):

@@ -11,7 +11,6 @@ import numpy as np
 from fixcore.datasets import Box
 from fixcore.datasets.copies import fingerprint, preview
 from fixcore.errors import FixcoreError
-from fixcore.io.jpeg import JpegSource
 from fixcore.io.loading import open_source
 from fixcore.io.pixels import Pixels, check_floats, to_uint8, usual_type, white_level
 from fixcore.io.sources import ArraySource, ImageSource, read_region, read_thumbnail
@@ -170,13 +169,19 @@ def used_range(samples: Sequence[Sample]) -> tuple[float, float]:
 
 def _open(image: Any) -> ImageSource:
     source = open_source(image)
-    if not isinstance(source, ArraySource | JpegSource) or math.prod(source.size) > WHOLE_UP_TO:
+    if math.prod(source.size) > WHOLE_UP_TO or not (isinstance(source, ArraySource) or _is_jpeg(source)):
         return source
     pixels = source.region(0, 0, *source.size, 1)
     if pixels.dtype.kind == "f":
         check_floats(pixels)
         pixels = pixels.astype(np.float32, copy=False)
     return ArraySource(np.require(usual_type(pixels), requirements=["C", "W"]))  # As torch needs them.
+
+
+def _is_jpeg(source: ImageSource) -> bool:
+    from fixcore.io.jpeg import JpegSource  # Training on arrays needs no decoder.
+
+    return isinstance(source, JpegSource)
 
 
 def _nbytes(source: ImageSource) -> float:

@@ -18,8 +18,9 @@ from fixcore.training.data.sample import Sample
 from fixcore.training.distortions import NO_DISTORTIONS, without_distortions
 from fixcore.training.photos import candidates, scale
 from fixcore.training.photos.backbone import CELL, Backbone
+from fixcore.training.photos.glimpse_size import choose_size
 from fixcore.training.photos.head import LEARNED, Fit, fit_head
-from fixcore.training.photos.invariances import choose_distortions, choose_size
+from fixcore.training.photos.invariances import choose_distortions
 from fixcore.training.photos.readout import Readout, present_classes
 from fixcore.training.photos.windows import Windows, whole_photo
 from fixcore.training.recipe import Recipe, TaskConfig

@@ -56,7 +56,7 @@ def override(tables: Table, overrides: Mapping[str, Any]) -> None:
 
 def _read(path: Path) -> Table:
     try:
-        text = "\n".join(read_text(path).splitlines())
+        text = path.read_text(encoding="utf-8") if path.parent == RECIPES else "\n".join(read_text(path).splitlines())
         return tomllib.loads(_STRING_OR_HARD_SPACE.sub(lambda found: found[1] or " ", text))
     except RecursionError:
         raise FixcoreError(f"cannot read recipe {path}: it is nested too deeply") from None
