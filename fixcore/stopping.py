@@ -5,6 +5,8 @@ from typing import Self
 
 from fixcore.config import Config
 
+FOLLOWING_BUDGET = 4
+
 
 @dataclass(frozen=True)
 class StopRule:
@@ -43,6 +45,9 @@ class StopRule:
         return self.budget is not None and self.budget > 2
 
     def following(self) -> Self:
-        """The rule after such a look, which does not count. Two other places are always seen, in case of a newcomer."""
-        later = (self.threshold(step - 1) for step in range(2, self.budget or 0))
-        return type(self)(self.budget, (None, None, *later), self.learned)
+        """The rule after such a look, which does not count.
+
+        Two other places are always seen, in case of a newcomer. A long search is left to frames that follow nothing.
+        """
+        budget = min(self.budget or 0, FOLLOWING_BUDGET) if self.stops_early else self.budget or 0
+        return type(self)(budget, (None, None, *(self.threshold(step - 1) for step in range(2, budget))), self.learned)

@@ -16,14 +16,14 @@ from fixcore import camera
 from fixcore.camera import CONTRAST, FIRST_COLOUR
 from fixcore.config import STATISTICS, CameraTest, Config
 from fixcore.io.pixels import white_level
-from fixcore.io.sources import ImageSource, callback_source, read_thumbnail
+from fixcore.io.sources import ImageSource, read_thumbnail
 from fixcore.kernels import _native
-from fixcore.plan import compile_checks
 from fixcore.training.camera_failures import FAILURES, Failure
 
 Floats = NDArray[np.floating[Any]]
 
 EXAMPLES = 1000  # The images that are enough.
+IMITATED_EXAMPLES, IMITATED_PIXELS = 130, 3e7  # Imitation is slow: it takes this many, or as many as have these pixels.
 FEWEST_EXAMPLES = 4
 SMALLEST_THUMBNAIL = 8  # A side.
 FOLDS = 5
@@ -39,33 +39,30 @@ BLANK = CameraTest("is blank", (0.0,) * CONTRAST + (-1.0,), round(math.log(255),
 SWAPPED = "has red and blue swapped, as in BGR"
 
 
-def fit_camera_tests(images: Iterable[tuple[ImageSource, Hashable]], config: Config) -> tuple[CameraTest, ...]:
-    """From images with their classes, in the order of their files. Too few or too small ones give no tests."""
+def fit_camera_tests(
+    images: Iterable[tuple[ImageSource, Hashable]], config: Config, every: int = 1
+) -> tuple[CameraTest, ...]:
+    """From images with their classes, in the order of their files. Too few or too small ones give no tests.
+
+    The failures are imitated on one image in `every`. All of them set the limits.
+    """
     failures = [failure for failure in FAILURES if config.channels == 3 or not failure.in_colour]
-    rng, measured, labels = np.random.default_rng(0), [], []
+    rng, measured, labels = np.random.default_rng(0), list[Floats](), []
     for source, label in images:
         if min(source.size) >= SMALLEST_THUMBNAIL * camera.block_side(config):
-            measured.append(_measure(source, config, failures, rng))
+            measured.append(_measure(source, config, () if len(measured) % every else failures, rng))
             labels.append(label)
-    if len(measured) < FEWEST_EXAMPLES:
+    if len(measured) < FEWEST_EXAMPLES * every:
         return ()
-    statistics = np.array(measured, np.float64).swapaxes(0, 1)
-    sound, failed, folds = statistics[0], statistics[1:], _folds(labels)
+    sound, folds = np.array([each[0] for each in measured], np.float64), _folds(labels)
+    failed = np.array([each[1:] for each in measured[::every]], np.float64).swapaxes(0, 1)
 
-    tests = _failure_tests(sound[:, :FIRST_COLOUR], failed[..., :FIRST_COLOUR], failures, folds)
+    tests = _failure_tests(sound[:, :FIRST_COLOUR], failed[..., :FIRST_COLOUR], every, failures, folds)
     if config.channels == 3:
         tests.append(_swap_test(sound[:, FIRST_COLOUR:], folds))
     if (-sound[:, CONTRAST] <= BLANK.limit).all():
         tests.append(BLANK)
     return tuple(tests)
-
-
-def still_fit(sources: Iterable[ImageSource], config: Config) -> bool:
-    """Whether a model's tests pass as many of these sound images as they were fitted to."""
-    checks = _native.Checks(compile_checks(config))
-    verdicts = [checks.judge(callback_source(source)) for source in sources]
-    failed = sum(bool(verdict and (verdict.odd_size or verdict.failed_test >= 0)) for verdict in verdicts)
-    return failed <= (OUTLIERS + SWAP_OUTLIERS) * len(verdicts)
 
 
 def _measure(source: ImageSource, config: Config, failures: Sequence[Failure], rng: np.random.Generator) -> Floats:
@@ -92,16 +89,16 @@ def _folds(labels: Sequence[Hashable]) -> list[NDArray[np.bool_]]:
 
 
 def _failure_tests(
-    sound: Floats, failed: Floats, failures: Sequence[Failure], folds: list[NDArray[np.bool_]]
+    sound: Floats, failed: Floats, every: int, failures: Sequence[Failure], folds: list[NDArray[np.bool_]]
 ) -> list[CameraTest]:
-    """From the (images, any) statistics of sound images, and the (failures, images, any) of failed ones."""
-    unseen, caught = np.zeros((2, len(sound), len(failures)))  # The log-odds of each failure, for both kinds of image.
-    fitted = []
+    """From the (images, any) statistics of sound images, and the (failures, images / every, any) of failed ones."""
+    originals, fitted = sound[::every], []
+    unseen, caught = (np.zeros((len(each), len(failures))) for each in (sound, originals))  # Each failure's log-odds.
     for i, spoiled in enumerate(failed):
         for fold in folds:
-            weights, bias = _discriminant(sound[~fold], spoiled[~fold])
+            weights, bias = _discriminant(originals[~fold[::every]], spoiled[~fold[::every]])
             unseen[fold, i] = sound[fold] @ weights + bias
-        fitted.append(_discriminant(sound, spoiled))
+        fitted.append(_discriminant(originals, spoiled))
         caught[:, i] = spoiled @ fitted[i][0] + fitted[i][1]
 
     few = FEW / _scenes(sound)

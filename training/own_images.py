@@ -1,5 +1,6 @@
 """What is fitted to a user's own images once the weights are learned: int8, and the tests of what is familiar."""
 
+import math
 import warnings
 from collections import Counter
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from fixcore.camera import block_side
 from fixcore.config import CameraTest, Config
 from fixcore.evaluation.unseen import training_record
 from fixcore.nn import Model
@@ -53,8 +55,7 @@ class OwnImages(Classification):
             model.class_head.out.bias.add_(shifts.to(model.device))
             held_out = replace(held_out, logits=held_out.logits + shifts)
         model.config = replace(model.config, usual_size=_usual_size(self.data.samples))
-        tests = self._earlier_camera_tests() or camera_tests(self.data.samples, model.config)
-        model.config = replace(model.config, camera_tests=tests)
+        model.config = replace(model.config, camera_tests=camera_tests(self.data.samples, model.config))
         if model.config.familiarity:
             samples = thin_out(self.data.train, self.data.classes, FAMILIARITY_EXAMPLES)
             features = evaluate.play(model, self.data.fixed_set(samples), fixations=1).features
@@ -72,17 +73,6 @@ class OwnImages(Classification):
         model, metrics = super().finish(model, steps)
         metrics |= {"int8": scores} if scores else {}
         return model, metrics | self._lineage(model)
-
-    def _earlier_camera_tests(self) -> tuple[CameraTest, ...]:
-        """Fitting them is slow, so an update keeps those of its model if they pass the new images."""
-        if not self.earlier or not self.earlier.config.camera_tests:
-            return ()
-        new = [sample for sample in self.data.samples if self.known[sample] == "new"]
-        sources = (
-            (sample.source_if_readable() for sample in thin_out(new, self.data.classes, camera.EXAMPLES)) if new else ()
-        )
-        config = self.earlier.config
-        return config.camera_tests if camera.still_fit(filter(None, sources), config) else ()
 
     def _lineage(self, model: Model) -> Metrics:
         """The record of the images, which keeps them out of scores and calibration, and an update's comparison."""
@@ -108,7 +98,11 @@ def camera_tests(samples: list[Sample], config: Config) -> tuple[CameraTest, ...
     classes = sorted({name for sample in samples for name in sample.labels})
     chosen = set(thin_out(samples, classes, camera.EXAMPLES))
     sources = ((sample.source_if_readable(), sample.labels) for sample in samples if sample in chosen)
-    return camera.fit_camera_tests(((source, labels) for source, labels in sources if source is not None), config)
+    pixels = sum(math.prod(sample.size) for sample in chosen) / block_side(config) ** 2
+    every = max(int(min(pixels / camera.IMITATED_PIXELS, len(chosen) / camera.IMITATED_EXAMPLES)), 1)
+    return camera.fit_camera_tests(
+        ((source, labels) for source, labels in sources if source is not None), config, every
+    )
 
 
 def _usual_size(samples: list[Sample]) -> tuple[int, ...]:

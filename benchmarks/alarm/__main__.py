@@ -25,11 +25,11 @@ def main(data: Path, model: str, frames: int, out: Path, seconds: float, docs: b
     predictor = Predictor(model)
     results = {
         "machine": machine(),
+        "megabytes": measure.memory(frames),  # First, or a leak could hide in memory that the rest had freed.
         "findings": measure.findings(predictor, data / "drones"),
         "clips": measure.clips(predictor, data / "drone-videos"),
         "arrivals": measure.arrivals(predictor, data),
         "microseconds": measure.speed(predictor, data / "drone-videos", seconds),
-        "megabytes": measure.memory(frames),
     }
     pages.save(out / "results.json", results)
     click.echo(pages.publish(out / "results.json", report.tables, lambda *_: [], "alarm" if docs else None))

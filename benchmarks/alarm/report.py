@@ -50,6 +50,6 @@ def costs(results: Results) -> str:
             f"At its frame {visits['found_by']}",
         ],
         ["The answer returns to the background", f"At frame {visits['left_by']} without it"],
-        ["The benchmark's memory, as `crossing-signs` watches a long file", memory],
+        ["Resident memory, as `crossing-signs` watches a long file", memory],
     ]
     return markdown(["What", "Measured"], rows)

@@ -90,8 +90,10 @@ def scenery(results: Results) -> str:
 def updates(results: Results) -> str:
     rows = []
     for kind in ("labels", "boxes"):
-        runs = [results["runs"].get(f"sign-kinds/{stage}{kind}-0") for stage in ("half_", "updated_", "")]
-        cells = [f"{run['balanced_accuracy']:.1%} in {run['minutes']:.1f} minutes" if run else MISSING for run in runs]
+        cells = []
+        for runs in (runs_of(results, "sign-kinds", f"{stage}{kind}") for stage in ("half_", "updated_", "")):
+            accuracies, minutes = ([run[key] for run in runs] for key in ("balanced_accuracy", "minutes"))
+            cells.append(f"{mean(accuracies):.1%} in {min(minutes):.1f} minutes" if runs else MISSING)
         rows.append([OURS[kind], *cells])
     return markdown(["`sign-kinds`", "Trained on half", "That, updated with all", "Trained on all"], rows)
 

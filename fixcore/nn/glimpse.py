@@ -14,6 +14,8 @@ from fixcore.kernels import _native, crop, pooling
 from fixcore.nn.model import Model
 from fixcore.nn.overview import OverviewMap, pad_places
 
+LARGE_AREA = 2**18  # Pixels.
+
 
 @dataclass(frozen=True)
 class Thumbnail:
@@ -91,6 +93,8 @@ def shrink(model: Model, images: Images, block: int) -> tuple[Tensor, Tensor | N
         else recolour(model, image.pooled(model.config, block))
         for image in images
     ]
+    if len(each) == 1:
+        return each[0], None
     height, width = (max(one.shape[axis] for one in each) for axis in (2, 3))
 
     def padded(one: Tensor) -> Tensor:
@@ -101,8 +105,15 @@ def shrink(model: Model, images: Images, block: int) -> tuple[Tensor, Tensor | N
 
 
 def alike(images: Images) -> list[Images]:
-    """The images in groups to be shrunk together: all of them, unless padding would take most of the memory."""
-    if isinstance(images, list) and (sizes := image_sizes(images)).amax(dim=0).prod() > 5 * sizes.prod(dim=1).mean():
+    """The images in groups to be shrunk together: all of them, unless padding would take most of the memory.
+
+    On a CPU, large images also go alone, since their maps together would not stay in its cache.
+    """
+    if not isinstance(images, list):
+        return [images]
+    sizes = image_sizes(images)
+    area = sizes.prod(dim=1).mean()
+    if sizes.amax(dim=0).prod() > 5 * area or (sizes.is_cpu and area > LARGE_AREA):
         return [[image] for image in images]
     return [images]
 

@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from benchmarks import c_library, gpu_check
+from benchmarks import c_library, export, gpu_check
 from benchmarks.dense import CHANNELS
 from benchmarks.gpu_measures import MEASURES
 from benchmarks.pages import DOCS, fill
@@ -38,6 +38,12 @@ def test_the_c_page_has_the_table_of_its_results_and_each_case_runs():
     results = json.loads((DOCS / "c" / "results.json").read_text(encoding="utf-8"))
     assert c_library.tables(results)["calls"] in (DOCS / "c.md").read_text(encoding="utf-8")
     assert c_library.measure(seconds=0).keys() == results["microseconds"].keys()
+
+
+def test_the_export_page_has_the_table_of_its_results_and_a_case_runs():
+    results = json.loads((DOCS / "export" / "results.json").read_text(encoding="utf-8"))
+    assert export.tables(results)["speed"] in (DOCS / "export.md").read_text(encoding="utf-8")
+    assert export.measure("crossing-signs", seconds=0).keys() == results["microseconds"]["drones"].keys()
 
 
 def test_the_floor_counts_the_work_of_an_episode():

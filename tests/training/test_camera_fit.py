@@ -66,6 +66,12 @@ def test_what_training_often_saw_is_no_failure(failure):
     assert passing(config, failed(failure, scenes(40, seed=1))) >= 0.9
 
 
+def test_imitating_on_a_third_of_the_images_still_catches_each_failure():
+    config = replace(CONFIG, camera_tests=fit_camera_tests(((ArraySource(x), "a") for x in scenes(240, 0)), CONFIG, 3))
+    assert passing(config, scenes(100, seed=1)) >= 0.97
+    assert max(passing(config, failed(failure, scenes(20, seed=1))) for failure in FAILURES) <= 0.1
+
+
 def test_one_odd_training_image_disarms_no_test():
     config = fitted([*scenes(100, seed=0), *failed("Grey", scenes(1, seed=2))])
     assert passing(config, failed("Grey", scenes(20, seed=1))) == 0

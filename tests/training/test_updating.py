@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
 
 from fixcore import FixcoreError, Predictor, modelfile, training
 from fixcore.datasets import read_manifest
@@ -115,16 +114,6 @@ def test_it_starts_from_the_earlier_weights_and_takes_a_share_of_the_steps(first
     for name in ("encoder.convs.0.weight", "encoder.norm.weight", "overview.out.weight", "detection_head.weight"):
         np.testing.assert_array_equal(before[name], after[name])
     assert (new.config.size, new.recipe["task"]) == (32, old.recipe["task"])
-
-
-def test_it_keeps_the_cameras_tests_unless_the_new_photos_fail_them(first, data):
-    tests = modelfile.read_metadata(first[1]).config.camera_tests
-    assert tests and modelfile.read_metadata(update(data, first[1], "same")).config.camera_tests == tests
-    add_photos(data, {"ant": 7})
-    for path in (new := sorted((data / "train" / "ant").glob("a-*"))):
-        Image.open(path).filter(ImageFilter.GaussianBlur(3)).save(path)
-    assert not any(p.familiar for p in Predictor(first[1])(new))
-    assert modelfile.read_metadata(update(data, first[1])).config.camera_tests != tests
 
 
 def test_it_says_when_the_new_model_is_worse(first, data):

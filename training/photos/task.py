@@ -32,7 +32,7 @@ from fixcore.training.recipe import Recipe
 from fixcore.training.task import Metrics, StepContext, StepOutput, check_batch
 
 ROUNDS = (0.2, 0.45, 0.7)  # The shares of the run after which the candidates are found and judged again.
-UPDATE_ROUNDS, UPDATE_DECODER_PHOTOS = (0.5,), 300
+UPDATE_DECODER_PHOTOS = 200
 FIRST_EVIDENCE = -2.0  # Most glimpses show nothing.
 FROZEN_STRIDE = 4  # A pretrained encoder's stages down to this stride stay as they are, which halves a step's cost.
 FINE_TUNING, HEADS = 1 / 12, 1 / 3  # The factors on the rate of its other stages, and of the layers after them.
@@ -60,7 +60,7 @@ class PhotoTask(OwnImages):
         self.readout = Readout(tuple(sorted(featureless)), config.multilabel)
         self.skills = self.survey.skills if self.survey else {}
         self.candidates: dict[str, Tensor] = {}
-        self.rounds = UPDATE_ROUNDS if recipe.init else ROUNDS
+        self.rounds = () if recipe.init else ROUNDS  # An update's first candidates are good already.
         self.decoder_photos = UPDATE_DECODER_PHOTOS if recipe.init else DECODER_PHOTOS
         self.round = -1  # That of the candidates.
         self._sampled_round: int | None = None

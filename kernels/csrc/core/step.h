@@ -30,8 +30,10 @@ struct StopRule {
   bool may_follow() const { return budget > 2; }
   StopRule following() const {
     constexpr float never = std::numeric_limits<float>::infinity();
-    StopRule rule{budget, {never, never}, learned};
-    for (Index step = 2; step < budget; ++step) rule.thresholds.push_back(threshold(step - 1));
+    constexpr Index most = 4;
+    const bool stops_early = learned || *std::min_element(thresholds.begin(), thresholds.end()) <= 1;
+    StopRule rule{stops_early ? std::min(budget, most) : budget, {never, never}, learned};
+    for (Index step = 2; step < rule.budget; ++step) rule.thresholds.push_back(threshold(step - 1));
     return rule;
   }
 };
