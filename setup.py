@@ -13,6 +13,8 @@ SOURCES = Path("kernels/csrc")
 # There is no -march flag: the AVX2 and AVX-512 kernels carry their own targets, and are chosen at run time.
 FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-pthread"]
 EXTRA = os.environ.get("FIXCORE_FLAGS", "").split()  # For the compiler and the linker, such as a sanitiser's.
+# MSVC cannot build the engine. Without it, fixcore runs only exported models.
+HAS_ENGINE = os.environ.get("FIXCORE_ENGINE", "0" if sys.platform == "win32" else "1") != "0"
 
 if sys.platform == "darwin":
     LIBRARY_FLAGS = ["-Wl,-exported_symbol,_fixcore_*", "-Wl,-install_name,@rpath/libfixcore.so"]
@@ -64,4 +66,7 @@ class BuildWithLibrary(build_ext):
 
 
 ParallelCompile("FIXCORE_BUILD_JOBS").install()
-setup(ext_modules=[NATIVE, extension("_jpeg", JPEG, []), LIBRARY], cmdclass={"build_ext": BuildWithLibrary})
+setup(
+    ext_modules=[NATIVE, extension("_jpeg", JPEG, []), LIBRARY] if HAS_ENGINE else [],
+    cmdclass={"build_ext": BuildWithLibrary},
+)

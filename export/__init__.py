@@ -8,6 +8,7 @@ from fixcore._utils.files import StrPath, write_files
 from fixcore.config import Config
 from fixcore.errors import UsageError, require
 from fixcore.export.c_bundle import to_c
+from fixcore.kernels import require_engine
 
 __all__ = ["export", "to_c", "to_onnx"]
 
@@ -37,6 +38,7 @@ def to_onnx(model: StrPath, out_dir: StrPath, *, input_type: str | None = None) 
     if input_type is not None and input_type not in INPUT_TYPES:
         raise UsageError(f"input_type must be one of {', '.join(INPUT_TYPES)}, not {input_type!r}")
     metadata, weights = modelfile.load(modelfile.resolve(model))
+    require_engine("exporting")
     require("exporting to ONNX", torch="train", onnx="train", onnxruntime="onnx")
     from fixcore.export.verify import verify
     from fixcore.nn import Model

@@ -15,7 +15,7 @@ from fixcore.config import Config
 from fixcore.errors import FixcoreError, describe
 from fixcore.export.c_client import Answer, Image, Library, Options, Point
 from fixcore.export.cases import Arrays, cases
-from fixcore.kernels import _native
+from fixcore.kernels import _native, require_engine
 
 KERNELS = Path(kernels.__file__).parent
 LIBRARY = KERNELS / "libfixcore.so"
@@ -27,6 +27,7 @@ def to_c(model: StrPath, out_dir: StrPath) -> list[Path]:
     The library first plays whole episodes from the plan. If any differs from the native backend's or, where torch is
     installed, from the torch model's, nothing is written.
     """
+    require_engine("exporting")
     metadata, weights = modelfile.load(modelfile.resolve(model))
     if setting := plan.beyond_native(metadata.config):
         raise FixcoreError(f"the C library cannot run a model with {setting}: export it to ONNX")

@@ -33,11 +33,15 @@ BARE_START = "import numpy, PIL.Image"
 FIRST_ANSWER = "import fixcore; fixcore.Predictor({model!r}, {backend!r}, {device!r}, {threads})({image!r})"
 # Linux's ru_maxrss would include the memory of the process that started this one.
 _REPORT = """
-import os, resource, sys
+import os, sys
 try:
     kilobytes = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 except (OSError, IndexError):
-    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+    try:
+        import resource
+        kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+    except ImportError:  # On Windows it is not measured.
+        kilobytes = 0
 print(kilobytes, flush=True)
 os._exit(0)
 """
@@ -85,7 +89,7 @@ def bench(model: StrPath, backend: str | None, device: str, threads: int, second
             "large_p50_us": timings[f"{name} large"].p50 * 1e6,
             "images_per_second": BATCH / timings[f"{name} batch"].p50,
             "cold_start_ms": starts[name].milliseconds,
-            "peak_memory_mb": starts[name].peak_megabytes,
+            "peak_memory_mb": starts[name].peak_megabytes or None,
         }
         for name in predictors
     }

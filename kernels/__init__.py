@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from fixcore._utils.schema import whole_number
-from fixcore.errors import UsageError
+from fixcore.errors import FixcoreError, UsageError, describe
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -18,13 +18,24 @@ if TYPE_CHECKING:
     # Checked images, (B, T, 2) contiguous float32 centres, size, scales, pool and padding mode.
     Kernel = Callable[[Tensor, Tensor, int, int, int, str], Tensor]
 
-__all__ = ["crop"]
+__all__ = ["_native", "crop"]
 
-if find_spec(f"{__name__}._native") is None:
-    raise ImportError(
-        f"fixcore's engine is not built in {__path__[0]}. Python prefers a checkout in the current folder to an"
-        " installed copy: run pip install -e . there, or work from another folder"
-    )
+ENGINE_ERROR = ""  # Why the C++ engine could not be imported.
+try:
+    import fixcore.kernels._native as _native
+except ImportError as error:
+    ENGINE_ERROR = describe(error)
+    if not TYPE_CHECKING:
+        from fixcore.kernels import numpy_core as _native
+
+
+def require_engine(purpose: str) -> None:
+    if ENGINE_ERROR:
+        raise FixcoreError(
+            f"{purpose} needs fixcore's engine, and the engine is not built in {__path__[0]}. Without it, a Predictor"
+            " opens only an exported model.onnx. In a checkout, run pip install -e . to build it with GCC or Clang"
+            f" ({ENGINE_ERROR})"
+        )
 
 
 def crop(
@@ -71,7 +82,11 @@ def crop(
 def _kernel_for(device: str, dtype: str) -> Kernel:
     if device == "cuda" and find_spec("triton"):
         module = "triton_crop"
-    elif device == "cpu" and dtype in ("torch.uint8", "torch.uint16", "torch.float32", "torch.float64"):
+    elif (
+        device == "cpu"
+        and not ENGINE_ERROR
+        and dtype in ("torch.uint8", "torch.uint16", "torch.float32", "torch.float64")
+    ):
         module = "cpu_crop"
     else:
         module = "reference"

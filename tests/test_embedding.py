@@ -130,9 +130,9 @@ def test_a_failed_checkpoint_leaves_the_last_one_to_resume_from(tmp_path, monkey
     np.testing.assert_array_equal(train("broken", resume=True), train("unbroken"))
 
 
-def test_an_unbuilt_checkout_says_why_it_does_not_import(tmp_path):
-    shutil.copytree(ROOT / "fixcore", tmp_path / "fixcore", ignore=shutil.ignore_patterns("*.so", "models"))
+def test_an_unbuilt_checkout_says_why_it_opens_no_model(tmp_path):
+    shutil.copytree(ROOT / "fixcore", tmp_path / "fixcore", ignore=shutil.ignore_patterns("*.so"))
     # Without site's hooks, which would find the engine of an editable install.
-    code = f"import sys; sys.path += {sys.path!r}; import fixcore"
+    code = f"import sys; sys.path += {sys.path!r}; import fixcore; fixcore.Predictor()"
     result = subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert "engine is not built" in result.stderr and "pip install -e ." in result.stderr

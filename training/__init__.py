@@ -12,6 +12,7 @@ from fixcore._utils.schema import whole_number
 from fixcore._utils.text import say
 from fixcore.datasets import Options
 from fixcore.errors import UsageError, require
+from fixcore.kernels import require_engine
 from fixcore.training.clock import Clock
 
 __all__ = ["train"]
@@ -61,6 +62,7 @@ def train(
     if size not in (None, "large", "small"):
         raise UsageError(f'size must be "large" or "small", not {size!r}')
     reading = Options(**data_flags)
+    require_engine("training")
     require("training", torch="train")
     import torch
 

@@ -8,6 +8,7 @@ from fixcore import modelfile
 from fixcore.backends.base import Backend
 from fixcore.backends.native import NativeBackend
 from fixcore.errors import FixcoreError, UsageError, require
+from fixcore.kernels import require_engine
 from fixcore.plan import beyond_native
 
 BACKENDS = ("native", "onnx", "torch")
@@ -16,6 +17,8 @@ DEVICES = ("cpu", "cuda")
 
 def require_backend(name: str, device: str = "cpu") -> None:
     """Raise, naming the fix, unless this backend is installed."""
+    if name != "onnx":
+        require_engine(f"the {name} backend")
     if name == "native" and device != "cpu":
         raise FixcoreError(f"the native backend runs on the CPU: use the torch or onnx backend on {device!r}")
     if name == "onnx":
@@ -29,6 +32,8 @@ def open_backend(path: Path, name: str, device: str, threads: int) -> Backend:
         raise UsageError(f"backend must be auto, {', '.join(BACKENDS)}, not {name!r}")
     if device not in DEVICES:
         raise UsageError(f"device must be {' or '.join(DEVICES)}, not {device!r}")
+    if not modelfile.is_onnx(path):
+        require_engine(f"opening {path.name}")
     if name == "auto" and modelfile.is_onnx(path):
         name = "onnx"
     elif name == "auto" and device != "cpu":

@@ -17,7 +17,7 @@ from fixcore.errors import FixcoreError, describe
 from fixcore.inputs.frames import Frame, cut_glimpse, frame_size
 from fixcore.io.loading import view_image
 from fixcore.io.pixels import Pixels, check_pixel_count, is_array, white_level
-from fixcore.kernels import _native
+from fixcore.kernels import _native, require_engine
 from fixcore.stopping import StopRule
 
 Arrays = dict[str, NDArray[Any]]
@@ -137,6 +137,7 @@ class OnnxBackend(Backend):
 
     def cannot_step(self) -> str:
         try:
+            require_engine("making one fixation at a time")
             for name in self._stepping_files:
                 if self._open(name).metadata != self.metadata:
                     return f"{self._path.with_name(name)} is from another export than {self._path.name}"
@@ -147,7 +148,7 @@ class OnnxBackend(Backend):
     def _run_overview(self, frame: Frame, pooled: Pixels) -> Arrays:
         """The outputs of `overview.onnx`, for one frame and its (h, w, C) thumbnail."""
         graph, (width, height) = self._open("overview.onnx"), frame_size(frame)
-        if "pooled" not in graph.optional:  # The first release's graph, or one whose defaults a tool has frozen.
+        if "pooled" not in graph.optional:  # A graph of format 1, or one whose defaults a tool has frozen.
             pixels = frame if is_array(frame) else view_image(frame)
             if graph.image_type == np.uint8 and export.needs_depth(self.metadata.config) and _is_deep(pixels[None]):
                 raise FixcoreError(f"{graph.path} takes 8 bits, which are too few for this image: export it again")

@@ -67,7 +67,9 @@ def _echo_backends(report: dict[str, Any]) -> None:
     from fixcore.bench import BARE_START, BATCH, LARGE, SMALL
 
     header = ["backend", f"{SMALL}² p50 µs", "p99 µs", f"{LARGE}² p50 µs", f"images/s by {BATCH}", "cold ms", "peak MB"]
-    rows = [[name, *(f"{value:,.0f}" for value in row.values())] for name, row in report["backends"].items()]
+    rows = []
+    for name, row in report["backends"].items():
+        rows.append([name, *("–" if value is None else f"{value:,.0f}" for value in row.values())])
     common.echo_table([header, *rows], "<>>>>>>")
     click.echo(f"\nNot in the latencies: decoding a {SMALL}² PNG takes {report['decode_p50_us']:,.0f} µs.")
     click.echo(f"Of each cold start, {BARE_START!r} takes {report['bare_start_ms']:,.0f} ms.")

@@ -13,7 +13,7 @@ from fixcore.cli import common
 from fixcore.config import Config
 from fixcore.errors import FixcoreError
 from fixcore.inputs.familiarity import seen_sizes
-from fixcore.kernels import _native
+from fixcore.kernels import ENGINE_ERROR, _native
 from fixcore.layers import parameter_count
 from fixcore.predictor import Predictor
 from fixcore.stopping import StopRule
@@ -148,7 +148,7 @@ def _installation() -> tuple[dict[str, Any], list[tuple[str, object]]]:
         "models": modelfile.bundled_models(),
         "recipes": bundled_recipes(),
         "backends": [name for name in BACKENDS if name not in unusable],
-        "instruction_sets": _native.instruction_sets(),
+        "instruction_sets": [] if ENGINE_ERROR else _native.instruction_sets(),
     }
     rows: list[tuple[str, object]] = [("version", fixcore.__version__)]
     rows += [(key.replace("_", " "), ", ".join(names)) for key, names in lists.items() if key != "recipes"]

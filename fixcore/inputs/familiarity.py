@@ -15,7 +15,7 @@ from fixcore.inputs.frames import Frame, frame_size
 from fixcore.inputs.scaling import Placement
 from fixcore.io.pixels import check_pixel_count, is_array
 from fixcore.io.sources import callback_source
-from fixcore.kernels import _native
+from fixcore.kernels import ENGINE_ERROR, _native
 from fixcore.layers import overview_density
 from fixcore.plan import compile_checks
 
@@ -34,6 +34,8 @@ class InputValidator:
 
     @cached_property
     def _checks(self) -> _native.Checks:
+        if ENGINE_ERROR:
+            return _native.Checks(self._config)  # type: ignore[arg-type]  # NumPy's, which reads no plan.
         return _native.Checks(compile_checks(self._config))
 
     def check_cost(self, frame: Frame) -> None:

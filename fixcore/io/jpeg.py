@@ -11,7 +11,10 @@ from fixcore.io.jpeg_decode import decode_jpeg, with_huffman_tables
 from fixcore.io.jpeg_segments import APP1, read_header
 from fixcore.io.orientation import Orientation
 from fixcore.io.pixels import Pixels, block_means, check_pixel_count, full_range, on_black
-from fixcore.kernels import _jpeg
+from fixcore.kernels import ENGINE_ERROR
+
+if not ENGINE_ERROR:
+    from fixcore.kernels import _jpeg
 
 _METADATA = {"exif": b"Exif\0\0", "xmp": b"http://ns.adobe.com/xap/1.0/\0"}
 
@@ -41,7 +44,7 @@ class JpegFile(ImageFile):
             fixations, side = config.fixations, config.window * 2 ** (config.scales - 1)
         pixels = self.size[0] * self.size[1]
         window_cost = _WINDOW_COST * (side + _WINDOW_MARGIN) ** 2 + _CALL_COST
-        if _INDEX_COST * pixels + fixations * window_cost > pixels:
+        if ENGINE_ERROR or _INDEX_COST * pixels + fixations * window_cost > pixels:
             return None
         if config and config.has_overview and config.overview_pool % 8:
             return None

@@ -16,7 +16,10 @@ from fixcore.errors import FixcoreError
 from fixcore.io import jpeg_segments as jpeg
 from fixcore.io.jpeg_segments import END_OF_IMAGE, START_OF_IMAGE, TRUNCATED, Header, encode_segment, segments
 from fixcore.io.pixels import Pixels
-from fixcore.kernels import _jpeg
+from fixcore.kernels import ENGINE_ERROR
+
+if not ENGINE_ERROR:
+    from fixcore.kernels import _jpeg
 
 _COLOUR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # By the number of components.
 _WHOLE_BLOCKS = bytes([0, 63, 0])  # The end of a scan's header: the first and last coefficient, and all their bits.
@@ -43,7 +46,7 @@ def decode_jpeg(data: bytes, header: Header) -> Pixels:
     scans, closed = _up_to_last_scan(data, header)
     indexable = with_huffman_tables(scans + END_OF_IMAGE if closed else scans, header)
     try:
-        if _jpeg.is_baseline(indexable):
+        if not ENGINE_ERROR and _jpeg.is_baseline(indexable):
             return _decode_baseline(scans, indexable, header)
         return _decode_other_kinds(scans, closed, header)
     except ValueError as error:
