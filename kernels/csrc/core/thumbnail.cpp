@@ -31,6 +31,9 @@ AVX512 INLINE Words sum_four_blocks(const char* corner, int skip, Index row_stri
   constexpr __mmask16 kAll = 0xffff;
   __m512i pairs{};  // Sums of 16 bits, two for each colour.
   UNROLL for (Index y = 0; y < kRows; ++y) {
+    // For the next pass. A prefetch cannot fault, so it may reach past the image.
+    const auto below = reinterpret_cast<std::uintptr_t>(corner) + (y + kRows) * row_stride;
+    __builtin_prefetch(reinterpret_cast<const void*>(below));
     const __m512i bytes = _mm512_maskz_permutexvar_epi32(kAll, by_block, _mm512_loadu_si512(corner + y * row_stride));
     pairs = _mm512_add_epi16(pairs, _mm512_maddubs_epi16(_mm512_shuffle_epi8(bytes, by_colour), _mm512_set1_epi8(1)));
   }
