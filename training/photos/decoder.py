@@ -1,7 +1,8 @@
 """Teaching the decoder to combine glimpses, once the encoder is learned, and choosing how many it gets.
 
 The encoder knows its training photos by heart, and the overview finds their subjects sooner than it will on new ones.
-So the decoder learns from episodes that are made harder, and half its target is the answer of the glimpses' vote.
+So the decoder learns from episodes that are made harder, and most are blends of two photos, which are as doubtful as
+new ones may be. Its target is the glimpses' vote and, for an episode of one photo, half of it is the label.
 """
 
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from fixcore.nn import Model
-from fixcore.training.photos.judge import Looks
+from fixcore.training.photos.judge import Judge, Looks
 from fixcore.training.photos.readout import Readout, balanced_weights
 
 STEPS, BATCH_SIZE, RATE = 800, 64, 3e-3
@@ -17,8 +18,11 @@ BUDGETS = (6, 8, 12, 16, 24, 32)
 BUDGET_TOLERANCE = 0.01  # The share of the photos whose answer may still change after the budget.
 LATE = (0.02, 0.5)  # The bounds of the share of episodes whose glimpses come in a random order.
 SWAPPED = 0.5  # The share of the glimpses that show nothing, which come from another photo.
-TOKEN_NOISE = 0.6  # In the tokens' deviations.
+BLENDED = 0.75  # The share of the episodes that take up to half of their tokens' values from another.
+TOKEN_NOISE = 0.3  # In the tokens' deviations.
 VOTE_TEMPERATURE, VOTE_SHARPNESS = 1.5, 3.0
+RARITIES = (0, 5, 10, 15, 20, 25, 30)  # The margins to try for a class, times the root of its number of photos.
+MOST_MARGIN = 5.0
 TRUSTED = 0.95  # The decoder learns from harder episodes than it will meet, so this confidence may end one.
 NOTHING = -1.0  # Less evidence than this shows nothing.
 
@@ -28,18 +32,33 @@ def pooled_logits(evidence: Tensor, readout: Readout) -> Tensor:
     return readout.logits(evidence.logcumsumexp(dim=-2))
 
 
-def voted_logits(evidence: Tensor, readout: Readout) -> Tensor:
+def voted_logits(evidence: Tensor, readout: Readout, margins: Tensor | float = 0.0) -> Tensor:
     """As `pooled_logits`, but that only says whether there is anything. What it is, the glimpses put to a vote.
 
     So one overconfident glimpse does not outweigh several others. Those that the overview ranks first count most.
     """
     if readout.multilabel:
         return pooled_logits(evidence, readout)
-    shares = (F.pad(evidence, (0, 1)) / VOTE_TEMPERATURE).log_softmax(dim=-1)[..., :-1]
+    shares = (F.pad(evidence + margins, (0, 1)) / VOTE_TEMPERATURE).log_softmax(dim=-1)[..., :-1]
     ranks = torch.arange(1, evidence.shape[-2] + 1)[:, None]
     votes = (shares - ranks.log() / 2).logcumsumexp(dim=-2)
     anything = evidence.logsumexp(dim=-1, keepdim=True).logcumsumexp(dim=-2)
     return readout.logits(anything + VOTE_SHARPNESS * (votes - votes.amax(dim=-1, keepdim=True)))
+
+
+def rarity_margins(counts: Tensor, held_out: Looks, readout: Readout) -> Tensor:
+    """What to add to each class's evidence in a vote. `counts` are the classes' numbers of training photos.
+
+    An encoder that knows a hard class from few photos undervalues it on new ones, however often those few were drawn.
+    The held-out photos are too few to fit a margin for each class, so they only choose the size of all.
+    """
+    doubts = counts.clamp(min=1).rsqrt()
+    doubts = (doubts - doubts[readout.foreground(len(counts))].min()).relu()
+
+    def skill(margins: Tensor) -> float:
+        return readout.skill(voted_logits(held_out.evidence[:, 0], readout, margins)[:, -1], held_out.present)
+
+    return max(((rarity * doubts).clamp(max=MOST_MARGIN) for rarity in RARITIES), key=skill)
 
 
 def unsettled(held_out: Looks, readout: Readout) -> Tensor:
@@ -65,16 +84,16 @@ def logits(model: Model, tokens: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def fit_decoder(model: Model, looks: Looks, readout: Readout, late: float, steps: int, generator: Generator) -> None:
+def fit_decoder(judge: Judge, looks: Looks, margins: Tensor, late: float, steps: int, generator: Generator) -> None:
     """`late` is the share of new photos in which the first fixation does not give the answer.
 
     A run of only a few `steps` is a trial, and the decoder then gets few as well.
     """
-    steps = min(STEPS, 10 * steps)
+    model, readout, steps = judge.model, judge.readout, min(STEPS, 10 * steps)
     parts = torch.nn.ModuleList([model.decoder, model.class_head]).requires_grad_(True)
     optimizer = torch.optim.AdamW(parts.parameters(), RATE, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 20, 1 - step / steps))
-    episodes = HardEpisodes(looks, readout, model.config.background_index, min(max(late, LATE[0]), LATE[1]))
+    episodes = HardEpisodes(judge, looks, margins, min(max(late, LATE[0]), LATE[1]))
     for _ in range(steps):
         tokens, targets = (part.to(model.device) for part in episodes.draw(BATCH_SIZE, generator))
         loss = readout.loss(model.class_head(model.decoder(tokens)), targets).mean()
@@ -126,8 +145,9 @@ def temper(model: Model, held_out: Looks, readout: Readout) -> float:
 
 
 class HardEpisodes:
-    def __init__(self, looks: Looks, readout: Readout, background: int, late: float) -> None:
-        self.looks, self.readout, self.background, self.late = looks, readout, background, late
+    def __init__(self, judge: Judge, looks: Looks, margins: Tensor, late: float) -> None:
+        self.judge, self.looks, self.margins, self.late = judge, looks, margins, late
+        self.background = background = judge.model.config.background_index
         self.weights, self.deviation = balanced_weights(looks.present), looks.tokens.std()
         self.empty = (looks.evidence.amax(dim=3) < NOTHING).flatten().nonzero()[:, 0]
         # Where no photo is of the background, it is learned from what lies outside the boxes.
@@ -135,6 +155,7 @@ class HardEpisodes:
         if background >= 0 and not looks.present[:, background].any() and looks.off_box.any():
             self.without_boxes = 1 / looks.present.shape[1]
 
+    @torch.no_grad()
     def draw(self, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
         """(count, T, width) tokens, and the (count, T, classes) beliefs to learn from them."""
         (_, views, length, _), looks = self.looks.tokens.shape, self.looks
@@ -157,6 +178,10 @@ class HardEpisodes:
         if len(self.empty):  # So that it cannot know a photo by its scenery.
             swapped = (evidence[glimpses].amax(dim=2) < NOTHING) & (rand(count, length) < SWAPPED)
             glimpses = torch.where(swapped, self.empty[(rand(count, length) * len(self.empty)).long()], glimpses)
-        pooled = self.readout.beliefs(voted_logits(evidence[glimpses], self.readout)[:, -1])
-        noise = TOKEN_NOISE * self.deviation * torch.randn(count, length, tokens.shape[1], generator=generator)
-        return tokens[glimpses] + noise, ((labels + pooled) / 2)[:, None]
+
+        is_blended, tokens = rand(count, 1) < BLENDED, tokens[glimpses]
+        tokens = tokens.lerp(tokens.roll(1, dims=0), (is_blended * rand(count, 1) / 2)[..., None])
+        tokens += TOKEN_NOISE * self.deviation * torch.randn(tokens.shape, generator=generator)
+        readout, evidence = self.judge.readout, self.judge.evidence(tokens.to(self.judge.model.device)).cpu()
+        vote = readout.beliefs(voted_logits(evidence, readout, self.margins)[:, -1])
+        return tokens, torch.where(is_blended, vote, (labels + vote) / 2)[:, None]

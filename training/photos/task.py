@@ -25,7 +25,7 @@ from fixcore.training.photos import candidates, decoder, losses, norms, scenery,
 from fixcore.training.photos.batches import GLIMPSES, Glimpses, PhotoSampler, Views
 from fixcore.training.photos.head import LEARNED
 from fixcore.training.photos.judge import Judge
-from fixcore.training.photos.readout import Readout
+from fixcore.training.photos.readout import Readout, present_classes
 from fixcore.training.photos.scale import median_area
 from fixcore.training.photos.survey import Survey
 from fixcore.training.recipe import Recipe
@@ -211,7 +211,9 @@ class PhotoTask(OwnImages):
         if "model.fixations" in self.recipe.teacher.choose:
             model.config = replace(model.config, fixations=decoder.choose_budget(unsettled))
         generator = Generator().manual_seed(self.recipe.seed)
-        decoder.fit_decoder(model, trained, self.readout, float(unsettled[0]), steps, generator)
+        counts = present_classes(self.data.train, model.config.classes).sum(dim=0)
+        margins = decoder.rarity_margins(counts, held_out, self.readout)
+        decoder.fit_decoder(judge, trained, margins, float(unsettled[0]), steps, generator)
         decoder.balance_background(model, held_out, self.readout)
         self.trusted = decoder.temper(model, held_out, self.readout)
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from fixcore.nn import Model
 from fixcore.training.photos import decoder
-from fixcore.training.photos.judge import Looks
+from fixcore.training.photos.judge import Judge, Looks
 from fixcore.training.photos.readout import Readout
 
 from helpers import PHOTO
@@ -41,11 +41,23 @@ def test_the_budget_is_twice_what_the_held_out_photos_needed(latest, budget):
     assert unsettled[0] == pytest.approx(2 / 30 if latest else 0) and decoder.choose_budget(unsettled) == budget
 
 
+@pytest.mark.parametrize(("doubted", "least", "most"), [(True, 2, 5), (False, 0, 0)])
+def test_a_rare_class_gets_a_margin_only_if_held_out_photos_show_that_it_needs_one(doubted, least, most):
+    labels = torch.arange(30) % 3
+    held_out = looks_of(labels, torch.zeros(30, dtype=torch.int64), 6)
+    held_out.evidence[labels == 1, 0, 0, 0] = 0  # The common class looks a little like the rare one,
+    held_out.evidence[labels == 0, 0, 0, 1] = 7 if doubted else -8  # and the rare one may look more like the common.
+    margins = decoder.rarity_margins(torch.tensor([12.0, 80, 300]), held_out, READOUT)
+    assert least <= margins[0] <= most and margins[1:].tolist() == [0, 0]
+    assert decoder.voted_logits(held_out.evidence[:, 0], READOUT, margins)[:, -1].argmax(dim=1).equal(labels)
+
+
 def fitted(looks, late):
     torch.manual_seed(0)
     config = replace(PHOTO, classes=("a", "b", "none"), background="none", multilabel=False, width=16, heads=2)
-    model = Model(replace(config, fixations=6, cache_length=6, thresholds=()))
-    decoder.fit_decoder(model, looks, READOUT, late, 30, torch.Generator().manual_seed(0))
+    model = Model(replace(config, fixations=6, cache_length=6, thresholds=(), detection_head=True))
+    model.detection_head.load_state_dict({"weight": 5 * torch.eye(7, 16), "bias": torch.full((7,), -13.0)})
+    decoder.fit_decoder(Judge(model, READOUT, None), looks, torch.zeros(3), late, 30, torch.Generator().manual_seed(0))
     return model
 
 
