@@ -15,8 +15,11 @@ def encoder_graph(net: Network, x: Value) -> Value:
         elif node.op == "mean":
             x = op.GlobalAveragePool(x)
         else:
-            x = net(f"encoder.convs.{i}", x)
-            x = _activate(op, node, x + maps[-node.residual] if node.residual else x)
+            x = net(name := f"encoder.convs.{i}", x)
+            if node.residual:
+                x = _activate(op, node, x + maps[-node.residual])
+            elif node.activation != "relu" or not net.is_never_negative(name):
+                x = _activate(op, node, x)
         maps.append(x)
     return maps[-1]
 

@@ -14,6 +14,8 @@ from fixcore.modelfile import Weights
 
 Parameters = tuple[NDArray[np.float32], NDArray[np.float32]]  # A weight, outputs first, and a bias.
 
+INT8_CHANNELS = 4  # onnxruntime's fastest kernel needs a multiple of this many inputs.
+
 
 class Network:
     """Adds layers, by their names in the model file, to the graph of `op`."""
@@ -36,18 +38,31 @@ class Network:
         return self.op.Conv(x, *weights, strides=[layer.stride] * 2, pads=[layer.padding] * 4, group=layer.groups)
 
     def _int8_conv(self, name: str, x: Value) -> Value:
-        """In the QDQ form. Where another int8 convolution alone takes its output, onnxruntime fuses it too."""
+        """In the QDQ form, which a runtime fuses into one kernel from bytes to bytes."""
         op, layer = self.op, self.layers[name]
         tensors = {part: self._weights[f"{name}.{part}"] for part in layer.tensors()}
-        step, zero_point, scales = tensors["input_scale"][0], tensors["input_zero_point"][0], tensors["weight_scale"]
+        if extra := -layer.shape[1] % INT8_CHANNELS:
+            tensors["weight"] = np.pad(tensors["weight"], [(0, 0), (0, extra), (0, 0), (0, 0)])
+            x = op.Pad(x, [0, extra], None, [1])
         weight, bias = (op.constant(tensors[part], f"{name}.{part}") for part in ("weight", "bias"))
-        return op.Conv(
-            op.DequantizeLinear(op.QuantizeLinear(x, step, zero_point), step, zero_point),
+
+        def rounded(x: Value, end: str) -> Value:
+            step, zero_point = tensors[f"{end}_scale"][0], tensors[f"{end}_zero_point"][0]
+            return op.DequantizeLinear(op.QuantizeLinear(x, step, zero_point), step, zero_point)
+
+        scales = tensors["weight_scale"]
+        sums = op.Conv(
+            rounded(x, "input"),
             op.DequantizeLinear(weight, scales, np.zeros(len(scales), np.int8), axis=0),
-            op.DequantizeLinear(bias, step * scales, axis=0),
+            op.DequantizeLinear(bias, tensors["input_scale"] * scales, axis=0),
             strides=[layer.stride] * 2,
             pads=[layer.padding] * 4,
         )
+        return rounded(sums, "output")
+
+    def is_never_negative(self, name: str) -> bool:
+        """Whether the rounding of a convolution's output does the work of a ReLU."""
+        return self.layers[name].dtype == "int8" and self._weights[f"{name}.output_zero_point"][0] == 0
 
     def linear(self, name: str, x: Value, weight: NDArray[np.float32], addend: NDArray[np.float32] | Value) -> Value:
         """`x @ weight.T + addend`, where the addend is a bias or a residual."""

@@ -41,7 +41,7 @@ class CameraTest:
 
 @dataclass(frozen=True)
 class Config:
-    """A model's shape, geometry and labels. docs/models.md describes each key.
+    """A model's shape, geometry and labels. docs/models.md describes the keys.
 
     The defaults are part of the file format: they give a key's meaning in a file that lacks it.
     """

@@ -27,7 +27,7 @@ class Node:
     depthwise: bool = False  # Whether each channel has a kernel of its own, and sees no other.
     residual: int = 0  # The map that is added before the activation, if any.
     activation: Literal["relu", "none", "relu6", "hardswish"] = "relu"
-    dtype: Literal["float32", "int8"] = "float32"  # Of the products. Maps are always float32.
+    dtype: Literal["float32", "int8"] = "float32"  # Of its input, weights and output, before any residual.
 
     @property
     def is_plain(self) -> bool:

@@ -34,6 +34,8 @@ class Layer(NamedTuple):
             "weight_scale": (outputs, "float32"),
             "input_scale": ((1,), "float32"),
             "input_zero_point": ((1,), "uint8"),
+            "output_scale": ((1,), "float32"),
+            "output_zero_point": ((1,), "uint8"),
         }
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import timm
@@ -10,7 +11,9 @@ import torch
 from torch import nn
 
 from fixcore import FixcoreError, Predictor, modelfile
+from fixcore._utils.onnx_sessions import runtime
 from fixcore.backends import BACKENDS
+from fixcore.export import to_onnx
 from fixcore.graph import Node
 from fixcore.nn import Model
 from fixcore.training.conversion import convert
@@ -145,9 +148,24 @@ def test_int8_keeps_the_features_in_a_quarter_of_the_bytes_and_turns_back(tmp_pa
     assert sizes[1] < 0.26 * sizes[0]
 
 
+def test_onnxruntime_fuses_every_int8_convolution_of_a_residual_network(tmp_path):
+    onnxruntime = runtime()
+    model, options = in_int8(model_of(with_trained_norms("resnet18"), "")), onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(to_onnx(save_model(tmp_path / "model.safetensors", model), tmp_path)[1], options)
+    kinds = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert [kind for kind in kinds if "Conv" in kind] == ["QLinearConv"] * 15
+
+
 @pytest.mark.parametrize(
     ("part", "value", "cause"),
-    [("weight", 65, "within ±64"), ("bias", -(2**31), "within"), ("input_scale", 0, "positive")],
+    [
+        ("weight", 65, "within ±64"),
+        ("bias", -(2**31), "within"),
+        ("input_scale", 0, "positive"),
+        ("output_scale", 0, "positive"),
+    ],
 )
 def test_int8_tensors_out_of_their_range_are_refused(tmp_path, part, value, cause):
     model = in_int8(random_model(BRANCHING))

@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """The data flags. docs/data.md describes each."""
+    """The data flags. fixcore/cli/data_flags.py describes each."""
 
     labels: StrPath | None = None
     annotations: StrPath | None = None

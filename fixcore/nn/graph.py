@@ -14,13 +14,15 @@ ACTIVATIONS = {"relu": F.relu, "none": lambda x: x, "relu6": F.relu6, "hardswish
 
 
 class Int8Conv(nn.Module):
-    """It rounds its input to 8 bits, and then works on whole numbers, which it holds as floats."""
+    """It rounds its input and its output to 8 bits. Between them are whole numbers, held as floats."""
 
     weight: Tensor
     bias: Tensor
     weight_scale: Tensor
     input_scale: Tensor
     input_zero_point: Tensor
+    output_scale: Tensor
+    output_zero_point: Tensor
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
@@ -30,10 +32,15 @@ class Int8Conv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
-            zero = self.input_zero_point.float()
-            steps = (x.float() * self.input_scale.reciprocal()).round().clamp(-zero, 255 - zero)
+            steps = _steps(x.float() * self.input_scale.reciprocal(), self.input_zero_point)
             sums = F.conv2d(steps, self.weight.float(), self.bias.float(), self.stride, self.padding)
-            return sums * (self.input_scale * self.weight_scale)[:, None, None]
+            gains = self.input_scale * self.weight_scale / self.output_scale
+            return _steps(sums * gains[:, None, None], self.output_zero_point) * self.output_scale
+
+
+def _steps(x: Tensor, zero_point: Tensor) -> Tensor:
+    """The nearest byte, less the zero point."""
+    return x.round().clamp(-zero_point.float(), 255 - zero_point.float())
 
 
 def graph_modules(nodes: Sequence[Node], layers: Layers) -> nn.ModuleList:

@@ -148,6 +148,13 @@ def test_any_graph_in_int8_matches_torch(config, count):
     check_against_torch(model.config, "", count, 3, model, tolerance=0.05)
 
 
+def widen_output(conv):
+    """So that no sum is clipped to 8 bits, which would hide its error."""
+    most = 255 * conv.input_scale * (conv.weight.float().abs().sum(dim=(1, 2, 3)) * conv.weight_scale).max()
+    conv.output_scale.copy_(most / 120)
+    conv.output_zero_point.fill_(128)
+
+
 @every_instruction_set
 @pytest.mark.parametrize(("channels", "kernel"), [(3, 7), (64, 3), (70, 1)])
 def test_int8_sums_are_exact_with_the_largest_weights_and_inputs(instruction_set, channels, kernel):
@@ -157,6 +164,7 @@ def test_int8_sums_are_exact_with_the_largest_weights_and_inputs(instruction_set
     second = model.encoder.convs[1]
     second.weight.copy_(torch.tensor([64, -64, 64]).repeat(13)[:37].view(-1, 1, 1, 1).expand_as(second.weight))
     second.input_zero_point.fill_(7)
+    widen_output(second)
     model.encoder.convs[0].bias.fill_(2**23)  # So every byte is 255.
     check_against_torch(model.config, instruction_set, 2, 3, model)
 
@@ -169,6 +177,7 @@ def test_int8_skips_only_padding_that_adds_nothing(instruction_set, zero_point, 
     convs = (Node(6, 1), Node(70, kernel, stride, kernel // 2, activation="none"))
     model = in_int8(random_model(replace(KINDS["overview"], size=4, convs=convs)))
     model.encoder.convs[1].input_zero_point.fill_(zero_point)
+    widen_output(model.encoder.convs[1])
     model.encoder.convs[0].bias.fill_(2**23)
     check_against_torch(model.config, instruction_set, count, 3, model)
 

@@ -3,12 +3,12 @@ import sys
 import numpy as np
 import pytest
 
-from fixcore import Predictor
+from fixcore import Predictor, load_image
 from fixcore._utils.onnx_sessions import open_session
 from fixcore.catch import Catch
 from fixcore.export import to_onnx
 
-from helpers import PHOTO, noise, random_model, save_model
+from helpers import PHOTO, ROOT, noise, random_model, save_model
 
 sys.modules["openvino_telemetry"] = None  # Importing it would report to Intel.
 import openvino  # noqa: E402
@@ -46,3 +46,13 @@ def test_a_photo_model_gives_the_same_answers_in_openvino(tmp_path):
         feeds = {"image": noise(3, 31, 50, 3)}
         for ours, theirs in zip(open_session(path).run(None, feeds), compiled(path)(feeds).values(), strict=True):
             np.testing.assert_allclose(theirs, ours, atol=1e-3)
+
+
+def test_openvino_runs_a_large_model_in_int8_with_the_same_answer(tmp_path):
+    _, step = to_onnx("drones", tmp_path)
+    layers = [node.get_rt_info() for node in compiled(step).get_runtime_model().get_ops()]
+    types = [one["runtimePrecision"].astype(str) for one in layers if one["layerType"].astype(str) == "Convolution"]
+    assert len(types) == 15 and set(types) <= {"u8", "i8"}
+    photo = load_image(ROOT / "examples" / "drones" / "drone.jpg")
+    got, expected = compiled(tmp_path / "model.onnx")({"image": photo[None]}), Predictor("drones")(photo)
+    np.testing.assert_allclose(got["probs"][0], expected.probs, atol=0.05)

@@ -5,7 +5,7 @@
 namespace fixcore {
 namespace {
 
-// The limits of docs/python.md.
+// The limits of docs/images.md.
 constexpr Index kMostPixels = 1 << 30, kMostScaledPixels = 1 << 28, kLargestOverviewMap = 1 << 30;
 constexpr float kFloatSlack = 1e-3f;  // For rounding in the caller's arithmetic.
 constexpr Index kFloatGrid = 16;      // The side of the grid of floats that is always checked.

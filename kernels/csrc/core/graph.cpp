@@ -72,8 +72,11 @@ Map Graph::load(Node& node, const Map& in, const std::string& name, const Tensor
     node.depthwise = {node.window, std::vector<float>(count), {bias, bias + outputs}};
     for (Index i = 0; i < count; ++i) node.depthwise.weight[i % taps * outputs + i / taps] = weight[i];
   } else {
-    node.int8 = {in.planes, outputs, node.window, weight, bias, tensors(name + ".weight_scale", outputs),
-                 *tensors(name + ".input_scale", 1), *tensors(name + ".input_zero_point", 1)};
+    const auto rounding = [&](const std::string& end) {
+      return Rounding{*tensors(name + end + "_scale", 1), *tensors(name + end + "_zero_point", 1)};
+    };
+    const float* weight_scale = tensors(name + ".weight_scale", outputs);
+    node.int8 = {in.planes, outputs, node.window, weight, bias, weight_scale, rounding(".input"), rounding(".output")};
     scratch_floats_ = std::max(scratch_floats_, blocks_in(node.int8.scratch_bytes(in.side), sizeof(float)));
   }
   return {side, outputs};

@@ -106,12 +106,16 @@ INLINE void multiply_tile(const Int8Conv& conv, const Tile& tile, Index line, In
     } while ((i += kQuad) != end);
   }
 
+  const Floats least = Floats{} + (relu ? 0 : conv.least_output), most = Floats{} + conv.most_output;
+  const float step = conv.output_scale;
   UNROLL for (int v = 0; v < Vectors; ++v) {
     const Index output = first + v * kLanes;
     const Floats scale = Simd<kLanes>::at(&conv.scales[output]).v;
     UNROLL for (int r = 0; r < Rows; ++r) {
       Floats y = __builtin_convertvector(reinterpret_cast<typename Simd<kLanes>::Words>(sums[r][v]), Floats) * scale;
-      if (relu) Simd<kLanes>::relu(y);
+      y = y > least ? y : least;
+      y = y < most ? y : most;
+      y = ((y + kRounder) - kRounder) * step;
       if (v + 1 < Vectors || output + kLanes <= outputs) {
         Simd<kLanes>::at(tile.y[r] + output).v = y;
       } else {
@@ -233,10 +237,13 @@ KERNEL(arm_dot, ArmDot, ARM_DOT)
 }  // namespace
 
 Int8Conv::Int8Conv(Index inputs, Index outputs, Window2d window, const float* weight, const float* bias,
-                   const float* weight_scale, float input_scale, float zero_point)
-    : window(window), planes(round_up(inputs, kQuad)), gain(1 / input_scale),
-      zero_point(static_cast<int>(clamped(zero_point, 0, 255))), lines(blocks_in(outputs, kWidest) * panel_lines()),
+                   const float* weight_scale, Rounding input, Rounding output)
+    : window(window), planes(round_up(inputs, kQuad)), gain(1 / input.scale),
+      zero_point(static_cast<int>(clamped(input.zero_point, 0, 255))), output_scale(output.scale),
+      least_output(-clamped(output.zero_point, 0, 255)), most_output(least_output + 255),
+      lines(blocks_in(outputs, kWidest) * panel_lines()),
       biases(round_up(outputs, kWidest)), weight_sums(biases.size()), scales(biases.size()) {
+  for (Index i = 0; i < outputs; ++i) scales[i] = input.scale * weight_scale[i] / output.scale;
   for (Index output = 0; output < outputs; ++output) {
     Line* panel = &lines[output / kWidest * panel_lines()];
     for (Index input = 0; input < inputs; ++input) {
@@ -247,7 +254,6 @@ Int8Conv::Int8Conv(Index inputs, Index outputs, Window2d window, const float* we
       }
     }
     biases[output] = static_cast<std::int32_t>(clamped(bias[output], -1e9f, 1e9f));
-    scales[output] = input_scale * weight_scale[output];
   }
 }
 

@@ -5,8 +5,13 @@
 
 namespace fixcore {
 
-// Its input is rounded to bytes: x becomes round(x / input_scale) + zero_point, from 0 to 255. An output is the sum of
-// its bias and its weights times (byte - zero_point), and that times its scale.
+// How floats are held in bytes: x becomes round(x / scale) + zero_point, from 0 to 255.
+struct Rounding {
+  float scale, zero_point;
+};
+
+// Its input is rounded to bytes. An output is the sum of its bias and its weights times (byte - zero_point), and that
+// times their scales. It is rounded too, as the fused kernels of ONNX runtimes round it, but is stored as a float.
 struct Int8Conv {
   static constexpr Index kQuad = 4;  // An instruction multiplies this many inputs for each output, and sums them.
   // AVX2 sums each pair of products in 16 bits, where they would saturate with weights larger than this.
@@ -20,7 +25,7 @@ struct Int8Conv {
   Int8Conv() = default;
   // `weight` is (outputs, inputs, kernel, kernel). It and `bias` hold whole numbers.
   Int8Conv(Index inputs, Index outputs, Window2d window, const float* weight, const float* bias,
-           const float* weight_scale, float input_scale, float zero_point);
+           const float* weight_scale, Rounding input, Rounding output);
 
   Index panel_lines() const { return window.kernel * window.kernel * planes / kQuad; }
   // Of the rounded and padded copy of one image of its input.
@@ -28,12 +33,13 @@ struct Int8Conv {
 
   Window2d window{};
   Index planes = 0;  // The inputs, rounded up to whole quads.
-  float gain = 1;    // 1 / input_scale
+  float gain = 1;    // 1 / input.scale
   int zero_point = 0;
+  float output_scale = 1, least_output = 0, most_output = 0;  // The last two are in steps of the first.
   std::vector<Line> lines;
   // For each output, rounded up to whole panels.
   std::vector<std::uint32_t> biases, weight_sums;
-  std::vector<float> scales;
+  std::vector<float> scales;  // From a sum to steps of output_scale.
 };
 
 // `scratch` has conv.scratch_bytes() for each image.
