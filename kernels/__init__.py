@@ -32,9 +32,9 @@ except ImportError as error:
 def require_engine(purpose: str) -> None:
     if ENGINE_ERROR:
         raise FixcoreError(
-            f"{purpose} needs fixcore's engine, and the engine is not built in {__path__[0]}. Without it, a Predictor"
-            " opens only an exported model.onnx. In a checkout, run pip install -e . to build it with GCC or Clang"
-            f" ({ENGINE_ERROR})"
+            f"{purpose} needs fixcore's engine, and the engine is not built in {__path__[0]} ({ENGINE_ERROR}). Without"
+            " it, as on Windows, a Predictor opens only an exported model.onnx. If that folder is a checkout, run"
+            " pip install -e . there, or work from another folder: Python prefers it to an installed copy"
         )
 
 

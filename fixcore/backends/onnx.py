@@ -17,7 +17,7 @@ from fixcore.errors import FixcoreError, describe
 from fixcore.inputs.frames import Frame, cut_glimpse, frame_size
 from fixcore.io.loading import view_image
 from fixcore.io.pixels import Pixels, check_pixel_count, is_array, white_level
-from fixcore.kernels import _native, require_engine
+from fixcore.kernels import ENGINE_ERROR, _native, require_engine
 from fixcore.stopping import StopRule
 
 Arrays = dict[str, NDArray[Any]]
@@ -100,6 +100,8 @@ class OnnxBackend(Backend):
                 raise FixcoreError(f"{self._path} takes 8 bits, which are too few for this image, and {reason}")
         outputs = graph.run(feeds | {"image": self._converted(pixels, graph.image_type)}, self._bind)
         outputs.setdefault("familiar", np.ones(len(pixels), bool))
+        if ENGINE_ERROR and config.camera_tests and not outputs["familiar"].all():  # The graph names no cause.
+            self.validator.warn(" Check the camera, and that its colours are in RGB order.")
         outputs.pop("findings", None)  # A prediction makes its own, in the pixels of the caller's image.
         return Episodes(**outputs)
 
@@ -137,7 +139,7 @@ class OnnxBackend(Backend):
 
     def cannot_step(self) -> str:
         try:
-            require_engine("making one fixation at a time")
+            require_engine("a heatmap, a stream of fixations or a very large image")
             for name in self._stepping_files:
                 if self._open(name).metadata != self.metadata:
                     return f"{self._path.with_name(name)} is from another export than {self._path.name}"

@@ -14,6 +14,7 @@ from fixcore.errors import FixcoreError, UsageError, require
 from fixcore.evaluation import Evaluation, play_catch
 from fixcore.evaluation.mistakes import answer_of
 from fixcore.evaluation.unseen import background_of, rows_to_score
+from fixcore.kernels import require_engine
 from fixcore.predictor import Predictor
 
 DIGIT_TASKS = ("digit", "megapixel")
@@ -50,6 +51,7 @@ def command(model: str, data: Path | None, mistakes: Path | None, as_json: bool,
     if data and (kind not in DIGIT_TASKS or reading != Options() or not _is_for_mnist(data)):
         evaluation, failures = _on_folder(predictor, data, reading, options)
     elif kind in DIGIT_TASKS:
+        require_engine("making the test images of digits")
         require("making the test images of digits", torch="train")
         from fixcore.training.papers.digit_report import on_digits
 

@@ -5,6 +5,7 @@ import click
 
 from fixcore.cli import common
 from fixcore.errors import require
+from fixcore.kernels import require_engine
 
 
 @click.command("profile")
@@ -16,6 +17,7 @@ from fixcore.errors import require
 @common.seconds
 def command(as_json: bool, plot: Path | None, compiled: bool, device: str, threads: int, seconds: float) -> None:
     """Check the crop kernels, and time them beside torch's ways to crop and a plain copy."""
+    require_engine("profiling the crop")
     require("profiling the crop", torch="train")
     if plot:
         require("plotting the profile", matplotlib="train")

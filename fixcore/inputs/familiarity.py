@@ -78,7 +78,7 @@ class InputValidator:
         if self._checks.has_detail(placement.original, placement.scaled):
             return True
         width, height = placement.original
-        self._warn(f" It is only {width}×{height}, and they were {seen_sizes(self._config)}.")
+        self.warn(f" It is only {width}×{height}, and they were {seen_sizes(self._config)}.")
         return False
 
     def report(self, fault: _native.Verdict) -> None:
@@ -94,9 +94,9 @@ class InputValidator:
             test = self._config.camera_tests[fault.failed_test]
             causes = f" It looks like one that {test.symptom}: check the camera."
         if causes:
-            self._warn(causes)
+            self.warn(causes)
 
-    def _warn(self, causes: str) -> None:
+    def warn(self, causes: str) -> None:
         if not self.warned:
             self.warned = True
             message = "this image is unlike those that the model was trained on, so the answer may be wrong."

@@ -87,7 +87,7 @@ def test_the_checks_are_the_engines():
 
 
 WITHOUT_ENGINE = """
-import json, sys
+import json, sys, warnings
 sys.modules.update(dict.fromkeys(["fixcore.kernels._native", "fixcore.kernels._jpeg", "torch", "fcntl"]))
 import fixcore
 from PIL import Image
@@ -95,7 +95,9 @@ from fixcore.cli import main
 
 predictor, photo = fixcore.Predictor(sys.argv[1]), sys.argv[2]
 pixels = fixcore.load_image(photo)
-answers = predictor([photo, pixels / 255, Image.open(photo).resize((600, 800)), pixels[..., ::-1]])
+with warnings.catch_warnings(record=True) as caught:
+    answers = predictor([photo, pixels / 255, Image.open(photo).resize((600, 800)), pixels[..., ::-1]])
+assert ["RGB order" in str(one.message) for one in caught] == [True]
 answers += [predictor.batch(pixels[None])[0], *predictor.video([pixels, pixels])]
 assert answers[2].plot().width > 100
 print(json.dumps([answer.to_dict() for answer in answers]))
