@@ -15,7 +15,9 @@ from fixcore._utils.onnx_sessions import runtime
 from fixcore.backends import BACKENDS
 from fixcore.export import to_onnx
 from fixcore.graph import Node
+from fixcore.layers import Layer
 from fixcore.nn import Model
+from fixcore.nn.modules import conv
 from fixcore.training.conversion import convert
 from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.pretrained import encoder_keys, weights_of_network
@@ -172,3 +174,14 @@ def test_int8_tensors_out_of_their_range_are_refused(tmp_path, part, value, caus
     getattr(model.encoder.convs[0], part).fill_(value)
     with pytest.raises(FixcoreError, match=cause):
         modelfile.load(save_model(tmp_path / "model.safetensors", model))
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_strided_convolution_of_one_column_has_the_right_gradient_under_autocast(rows):
+    torch.manual_seed(0)
+    layer = conv(Layer("one", "conv", (32, 16, 3, 3), stride=2, padding=1)).to(memory_format=torch.channels_last)
+    x = torch.randn(64, 16, rows, 1).contiguous(memory_format=torch.channels_last)
+    (expected,) = torch.autograd.grad(layer(x).sum(), layer.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = layer(x)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), layer.weight)[0], expected)

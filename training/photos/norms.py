@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from fixcore.nn import Model
+from fixcore.nn.modules import Conv
 
 # Behind a norm, the size of the weights only sets how far a step moves them. This is theirs in timm's ResNet-18.
 PRETRAINED_RMS = 0.25
 
 
-class NormedConv(nn.Conv2d):
+class NormedConv(Conv):
     def __init__(self, conv: nn.Conv2d) -> None:
         shape = conv.in_channels, conv.out_channels, conv.kernel_size, conv.stride, conv.padding
         super().__init__(*shape, groups=conv.groups, bias=False)  # type: ignore[arg-type]
