@@ -11,7 +11,8 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from benchmarks.pages import DOCS, Results, markdown, publish, save
+from benchmarks import pages
+from benchmarks.pages import DOCS, Results, markdown
 from fixcore import Predictor, modelfile
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.catch import Catch
@@ -78,18 +79,17 @@ def tables(results: Results) -> dict[str, str]:
         [title, f"{times['c']:,.0f}", f"{times['python']:,.0f}", f"{times['python'] / times['c']:.2f}×"]
         for title, times in results["microseconds"].items()
     ]
-    table = markdown(["Microseconds", "From C", "From Python", "C's speed"], rows)
-    return {"calls": f"{table}\n\nOne thread of {results['machine']['processor']}."}
+    return {"calls": markdown(["Microseconds", "From C", "From Python", "C's speed"], rows)}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", type=common.FOLDER, default="runs/c-library", help="The folder for the results.")
-@click.option("--docs", is_flag=True, help="Also rewrite the table of docs/c.md.")
+@pages.docs
 @common.seconds
 def main(out: Path, docs: bool, seconds: float) -> None:
     """Time a call from C, and the same call from Python."""
-    save(out / "results.json", {"machine": machine(), "microseconds": measure(seconds)})
-    click.echo(publish(out / "results.json", tables, lambda results, folder: [], "c" if docs else None))
+    pages.save(out / "results.json", {"machine": machine(), "microseconds": measure(seconds)})
+    pages.publish("c_library", out / "results.json", tables, docs)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ import timm
 import torch
 from onnxruntime import quantization
 
-from benchmarks.pages import Results, markdown, publish, save
+from benchmarks import pages
+from benchmarks.pages import Results, markdown
 from fixcore._utils.onnx_sessions import open_session
 from fixcore._utils.timing import machine, time_in_turns
 from fixcore.backends.native import NativeBackend
@@ -85,24 +86,21 @@ def measure(seconds: float) -> dict[str, float]:
 def tables(results: Results) -> dict[str, str]:
     times, columns = results["milliseconds"], [f"{dtype}/{count}" for dtype in ("float32", "int8") for count in COUNTS]
     engines = list(dict.fromkeys(key.partition("/")[0] for key in times))
-    rows = [[name, *(f"{times[f'{name}/{column}']:.2f}" for column in columns)] for name in engines]
-    fastest = engines[1]
-    rows.append(
-        [f"{fastest} against {RIVAL}", *(f"{times[f'{RIVAL}/{c}'] / times[f'{fastest}/{c}']:.2f}×" for c in columns)]
-    )
-    table = markdown(["Milliseconds", "float32, one glimpse", "Six", "int8, one glimpse", "Six"], rows)
-    return {"encoders": f"{table}\n\nOne thread of {results['machine']['processor']}."}
+    rows = [[RIVAL, *(f"{times[f'{RIVAL}/{column}']:.2f} ms" for column in columns)]]
+    for name in engines[1:]:
+        rows.append([name, *(f"{times[f'{RIVAL}/{c}'] / times[f'{name}/{c}']:.2f}×" for c in columns)])
+    return {"speeds": markdown(["Speed", "float32, one glimpse", "Six", "int8, one glimpse", "Six"], rows)}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", type=common.FOLDER, default="runs/encoders", help="The folder for the results.")
-@click.option("--docs", is_flag=True, help="Also rewrite the table of docs/encoders.md.")
+@pages.docs
 @common.seconds
 def main(out: Path, docs: bool, seconds: float) -> None:
     """Time a residual encoder on each of the native engine's instruction sets, and in onnxruntime."""
     torch.set_num_threads(1)
-    save(out / "results.json", {"machine": machine(), "milliseconds": measure(seconds)})
-    click.echo(publish(out / "results.json", tables, lambda results, folder: [], "encoders" if docs else None))
+    pages.save(out / "results.json", {"machine": machine(), "milliseconds": measure(seconds)})
+    pages.publish("encoders", out / "results.json", tables, docs)
 
 
 if __name__ == "__main__":

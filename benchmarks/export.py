@@ -58,30 +58,21 @@ def tables(results: pages.Results) -> dict[str, str]:
     for model, us in results["microseconds"].items():
         times = [f"{us[key]:,.0f}" for key in ("onnx", "native", "in_turn", "batch")]
         rows.append([f"`{model}`", *times[:2], f"{us['onnx'] / us['native']:.1f}×", *times[2:]])
-    header = [
-        "Microseconds an image",
-        "`model.onnx`, every fixation",
-        "Native",
-        "Ratio",
-        "Stopping early, one by one",
-        "As a batch",
-    ]
-    host = results["machine"]
-    where = f"One thread of {host['processor']}, onnxruntime {host['versions']['onnxruntime']}."
-    return {"speed": f"{pages.markdown(header, rows)}\n\n{where}"}
+    header = ["Microseconds", "`model.onnx`", "Native", "Ratio", "Stopping early", "The same, batched"]
+    return {"speed": pages.markdown(header, rows)}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", type=common.FOLDER, default="runs/export", help="The folder for results.json.")
 @common.seconds
-@click.option("--docs", is_flag=True, help="Put the results in docs/export.md.")
+@pages.docs
 def main(out: Path, seconds: float, docs: bool) -> None:
     """Time the bundled models' graphs on their samples."""
     warnings.filterwarnings("ignore", "this image is unlike")
     pages.save(
         out / "results.json", {"machine": machine(), "microseconds": {name: measure(name, seconds) for name in SAMPLES}}
     )
-    click.echo(pages.publish(out / "results.json", tables, lambda *_: [], "export" if docs else None))
+    pages.publish("export", out / "results.json", tables, docs)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Test and time the GPU paths, from a plain copy of the tree. It builds the engine in place, and installs nothing.
 
 Without a GPU every part is reported as skipped, once it has been rehearsed on the CPU. This file imports nothing that
-may be missing or unbuilt.
+may be missing or unbuilt. The parts take a C++ compiler, torch, Triton, timm, onnx, onnxruntime, NumPy, SciPy, Pillow,
+safetensors, click, tqdm, setuptools, pybind11 and pytest, but none of fixcore's decoders.
 """
 
 import argparse

@@ -125,6 +125,7 @@ def tables(results: pages.Results) -> dict[str, str]:
         failure_header += [f"`{name}`: caught, of {counts['images']}", "Turned wrong, and yet familiar"]
     header = ["Model", "Held out: to flag + background", "Recall, stated", "On `val/`", "False alarms, stated"]
     return {
+        "summary": _summary(results),
         "recall": pages.markdown([*header, "On `val/`"], points),
         "familiar": pages.markdown(["Familiar to", *next(iter(results.values()))["familiar"]], kinds),
         "failures": pages.markdown(failure_header, failure_rows.values()),
@@ -132,11 +133,34 @@ def tables(results: pages.Results) -> dict[str, str]:
     }
 
 
+def _summary(results: pages.Results) -> str:
+    columns = []
+    for result in results.values():
+        rates = [result["operating_point"][key]["val"] for key in ("recall", "false_alarms")]
+        familiar = [result["familiar"][key] for key in ("Its own `val/`", "Other sets, resized")]
+        caught, images, wrong, unseen = (
+            sum(counts[key] for counts in result["failures"].values())
+            for key in ("caught", "images", "wrong", "wrong_yet_familiar")
+        )
+        columns.append([f"{part / whole:.1%}" for part, whole in (*rates, *familiar, (images - caught, images))])
+        columns[-1].append(f"{unseen} of {wrong}")
+    titles = [
+        "Recall, calibrated for 95%",
+        "False alarms then",
+        "Familiar: its own photos",
+        "Other sets' photos, resized",
+    ]
+    titles += [f"Photos under {len(FAILURES)} camera failures", "Answers that those turned wrong"]
+    return pages.markdown(
+        ["On `val/`", *(f"`{name}`" for name in results)], map(list, zip(titles, *columns, strict=True))
+    )
+
+
 @click.command(context_settings={"show_default": True})
 @click.option("--data", type=common.FOLDER, required=True, help=f"A folder that holds {', '.join(SETS)}.")
 @click.option("--model", "models", type=(click.Choice(SETS), str), multiple=True, help="A set, and a model of it.")
 @click.option("--out", type=common.FOLDER, default="runs/inspection", help="The folder for the calibrated models.")
-@click.option("--docs", is_flag=True, help="Put the results in docs/photos.md.")
+@pages.docs
 def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool) -> None:
     """Calibrate the bundled photo models for 95% recall, and show them their own, spoiled and strange images."""
     warnings.filterwarnings("ignore", "this image is unlike")
@@ -154,7 +178,7 @@ def main(data: Path, models: tuple[tuple[str, str], ...], out: Path, docs: bool)
             "sizes": by_size(file, dataset.split("val")),
         }
     pages.save(out / "inspection.json", results)
-    click.echo(pages.publish(out / "inspection.json", tables, lambda *_: [], "photos" if docs else None))
+    pages.publish("inspection", out / "inspection.json", tables, docs)
 
 
 if __name__ == "__main__":

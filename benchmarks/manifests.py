@@ -12,7 +12,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.pages import Results, markdown, publish, save
+from benchmarks import pages
+from benchmarks.pages import Results, markdown
 from fixcore._utils.timing import machine
 from fixcore.cli import common
 
@@ -92,9 +93,7 @@ def measure(count: int) -> dict[str, dict[str, float]]:
 def tables(results: Results) -> dict[str, str]:
     sizes = results["sizes"]
     rows = [[kind, *("{seconds:.1f} s, {mb} MB".format(**one[kind]) for one in sizes.values())] for kind in FORMATS]
-    table = markdown(["Boxes in", *(f"{int(count):,} images" for count in sizes)], rows)
-    method = f"The median of {RUNS} runs on one thread of {results['machine']['processor']}"
-    return {"inspect": f"{table}\n\n{method}, with the files in the page cache."}
+    return {"inspect": markdown(["Boxes in", *(f"{int(count):,} images" for count in sizes)], rows)}
 
 
 def _write(file: Path, text: str) -> None:
@@ -104,11 +103,11 @@ def _write(file: Path, text: str) -> None:
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", type=common.FOLDER, default="runs/manifests", help="The folder for the results.")
-@click.option("--docs", is_flag=True, help="Also rewrite the table of docs/data.md.")
+@pages.docs
 def main(out: Path, docs: bool) -> None:
     """Time `fixcore inspect` on large data sets with a box in each image, and take its peak memory. Needs Linux."""
-    save(out / "results.json", {"machine": machine(), "sizes": {count: measure(count) for count in SIZES}})
-    click.echo(publish(out / "results.json", tables, lambda results, folder: [], "data" if docs else None))
+    pages.save(out / "results.json", {"machine": machine(), "sizes": {count: measure(count) for count in SIZES}})
+    pages.publish("manifests", out / "results.json", tables, docs)
 
 
 if __name__ == "__main__":

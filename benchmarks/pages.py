@@ -1,4 +1,4 @@
-"""From a benchmark's JSON to its page in the docs."""
+"""From a benchmark's JSON to its tables in docs/benchmarks.md."""
 
 import json
 import re
@@ -7,44 +7,50 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import click
+
 from fixcore._utils.files import write_files
 
 DOCS = Path(__file__).parent.parent / "docs"
+PAGE, PUBLISHED = DOCS / "benchmarks.md", DOCS / "benchmarks"
+SLOT = re.compile(r"(<!-- (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)  # For a benchmark's table, by their names.
 
 Results = dict[str, Any]
+
+docs = click.option("--docs", is_flag=True, help="Put the results in docs/benchmarks.md.")
 
 
 def save(path: Path, results: Results) -> None:
     write_files({path: json.dumps(results, indent=1).encode() + b"\n"})
 
 
+def published(benchmark: str) -> Results:
+    return json.loads((PUBLISHED / f"{benchmark}.json").read_text(encoding="utf-8"))
+
+
 def publish(
+    benchmark: str,
     results_file: Path,
     tables: Callable[[Results], dict[str, str]],
-    draw: Callable[[Results, Path], list[Path]],
-    page: str | None,
-) -> str:
-    """Draw the figures beside the file, and return the tables. Given a `page`, put all three in the docs too."""
+    docs: bool,
+    draw: Callable[[Results, Path], list[Path]] | None = None,
+) -> None:
+    """Print all the tables, and draw the figures beside the file. With `docs`, the page gets those that it shows."""
     results = json.loads(results_file.read_text(encoding="utf-8"))
-    made, files = tables(results), [results_file, *draw(results, results_file.parent)]
-    if page:
-        (DOCS / page).mkdir(exist_ok=True)
-        for file in files:
-            shutil.copy(file, DOCS / page)
-        put_tables(page, made)
-    return "\n\n".join(f"{name}\n\n{table}" for name, table in made.items())
+    made, figures = tables(results), draw(results, results_file.parent) if draw else []
+    click.echo("\n\n".join(f"{name}\n\n{table}" for name, table in made.items()))
+    if docs:
+        text = PAGE.read_text(encoding="utf-8")
+        save(PUBLISHED / f"{benchmark}.json", results)
+        for figure in figures:
+            if f"({PUBLISHED.name}/{figure.name})" in text:
+                shutil.copy(figure, PUBLISHED)
+        write_files({PAGE: fill(text, benchmark, made).encode()})
 
 
-def put_tables(page: str, tables: dict[str, str]) -> None:
-    path = DOCS / f"{page}.md"
-    write_files({path: fill(path.read_text(encoding="utf-8"), tables).encode()})
-
-
-def fill(text: str, tables: dict[str, str]) -> str:
-    """Put each table between its `<!-- table NAME -->` and the next `<!-- end -->`. Other benchmarks' tables stay."""
-    slot = re.compile(r"(<!-- table (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    return slot.sub(
-        lambda found: f"{found[1]}\n{tables[found[2]]}\n\n{found[3]}" if found[2] in tables else found[0], text
+def fill(text: str, benchmark: str, tables: dict[str, str]) -> str:
+    return SLOT.sub(
+        lambda slot: f"{slot[1]}\n{tables[slot[3]]}\n\n{slot[4]}" if slot[2] == benchmark else slot[0], text
     )
 
 

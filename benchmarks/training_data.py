@@ -10,7 +10,8 @@ import click
 import torch
 from PIL import Image
 
-from benchmarks.pages import Results, markdown, publish, save
+from benchmarks import pages
+from benchmarks.pages import Results, markdown
 from fixcore._utils.timing import machine
 from fixcore.cli import common
 from fixcore.training.clock import Clock
@@ -52,7 +53,7 @@ def tables(results: Results) -> dict[str, str]:
 @click.command(context_settings={"show_default": True})
 @click.option("--data", type=common.FOLDER, required=True, help="Holds image-formats/camera and coffee-leaves.")
 @click.option("--out", type=common.FOLDER, default="runs/training-data", help="The folder for the results.")
-@click.option("--docs", is_flag=True, help="Also rewrite the table of docs/training.md.")
+@pages.docs
 def main(data: Path, out: Path, docs: bool) -> None:
     """Time training's first pass over a folder, against decoding its photos."""
     torch.set_num_threads(1)
@@ -60,11 +61,11 @@ def main(data: Path, out: Path, docs: bool) -> None:
         "Camera JPEG, 8 megapixels": data / "image-formats" / "camera" / "wisteria.jpg",
         "JPEG of a coffee leaf, 2 megapixels": min(data.glob("coffee-leaves/train/*/*.jpg")),
     }
-    save(
+    pages.save(
         out / "results.json",
         {"machine": machine(), "photos": {name: first_pass(path) for name, path in photos.items()}},
     )
-    click.echo(publish(out / "results.json", tables, lambda results, folder: [], "training" if docs else None))
+    pages.publish("training_data", out / "results.json", tables, docs)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from fixcore.training.papers import mnist
 
 from helpers import ROOT, SMALL_MNIST, run_cli, tiny_teacher, write_folder
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", *MANUAL, ROOT / "training" / "papers" / "README.md"]
 SNIPPET = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -37,7 +38,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", prose(PAGES[0]))) == {page.name for page in PAGES[1:]}
+    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", prose(PAGES[0]))) == {page.name for page in MANUAL}
 
 
 @pytest.fixture
@@ -55,6 +56,9 @@ def readers_folder(tmp_path, monkeypatch):
     rows = [",".join(map(str, (path, *box))) for path, box in sky.items()]
     (tmp_path / "sky" / "boxes.csv").write_text("\n".join(["path,x0,y0,x1,y1", *rows]))
     monkeypatch.setattr(autoconfig, "DEFAULT_TEACHER", str(tiny_teacher(tmp_path)))
+    for name in ("healthy", "rust"):
+        (tmp_path / "leaves" / name).mkdir(parents=True)
+        (tmp_path / "leaves" / name / "1.jpg").symlink_to(ROOT / "examples" / "leaves" / f"{name}.jpg")
     (tmp_path / "new.jpg").symlink_to(ROOT / "examples" / "leaves" / "rust.jpg")
     (tmp_path / "mine.toml").write_text("steps = 100\n[variants.slow]\noptimizer.rate = 1e-4\n")
 
@@ -104,7 +108,7 @@ def run_or_check(words):
 def test_snippets_run_in_order(page):
     names = {"__name__": "__main__"}
     for language, code in SNIPPET.findall(page.read_text(encoding="utf-8")):
-        assert language in {"python", "c", "sh", "toml", "csv", "mermaid"}
+        assert language in {"python", "c", "sh", "toml", "csv"}
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         elif language == "c":

@@ -1,4 +1,4 @@
-"""A recipe: the data, the model and the schedule of a training run. docs/recipes.md describes each key."""
+"""A recipe: the data, the model and the schedule of a training run. docs/recipes.md describes the keys."""
 
 import math
 from collections.abc import Mapping

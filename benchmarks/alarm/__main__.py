@@ -18,7 +18,7 @@ from fixcore.cli import common
 @click.option("--frames", default=100_000, help="Of the video over which memory is watched.")
 @click.option("--out", type=common.FOLDER, default="runs/alarm", help="The folder for results.json.")
 @common.seconds
-@click.option("--docs", is_flag=True, help="Put the results in docs/alarm.md.")
+@pages.docs
 def main(data: Path, model: str, frames: int, out: Path, seconds: float, docs: bool) -> None:
     """Score a model's findings and its videos, and time both."""
     warnings.filterwarnings("ignore", "this image is unlike")
@@ -32,7 +32,7 @@ def main(data: Path, model: str, frames: int, out: Path, seconds: float, docs: b
         "microseconds": measure.speed(predictor, data / "drone-videos", seconds),
     }
     pages.save(out / "results.json", results)
-    click.echo(pages.publish(out / "results.json", report.tables, lambda *_: [], "alarm" if docs else None))
+    pages.publish("alarm", out / "results.json", report.tables, docs)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The measurements of docs/alarm.md."""
+"""Scoring and timing findings and videos."""
 
 import csv
 import resource

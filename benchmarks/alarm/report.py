@@ -1,4 +1,4 @@
-"""The tables of docs/alarm.md."""
+"""The benchmark's tables, from its JSON alone."""
 
 from benchmarks.pages import Results, markdown
 
@@ -11,7 +11,7 @@ FINDINGS = {
 
 
 def tables(results: Results) -> dict[str, str]:
-    return {make.__name__: make(results) for make in (findings, clips, costs)}
+    return {make.__name__: make(results) for make in (findings, clips, summary)}
 
 
 def findings(results: Results) -> str:
@@ -22,34 +22,36 @@ def findings(results: Results) -> str:
 
 
 def clips(results: Results) -> str:
-    def row(title: str, own: list[Results]) -> list[str]:
-        frames, cells = sum(clip["frames"] for clip in own), [title]
-        for key in ("right", "in_box", "changes"):
-            counts = [sum(clip[way][key] for clip in own) for way in ("alone", "together")]
-            cells.append(" → ".join(str(count) if key == "changes" else f"{count / frames:.1%}" for count in counts))
-        return cells
-
-    rows = [row(f"`{name}`", [clip]) for name, clip in results["clips"].items()]
+    rows = [[f"`{name}`", *_totals([clip])] for name, clip in results["clips"].items()]
     header = ["Single frames → video", "Frames labelled rightly", "The first finding is in the box", "Changes of label"]
-    return markdown(header, [*rows, row("All", list(results["clips"].values()))])
+    return markdown(header, rows)
 
 
-def costs(results: Results) -> str:
+def _totals(clips: list[Results]) -> list[str]:
+    frames, cells = sum(clip["frames"] for clip in clips), []
+    for key in ("right", "in_box", "changes"):
+        counts = [sum(clip[way][key] for clip in clips) for way in ("alone", "together")]
+        cells.append(" → ".join(str(count) if key == "changes" else f"{count / frames:.1%}" for count in counts))
+    return cells
+
+
+def summary(results: Results) -> str:
     us, visits = results["microseconds"], results["arrivals"]
-    video = f"{us['video'] / 1000:.1f} ms, or {us['video'] / us['decoding']:.1f} times its decoding to RGB alone"
+    video = f"{us['video'] / 1000:.1f} ms, or {us['video'] / us['decoding']:.1f} times its decoding alone"
     extra = [f"{us[f'{size} findings'] / us[f'{size} call'] - 1:+.1%}" for size in ("large", "small")]
-    memory = ", and ".join(f"{size:.1f} MB after {int(count):,} frames" for count, size in results["megabytes"].items())
+    memory = " and ".join(f"{size:.1f} MB" for size in results["megabytes"].values())
+    frames = " and ".join(f"{int(count):,}" for count in results["megabytes"])
+    found, (right, _, changes) = results["findings"], _totals(list(results["clips"].values()))
+    worst = min(found["classes"], key=lambda row: row["first_finding_in_box"])
+    in_box = f"{found['all']:.1%}, and at worst {worst['first_finding_in_box']:.1%} ({worst['class']})"
     rows = [
-        ["A frame of a 640×512 video, decoding included", video],
-        [
-            "A call whose findings are read, against one whose are not",
-            f"{extra[0]}, or {extra[1]} for `crossing-signs`",
-        ],
-        [
-            f"An object that arrives is told, in the slowest of {visits['visits']} scenes",
-            f"At its frame {visits['found_by']}",
-        ],
-        ["The answer returns to the background", f"At frame {visits['left_by']} without it"],
-        ["Resident memory, as `crossing-signs` watches a long file", memory],
+        ["The first finding lies in the true box", in_box],
+        ["Frames labelled rightly, singly → as video", right],
+        ["Changes of label, likewise", changes],
+        ["A frame of 640×512 video", video],
+        ["Reading the findings", f"{extra[0]}, or {extra[1]} for `crossing-signs`"],
+        [f"An arrival is told, in the slowest of {visits['visits']} scenes", f"At frame {visits['found_by']}"],
+        ["A departure", f"At frame {visits['left_by']}"],
+        [f"Memory after {frames} frames", memory],
     ]
     return markdown(["What", "Measured"], rows)

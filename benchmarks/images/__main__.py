@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 from PIL import Image
 
+from benchmarks import pages
 from benchmarks.images import measure, report
 from benchmarks.images.pyramids import write_pyramid
-from benchmarks.pages import publish, save
 from fixcore import load_image
 from fixcore._utils.timing import machine
 from fixcore.cli import common
@@ -22,7 +22,7 @@ PYRAMIDS = {"200 megapixels": 14_143, "5 gigapixels": 70_711}  # Their sides.
 @click.option("--model", "models", multiple=True, default=["coffee-leaves", "mnist-megapixel"], help="May be repeated.")
 @click.option("--out", type=common.FOLDER, default="runs/images", help="The folder for the results.")
 @common.seconds
-@click.option("--docs", is_flag=True, help="Also rewrite the tables of docs/images.md.")
+@pages.docs
 def main(data: Path, models: tuple[str, ...], out: Path, seconds: float, docs: bool) -> None:
     """Time models from files, against decoding those files. Nothing else should be running."""
     warnings.filterwarnings("ignore", "this image is unlike")
@@ -49,8 +49,8 @@ def main(data: Path, models: tuple[str, ...], out: Path, seconds: float, docs: b
             "pyramids": {name: measure.in_a_new_process(models, path) for name, path in pyramids.items()},
             "threads": {name: measure.by_threads(models[0], paths, 2 * seconds) for name, paths in lists.items()},
         }
-    save(out / "results.json", results)
-    click.echo(publish(out / "results.json", report.tables, lambda results, folder: [], "images" if docs else None))
+    pages.save(out / "results.json", results)
+    pages.publish("images", out / "results.json", report.tables, docs)
 
 
 if __name__ == "__main__":

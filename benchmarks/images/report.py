@@ -1,4 +1,4 @@
-"""The tables of docs/images.md."""
+"""The benchmark's tables, from its JSON alone."""
 
 from benchmarks.pages import Results, markdown
 
@@ -23,7 +23,7 @@ def tables(results: Results) -> dict[str, str]:
     )
     return {
         "machine": f"Measured on {results['machine']['processor']}, with {results['machine']['cores']} cores.",
-        "files": markdown(["File", "Decoding alone, ms", *(f"{name}, ms" for name in names)], files),
+        "files": markdown(["Milliseconds", "Decoding alone", *names], files),
         "pyramids": markdown(["Pyramid", *names], pyramids),
         "threads": markdown([f"A list of files, {names[0]}", "One thread, ms a file", "Two", "Speed-up"], threads),
     }

@@ -22,7 +22,7 @@ TRAININGS = dict.fromkeys(measure.RUNS, measure.trained) | dict.fromkeys(measure
 )
 @click.option("--trained-only", is_flag=True, help="Train nothing, and measure the runs that are there.")
 @common.seconds
-@click.option("--docs", is_flag=True, help="Put the results in docs/photos.md.")
+@pages.docs
 def main(data: Path, out: Path, train: tuple[str, ...], trained_only: bool, seconds: float, docs: bool) -> None:
     """Train whatever is missing, on one thread, and then measure everything."""
     study = Study(data, out, seconds)
@@ -38,9 +38,10 @@ def main(data: Path, out: Path, train: tuple[str, ...], trained_only: bool, seco
                 "runs": {run: measure.score(study, run) for run in ours},
                 "rivals": {run: measure.score_rival(study, run) for run in theirs},
                 "microseconds": {run: us for name in measure.SETS for run, us in measure.speed(study, name).items()},
+                "export_microseconds": measure.export_speed(study),
             }
             pages.save(out / "results.json", results)
-            click.echo(pages.publish(out / "results.json", report.tables, figure.draw, "photos" if docs else None))
+            pages.publish("photos", out / "results.json", report.tables, docs, figure.draw)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from benchmarks.pages import Results
 from benchmarks.photos.measure import SETS
 from benchmarks.photos.report import MODELS, scores
 
-MARKERS = ("C0o", "C0s", "C9o", "C3^", "C1v", "C4D")
+MARKERS = ("C0o", "C0s", "C9o", "C3^", "C1v")
 
 
 def draw(results: Results, folder: Path) -> list[Path]:
@@ -19,7 +19,7 @@ def draw(results: Results, folder: Path) -> list[Path]:
             times = [us for run, us in results["microseconds"].items() if run in (f"{name}/{kind}", f"{name}/{kind}-0")]
             if times and (each := scores(results, name, kind)):
                 [legend[title]] = axes.plot(times[0] / 1000, 100 * sum(each) / len(each), marker, markersize=8)
-        axes.set(title=name, xscale="log", xlabel="ms from the file", xlim=(0.5, 100))
+        axes.set(title=name, xscale="log", xlabel="ms from the file", xlim=(0.5, 200))
         axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
         axes.margins(y=0.15)
         axes.grid(alpha=0.3)

@@ -1,7 +1,6 @@
 """Training each run once, scoring it on val/, and timing it beside its rivals."""
 
 import json
-import shutil
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +13,11 @@ from benchmarks import pages
 from benchmarks.photos import rivals, trials
 from benchmarks.tasks.study import Call, Study, graph, report_on
 from fixcore import Predictor, load_image, modelfile
+from fixcore._utils.onnx_sessions import open_session
 from fixcore.datasets import Options, Row, read_manifest
 from fixcore.evaluation.metrics import balanced_accuracy
 from fixcore.evaluation.unseen import rows_to_score, with_boxes_in_pixels
-from fixcore.training.photos.distillation import LARGE_FOLDER
+from fixcore.export import to_onnx
 
 SETS = ("coffee-leaves", "road-signs", "sign-kinds", "potholes", "drones")
 BACKGROUNDS = {
@@ -29,13 +29,13 @@ BACKGROUNDS = {
     "scans": "normal",
 }
 KINDS = ("labels", "boxes", "small")
+BUNDLED = {"coffee-leaves/small-0": "coffee-leaves", "road-signs/small-0": "crossing-signs"}
 UPDATE_STAGES = ("half", "updated")  # A model of half of the photos, and then its update with all.
 # A run is SET/KIND-SEED, and a rival's is SET/RIVAL.
 RUNS = (
     *(f"{name}/{kind}-{seed}" for name in SETS for kind in KINDS[:2] for seed in range(3)),
-    *(f"{name}/small-0" for name in SETS[:4]),
-    "coffee-leaves/multilabel-0",
-    *(f"sign-kinds/{stage}_{kind}-0" for kind in KINDS[:2] for stage in UPDATE_STAGES),
+    *BUNDLED,
+    *(f"sign-kinds/{stage}_boxes-0" for stage in UPDATE_STAGES),
     *(f"{name}/labels-0" for name in trials.TRIALS),
 )
 RIVAL_RUNS = tuple(f"{name}/{rival}" for name in SETS[:4] for rival in rivals.RIVALS)
@@ -44,6 +44,8 @@ SHIFTS = range(1, 9)  # Pixels.
 
 
 def trained(study: Study, run: str) -> Path:
+    if run in BUNDLED:
+        return modelfile.resolve(BUNDLED[run])
     name, variant = run.split("/")
     kind, seed = variant.split("-")
     stage, _, kind = kind.rpartition("_")
@@ -55,18 +57,10 @@ def trained(study: Study, run: str) -> Path:
         options["init"] = trained(study, f"{name}/half_{kind}-{seed}")
     if kind == "boxes":
         options["annotations"] = folder / "boxes.csv"
-    elif kind == "small":
-        options["size"] = "small"
-    elif kind == "multilabel":  # In the table, the background is the lack of a label.
-        options = {"labels": folder / "labels.csv"}
-    before = 0.0
-    if kind == "small":  # It would begin by training this very model.
-        large, before = trained(study, f"{name}/labels-{seed}").parent, minutes(study, f"{name}/labels-{seed}")
-        shutil.copytree(large, study.out / run / LARGE_FOLDER, dirs_exist_ok=True)
     began = time.process_time()
     file = study.trained(run, folder, threads=1, seed=int(seed), **options)
     if not (record := file.with_name("time.json")).exists():
-        pages.save(record, {"minutes": round(before + (time.process_time() - began) / 60, 2)})
+        pages.save(record, {"minutes": round((time.process_time() - began) / 60, 2)})
     return file
 
 
@@ -85,18 +79,19 @@ def fine_tuned(study: Study, run: str) -> dict[str, Any]:
 
 
 def is_trained(study: Study, run: str) -> bool:
-    return any((study.out / run / record).exists() for record in ("time.json", "rival.json"))
+    return run in BUNDLED or any((study.out / run / record).exists() for record in ("time.json", "rival.json"))
 
 
 def score(study: Study, run: str) -> dict[str, Any]:
     name, predictor = run.partition("/")[0], Predictor(file := trained(study, run))
     folder, metadata = _folder(study, name), modelfile.read_metadata(file)
-    labels = folder / "labels.csv" if "multilabel" in run else None
-    boxes = folder / "boxes.csv" if name in SETS and not labels else None
-    manifest, config, metrics = read_manifest(folder, Options(labels, boxes)), metadata.config, metadata.metrics
+    boxes = folder / "boxes.csv" if name in SETS else None
+    manifest, config, metrics = read_manifest(folder, Options(annotations=boxes)), metadata.config, metadata.metrics
     report = report_on(predictor, rows := rows_to_score(manifest, metadata))
-    keys = ("balanced_accuracy", "mean_average_precision", "mean_fixations", "balanced_accuracy_by_fixation")
-    found = {key: report[key] for key in keys} | {"minutes": minutes(study, run), "steps": metrics["steps"]}
+    keys = ("balanced_accuracy", "mean_fixations", "balanced_accuracy_by_fixation")
+    found = {key: report[key] for key in keys} | {"steps": metrics["steps"]}
+    if run not in BUNDLED:
+        found["minutes"] = minutes(study, run)
     if boxes:  # The road signs have boxes in train/ alone.
         boxed = [with_boxes_in_pixels(row) for row in manifest.split("train") if row.boxes]
         found["in_box"] = (report["subjects"] or report_on(predictor, boxed)["subjects"])["fixation_in_box"]
@@ -132,6 +127,21 @@ def speed(study: Study, name: str) -> dict[str, float]:
     for run in (*ours, *(run for run in RIVAL_RUNS if run.startswith(name))):
         if is_trained(study, run):
             calls[run] = Predictor(trained(study, run)) if run in ours else _rival(study, run), paths
+    return study.microseconds(calls)
+
+
+def export_speed(study: Study) -> dict[str, float]:
+    """Microseconds for a decoded street scene in onnxruntime: our large model's export, and the dense rival."""
+    ours, rival = "sign-kinds/boxes-0", "sign-kinds/dense"
+    if not (is_trained(study, ours) and is_trained(study, rival)):
+        return {}
+    val = read_manifest(study.data / "sign-kinds").split("val")
+    scenes = [load_image(row.path) for row in val[:: len(val) // TIMED]]
+    session = open_session(to_onnx(trained(study, ours), study.out / ours / "onnx")[0])
+    calls: dict[str, tuple[Call, list[Any]]] = {
+        "ours": (lambda scene: session.run(None, {"image": scene[None]}), scenes),
+        "dense": (graph(study.out / rival / "model.onnx"), scenes),
+    }
     return study.microseconds(calls)
 
 

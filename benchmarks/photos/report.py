@@ -1,4 +1,4 @@
-"""The tables of docs/photos.md. A dash stands for a run that has not been made."""
+"""The benchmark's tables, from its JSON alone. A dash stands for a run that has not been made."""
 
 from collections.abc import Callable
 from statistics import mean
@@ -8,13 +8,14 @@ from benchmarks.photos.measure import SETS
 from benchmarks.photos.rivals import RIVALS
 from benchmarks.photos.trials import TRIALS
 
-OURS = {"labels": "Large, from labels alone", "boxes": "Large, with boxes", "small": "Small, from labels alone"}
+OURS = {"labels": "Large", "boxes": "Large, with boxes", "small": "Small"}
 MODELS = OURS | {kind: rival.title for kind, rival in RIVALS.items()}
 MISSING = "–"
 
 
 def tables(results: Results) -> dict[str, str]:
-    return {make.__name__: make(results) for make in (accuracy, files, details, fixations, scenery, updates, trials)}
+    makers = accuracy, files, costs, fixations, scenery, others
+    return {make.__name__: make(results) for make in makers}
 
 
 def runs_of(results: Results, name: str, kind: str) -> list[Results]:
@@ -32,28 +33,32 @@ def accuracy(results: Results) -> str:
         if not (each := scores(results, name, kind)):
             return MISSING
         seeds = f" ({', '.join(f'{100 * score:.1f}' for score in each)})" if len(each) > 1 else ""
-        return f"{mean(each):.1%}{seeds}"
+        return f"{100 * mean(each):.1f}{seeds}"
 
-    return _by_model("Balanced accuracy", cell)
+    return _by_model("Balanced accuracy (%)", cell)
 
 
 def files(results: Results) -> str:
     def cell(name: str, kind: str) -> str:
         microseconds = results["microseconds"].get(f"{name}/{kind}-0" if kind in OURS else f"{name}/{kind}")
-        return f"{microseconds / 1000:.1f} ms" if microseconds else MISSING
+        return f"{microseconds / 1000:.1f}" if microseconds else MISSING
 
-    return _by_model("From the file to the label", cell)
+    return _by_model("Milliseconds from the file", cell)
 
 
-def details(results: Results) -> str:
-    """Of the first seed."""
-    rows = []
-    for title, run in _first_seeds(results):
-        shares = [f"{run[key]:.0%}" for key in ("in_box", "random")] + [f"{run['flips']:.1%}"]
-        rows.append([title, _retina(run), f"{run['mean_fixations']:.1f} of {run['chosen']['fixations']}", *shares])
-        rows[-1].append(f"{run['minutes']:.1f}")
-    header = ["", "Glimpse", "Fixations", "A fixation in a box", "At random", "Flips", "Minutes to train"]
-    return markdown(header, rows)
+def costs(results: Results) -> str:
+    """Of each set's large models, with boxes where that is how it is meant to be learned."""
+    columns = []
+    for name in SETS:
+        runs = runs_of(results, name, "boxes" if name == "drones" else "labels")
+        curves = [run["balanced_accuracy_by_fixation"] for run in runs]
+        shares = [mean(curve[min(step, len(curve)) - 1] for curve in curves) for step in (1, 3, 16)]
+        shares += [mean(run[key] for run in runs if key in run) for key in ("pooled", "random", "in_box", "flips")]
+        counts = [mean(run["mean_fixations"] for run in runs), max(run["minutes"] for run in runs)]
+        columns.append([f"{value:.1f}" for value in (*(100 * share for share in shares), *counts)])
+    titles = ["After one fixation (%)", "After three", "After all", "Pooled, with no decoder", "With random fixations"]
+    titles += ["A fixation in a box", "Flips", "Mean fixations", "Most minutes to train"]
+    return markdown(["Large", *SETS], map(list, zip(titles, *columns, strict=True)))
 
 
 def fixations(results: Results) -> str:
@@ -87,26 +92,21 @@ def scenery(results: Results) -> str:
     return markdown(header, rows)
 
 
-def updates(results: Results) -> str:
+def others(results: Results) -> str:
     rows = []
-    for kind in ("labels", "boxes"):
-        cells = []
-        for runs in (runs_of(results, "sign-kinds", f"{stage}{kind}") for stage in ("half_", "updated_", "")):
-            accuracies, minutes = ([run[key] for run in runs] for key in ("balanced_accuracy", "minutes"))
-            cells.append(f"{mean(accuracies):.1%} in {min(minutes):.1f} minutes" if runs else MISSING)
-        rows.append([OURS[kind], *cells])
-    return markdown(["`sign-kinds`", "Trained on half", "That, updated with all", "Trained on all"], rows)
-
-
-def trials(results: Results) -> str:
-    rows = []
-    for name in TRIALS:
-        for run in runs_of(results, name, "labels"):
-            rows.append([f"`{name}`", f"{run['balanced_accuracy']:.1%}", _retina(run), f"{run['minutes']:.1f}"])
-    for run in runs_of(results, "coffee-leaves", "multilabel"):
-        score = f"{run['mean_average_precision']:.1%} mean average precision"
-        rows.append(["`coffee-leaves`, several labels", score, _retina(run), f"{run['minutes']:.1f}"])
-    return markdown(["Set", "Balanced accuracy", "Glimpse", "Minutes to train"], rows)
+    if painted := [run["painted_out"] for run in runs_of(results, "drones", "boxes")]:
+        rows.append(["drones, painted out", f"{mean(painted):.1%} answered `background`"])
+    named = {"sign-kinds with boxes: half of it": ("sign-kinds", "half_boxes")}
+    named["That, updated with all"] = "sign-kinds", "updated_boxes"
+    named["All, from the start"] = "sign-kinds", "boxes"
+    for title, (name, kind) in (named | {name: (name, "labels") for name in TRIALS}).items():
+        if runs := runs_of(results, name, kind):
+            score, minutes = (mean(run[key] for run in runs) for key in ("balanced_accuracy", "minutes"))
+            rows.append([title, f"{score:.1%} in {minutes:.1f} minutes"])
+    if us := results["export_microseconds"]:
+        times = f"{us['ours'] / 1000:.1f} ms, against dense MobileNetV3's {us['dense'] / 1000:.1f}"
+        rows.append(["sign-kinds with boxes: `model.onnx` on a decoded scene", times])
+    return markdown(["Run", "Result"], rows)
 
 
 def _first_seeds(results: Results) -> list[tuple[str, Results]]:
@@ -114,13 +114,6 @@ def _first_seeds(results: Results) -> list[tuple[str, Results]]:
     return [(f"`{name}`, {kind}", results["runs"][f"{name}/{kind}-0"]) for name, kind in keys]
 
 
-def _retina(run: Results) -> str:
-    chosen = run["chosen"]
-    scale = f"1/{chosen['glimpse_pool']} size" if chosen["glimpse_pool"] > 1 else "full size"
-    scales = ", in 2 scales" if chosen["scales"] > 1 else ""
-    return f"{chosen['size']} px at {scale}{scales}{', int8' if run['int8'] else ''}"
-
-
 def _by_model(title: str, cell: Callable[[str, str], str]) -> str:
     rows = [[model, *(cell(name, kind) for name in SETS)] for kind, model in MODELS.items()]
-    return markdown([title, *(f"`{name}`" for name in SETS)], rows)
+    return markdown([title, *SETS], rows)

@@ -33,7 +33,6 @@ class Rival(NamedTuple):
 RIVALS = {
     "mobilenet": Rival("MobileNetV3-Small at 224 px", "mobilenetv3_small_100.lamb_in1k", 224, 16, 1e-3),
     "dense": Rival("MobileNetV3-Small at full size", "mobilenetv3_small_100.lamb_in1k", None, 4, 5e-4),
-    "resnet": Rival("ResNet-18 at 224 px", "resnet18.a1_in1k", 224, 16, 1e-3),
 }
 
 

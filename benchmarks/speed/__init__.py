@@ -1,1 +1,1 @@
-"""fixcore against its rivals and its floor. docs/performance.md has the results."""
+"""fixcore against its rivals and its floor. docs/benchmarks.md has the results."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks.pages import publish, save
+from benchmarks import pages
 from benchmarks.speed import figures, measure, photos, report
 from fixcore import FixcoreError
 from fixcore._utils.timing import machine
@@ -25,7 +25,7 @@ from fixcore.training.recipe import TaskConfig
 @common.data
 @common.seconds
 @click.option("--photo-model", default="coffee-leaves", help="A colour model with an overview and a familiarity layer.")
-@click.option("--docs", is_flag=True, help="Also rewrite the tables and figures of docs/performance.md.")
+@pages.docs
 def main(out: Path, data: Path | None, seconds: float, photo_model: str, docs: bool) -> None:
     """Time fixcore against its rivals and its floor. Nothing else should be running."""
     torch.set_num_threads(1)
@@ -48,8 +48,8 @@ def main(out: Path, data: Path | None, seconds: float, photo_model: str, docs: b
             "bench": bench(DEFAULT_MODEL, None, "cpu", 1, seconds),
             "profile": profile(seconds=seconds / 4),
         }
-        save(out / "results.json", results)
-        click.echo(publish(out / "results.json", report.tables, figures.draw, "performance" if docs else None))
+        pages.save(out / "results.json", results)
+        pages.publish("speed", out / "results.json", report.tables, docs, figures.draw)
     except FixcoreError as error:
         raise click.ClickException(str(error)) from error
 

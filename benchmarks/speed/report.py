@@ -11,8 +11,8 @@ def label(name: str) -> str:
 
 
 def tables(results: Results) -> dict[str, str]:
-    makers = [_machine, _dense, _sizes, _overviews, _familiarity, _runtimes, _backends, _floor, _threads]
-    return {make.__name__[1:]: make(results) for make in [*makers, _crop, _colour, _training]}
+    makers = [_machine, _dense, _sizes, _familiarity, _runtimes, _backends, _threads]
+    return {make.__name__[1:]: make(results) for make in [*makers, _crop, _limits, _training]}
 
 
 def _machine(results: Results) -> str:
@@ -32,14 +32,6 @@ def _sizes(results: Results) -> str:
     ratios = {name: [us / sizes["native"][0] for us in sizes[name][1:]] for name in ("native", *CHANNELS)}
     rows = [[label(name), *(f"{x:,.{int(x < 10)}f}" for x in row)] for name, row in ratios.items()]
     return markdown([f"Times fixcore's time at {SIDES[0]}²", *(f"{side}²" for side in SIDES[1:])], rows)
-
-
-def _overviews(results: Results) -> str:
-    rows = [
-        [_on(x), f"{x['call']:,.0f}", f"{x['call'] / x['read']:.1f}", f"{x['arithmetic'] / x['read']:.1f}"]
-        for x in results["overviews_us"]
-    ]
-    return markdown(["Model and image", "µs a call", "The call, in reads", "Its arithmetic alone, in reads"], rows)
 
 
 def _familiarity(results: Results) -> str:
@@ -64,15 +56,15 @@ def _backends(results: Results) -> str:
     return markdown(["Backend", "p99 over median", "Images/s in batches", "Cold start, ms", "Peak MB"], rows)
 
 
-def _floor(results: Results) -> str:
-    floor, one = results["floor_us"], results["runtimes_us"][NATIVE]
-    limit = "Reading the weights" if floor["reading"] > floor["arithmetic"] else "Arithmetic"
-    rows = [
-        ["Default model, one image, the whole `Predictor` call", limit, f"{max(floor.values()) / one:.0%}"],
-        ["Default model, in a batch", "Arithmetic", f"{floor['arithmetic'] / results['batch_us']:.0%}"],
-        *([f"{_on(x)}, in a batch", "Arithmetic", f"{x['share']:.0%}"] for x in results["photo_batches"]),
-    ]
-    return markdown(["Work", "Limit", "Share of the limit's speed"], rows)
+def _limits(results: Results) -> str:
+    floor, rows = results["floor_us"], []
+    for x in results["overviews_us"]:
+        rows.append([_on(x), f"{x['call']:,.0f} µs, or {x['call'] / x['read']:.1f} times `image.max()`"])
+    shares = {f"{_on(x)}, batched": x["share"] for x in results["photo_batches"]}
+    shares["`mnist-cued-50`, batched"] = floor["arithmetic"] / results["batch_us"]
+    rows += [[name, f"{share:.0%} of the peak rate"] for name, share in shares.items()]
+    rows.append(["Cropping 64² from RGB photos", f"{results['colour_crop']:.1f} times a copy"])
+    return markdown(["Work", "Against the hardware's limit"], rows)
 
 
 def _threads(results: Results) -> str:
@@ -94,11 +86,6 @@ def _crop(results: Results) -> str:
     return markdown(
         ["Images, glimpse", "Glimpses/s", "GB/s", "Of a copy", "Times `grid_sample`", "Times gather"], lines
     )
-
-
-def _colour(results: Results) -> str:
-    row = ["64 glimpses of 64² from uint8 RGB photos", f"{results['colour_crop']:.1f}"]
-    return markdown(["A call of `crop`", "Times a copy of its output"], [row])
 
 
 def _training(results: Results) -> str:

@@ -1,1 +1,1 @@
-"""The figures of docs/results.md: the bundled models, their rivals, and training on folders."""
+"""Digits and Catch: the bundled models, their rivals, and training on folders."""

@@ -1,6 +1,5 @@
 """python -m benchmarks.tasks --help"""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -35,13 +34,13 @@ PARTS = (digits.bundled, digits.clutter, digits.megapixel, digits.cluttered_fold
 )
 @click.option("--time-only", is_flag=True, help="Train nothing: keep the published accuracies, and time again.")
 @common.seconds
-@click.option("--docs", is_flag=True, help="Put the results in docs/results.md.")
+@pages.docs
 def main(data: Path, out: Path, train: tuple[str, ...], time_only: bool, seconds: float, docs: bool) -> None:
     """Train whatever is missing, on one thread, and then measure everything."""
     study = Study(data, out, seconds)
     with torch_threads(1):
         if time_only:
-            results = json.loads((pages.DOCS / "results" / "results.json").read_text(encoding="utf-8"))
+            results = pages.published("tasks")
         else:
             for name in train or TRAININGS:
                 TRAININGS[name](study)
@@ -50,7 +49,7 @@ def main(data: Path, out: Path, train: tuple[str, ...], time_only: bool, seconds
             results = {"machine": machine()} | {part.__name__: part(study) for part in PARTS}
         results["latencies"] = latencies(study, results["megapixel"]["shrunk"]["side"])
     pages.save(out / "results.json", results)
-    click.echo(pages.publish(out / "results.json", report.tables, lambda *_: [], "results" if docs else None))
+    pages.publish("tasks", out / "results.json", report.tables, docs)
 
 
 if __name__ == "__main__":

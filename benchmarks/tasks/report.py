@@ -1,4 +1,4 @@
-"""The tables of docs/results.md."""
+"""The benchmark's tables, from its JSON alone."""
 
 from benchmarks.pages import Results, markdown
 
@@ -6,7 +6,7 @@ PUBLISHED = {"mnist-28": 1.07, "mnist-translated-60": 1.2, "mnist-cluttered-60":
 
 
 def tables(results: Results) -> dict[str, str]:
-    makers = (machine, thesis, ram, catch, clutter, megapixel, folder)
+    makers = (machine, papers, ram, catch, clutter, megapixel, folder)
     return {make.__name__: make(results) for make in makers}
 
 
@@ -16,20 +16,16 @@ def machine(results: Results) -> str:
     return f"Latencies are from one thread of {processor}, with dense networks in onnxruntime {runtime}."
 
 
-def thesis(results: Results) -> str:
-    published = {"mnist-cued-50": "95.73%; 85.74% at 4.00", "mnist-plain-50": "92.37%"}
-    rows = [
-        [
-            f"`{name}`",
-            f"{row['at_budget']:.2%}",
-            f"{row['accuracy']:.2%} at {row['mean_fixations']:.2f}",
-            theirs,
-            f"{row['minutes']:.0f}",
-        ]
-        for name, theirs in published.items()
-        for row in [results["bundled"][name]]
-    ]
-    return markdown(["Model", "Accuracy at 6 fixations", "Stopping early", "The thesis", "Minutes"], rows)
+def papers(results: Results) -> str:
+    """Accuracies, each beside the best of its source paper."""
+    published = {"mnist-cued-50": "95.73%", "mnist-plain-50": "92.37%"}
+    published |= {name: f"{100 - error:.2f}%" for name, error in PUBLISHED.items()}
+    rows = []
+    for name, theirs in (published | {"mnist-megapixel": "about 80%", "catch": "about 85%"}).items():
+        row = results["bundled"][name]
+        early = f"{row['accuracy']:.2%} at {row['mean_fixations']:.1f}" if "at_budget" in row else ""
+        rows.append([f"`{name}`", f"{row.get('at_budget', row['accuracy']):.2%}", early, theirs])
+    return markdown(["Model", "Accuracy", "Stopping early, at so many fixations", "The paper"], rows)
 
 
 def ram(results: Results) -> str:

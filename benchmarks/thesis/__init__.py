@@ -1,1 +1,1 @@
-"""The thesis's experiments, rerun. docs/thesis.md has the results."""
+"""The thesis's experiments, rerun. docs/benchmarks.md has the results."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.pages import publish, save
+from benchmarks import pages
 from benchmarks.thesis import figures, report
 from benchmarks.thesis.measure import measure
 from benchmarks.thesis.rows import BEST, SEEDS, TABLES
@@ -23,7 +23,7 @@ def study(out: Path, data: Path | None, scale: Scale | None, device: str, jobs: 
     minutes = sum(modelfile.read_metadata(run.model_file).metrics["minutes"] for run in runs.values())
     cost = {"machine": machine(), "device": device, "runs": len(runs), "hours": round(minutes / 60, 2)}
     results = {"scale": scale and asdict(scale)} | cost | measure(rows, data)
-    save(out / "results.json", results)
+    pages.save(out / "results.json", results)
     return out / "results.json"
 
 
@@ -33,12 +33,12 @@ def study(out: Path, data: Path | None, scale: Scale | None, device: str, jobs: 
 @common.device
 @click.option("--jobs", type=click.IntRange(1), default=2, help="Runs at a time, on one thread each.")
 @click.option("--full", is_flag=True, help="Use the thesis's own model and schedules. That needs a GPU.")
-@click.option("--docs", is_flag=True, help="Also rewrite the tables and figures of docs/thesis.md.")
+@pages.docs
 def main(out: Path, data: Path | None, device: str, jobs: int, full: bool, docs: bool) -> None:
     """Rerun the thesis's tables 1 to 4 and its comparisons. Run it again to continue after an interruption."""
     try:
         results = study(out, data, None if full else Scale(), device, jobs)
-        click.echo(publish(results, report.tables, figures.draw, "thesis" if docs else None))
+        pages.publish("thesis", results, report.tables, docs, figures.draw)
     except FixcoreError as error:
         raise click.ClickException(str(error)) from error
 

@@ -88,7 +88,7 @@ class Tracker:
         size = frame.size if isinstance(frame, CallbackSource) else (frame.shape[1], frame.shape[0])
         block = 1 << ((max(size) - 1) // MOST_BLOCKS).bit_length()
         if isinstance(frame, CallbackSource):
-            blocks = block_means(frame.read(0, 0, *size, block), 1)
+            blocks = block_means(frame.read(0, 0, *frame.size, block), 1)
         else:
             blocks = block_means(frame, block)
         self._next_scene = size, blocks - blocks.mean(axis=(0, 1))

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import c_library, export, gpu_check
 from benchmarks.dense import CHANNELS
 from benchmarks.gpu_measures import MEASURES
-from benchmarks.pages import DOCS, fill
+from benchmarks.pages import PAGE, PUBLISHED, SLOT, fill, published
 from benchmarks.speed import dense, floor, measure
 from fixcore.config import Config
 from fixcore.graph import Node
@@ -16,34 +16,21 @@ from fixcore.graph import Node
 from helpers import ROOT, run_python
 
 
-@pytest.mark.parametrize(
-    ("page", "benchmark"),
-    [
-        ("thesis", "thesis"),
-        ("performance", "speed"),
-        ("results", "tasks"),
-        ("images", "images"),
-        ("photos", "photos"),
-        ("alarm", "alarm"),
-    ],
-)
-def test_a_pages_tables_are_those_of_its_results(page, benchmark):
-    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
-    results = json.loads((DOCS / page / "results.json").read_text(encoding="utf-8"))
-    tables = import_module(f"benchmarks.{benchmark}.report").tables(results)
-    assert fill(text, tables) == text and all(table in text for table in tables.values())
+@pytest.mark.parametrize("benchmark", sorted(path.stem for path in PUBLISHED.glob("*.json")))
+def test_the_pages_tables_are_those_of_the_published_results(benchmark):
+    text, is_package = PAGE.read_text(encoding="utf-8"), (ROOT / "benchmarks" / benchmark).is_dir()
+    tables = import_module(f"benchmarks.{benchmark}{'.report' * is_package}").tables(published(benchmark))
+    assert tables and fill(text, benchmark, tables) == text and f"benchmarks.{benchmark}" in text
 
 
-def test_the_c_page_has_the_table_of_its_results_and_each_case_runs():
-    results = json.loads((DOCS / "c" / "results.json").read_text(encoding="utf-8"))
-    assert c_library.tables(results)["calls"] in (DOCS / "c.md").read_text(encoding="utf-8")
-    assert c_library.measure(seconds=0).keys() == results["microseconds"].keys()
+def test_every_table_of_the_page_has_published_results():
+    slots = SLOT.findall(PAGE.read_text(encoding="utf-8"))
+    assert slots and all(published(benchmark) for _, benchmark, _, _ in slots)
 
 
-def test_the_export_page_has_the_table_of_its_results_and_a_case_runs():
-    results = json.loads((DOCS / "export" / "results.json").read_text(encoding="utf-8"))
-    assert export.tables(results)["speed"] in (DOCS / "export.md").read_text(encoding="utf-8")
-    assert export.measure("crossing-signs", seconds=0).keys() == results["microseconds"]["drones"].keys()
+def test_each_case_of_the_c_library_and_one_of_the_export_run():
+    assert c_library.measure(seconds=0).keys() == published("c_library")["microseconds"].keys()
+    assert export.measure("crossing-signs", seconds=0).keys() == published("export")["microseconds"]["drones"].keys()
 
 
 def test_the_floor_counts_the_work_of_an_episode():
