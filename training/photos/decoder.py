@@ -19,6 +19,7 @@ BUDGET_TOLERANCE = 0.01  # The share of the photos whose answer may still change
 LATE = (0.02, 0.5)  # The bounds of the share of episodes whose glimpses come in a random order.
 SWAPPED = 0.5  # The share of the glimpses that show nothing, which come from another photo.
 BLENDED = 0.75  # The share of the episodes that take up to half of their tokens' values from another.
+SOUND_VOTE = 0.6  # The mean belief that it must give each class on that class's training photos.
 TOKEN_NOISE = 0.3  # In the tokens' deviations.
 VOTE_TEMPERATURE, VOTE_SHARPNESS = 1.5, 3.0
 RARITIES = (0, 5, 10, 15, 20, 25, 30)  # The margins to try for a class, times the root of its number of photos.
@@ -150,6 +151,10 @@ class HardEpisodes:
         self.background = background = judge.model.config.background_index
         self.weights, self.deviation = balanced_weights(looks.present), looks.tokens.std()
         self.empty = (looks.evidence.amax(dim=3) < NOTHING).flatten().nonzero()[:, 0]
+        # A blend has only the vote to teach. Where that fails even a class's training photos, their labels are needed.
+        votes = judge.readout.beliefs(voted_logits(looks.evidence[:, 0], judge.readout, margins)[:, -1])
+        is_sound = ((votes - SOUND_VOTE) * looks.present).sum(dim=0).ge(0).all()
+        self.blended = BLENDED if is_sound else 0.0
         # Where no photo is of the background, it is learned from what lies outside the boxes.
         self.without_boxes = 0.0
         if background >= 0 and not looks.present[:, background].any() and looks.off_box.any():
@@ -179,7 +184,7 @@ class HardEpisodes:
             swapped = (evidence[glimpses].amax(dim=2) < NOTHING) & (rand(count, length) < SWAPPED)
             glimpses = torch.where(swapped, self.empty[(rand(count, length) * len(self.empty)).long()], glimpses)
 
-        is_blended, tokens = rand(count, 1) < BLENDED, tokens[glimpses]
+        is_blended, tokens = rand(count, 1) < self.blended, tokens[glimpses]
         tokens = tokens.lerp(tokens.roll(1, dims=0), (is_blended * rand(count, 1) / 2)[..., None])
         tokens += TOKEN_NOISE * self.deviation * torch.randn(tokens.shape, generator=generator)
         readout, evidence = self.judge.readout, self.judge.evidence(tokens.to(self.judge.model.device)).cpu()
