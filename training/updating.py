@@ -27,7 +27,7 @@ from fixcore.training.data.image_folder import ImageDataset
 from fixcore.training.data.sample import Sample
 from fixcore.training.distortions import NO_DISTORTIONS
 
-STEP_SHARE, RATE_SHARE = 0.25, 0.5  # Of those of a new model.
+STEP_SHARE, RATE_SHARE = 0.2, 0.5  # Of those of a new model.
 
 
 def open_earlier(init: str) -> Metadata:
