@@ -148,9 +148,9 @@ def _summary(results: pages.Results) -> str:
         "Recall, calibrated for 95%",
         "False alarms then",
         "Familiar: its own photos",
-        "Other sets' photos, resized",
+        "Familiar: other sets' photos, resized",
     ]
-    titles += [f"Photos under {len(FAILURES)} camera failures", "Answers that those turned wrong"]
+    titles += [f"Familiar: photos under {len(FAILURES)} camera failures", "Familiar: answers that those turned wrong"]
     return pages.markdown(
         ["On `val/`", *(f"`{name}`" for name in results)], map(list, zip(titles, *columns, strict=True))
     )

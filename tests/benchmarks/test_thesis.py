@@ -56,9 +56,10 @@ def test_rows_share_the_stages_that_they_have_in_common(tmp_path):
     assert not stages("thesis-search") & stages("thesis-search", seed=1)
 
 
-def test_the_study_runs_every_row_and_never_twice(tmp_path):
+def test_the_study_runs_every_row_and_never_twice(tmp_path, capsys):
     results = study(tmp_path, SMALL_MNIST, TINY, "cpu", jobs=1)
-    printed = publish(results, report.tables, figures.draw, None)
+    publish("thesis", results, report.tables, False, figures.draw)
+    printed = capsys.readouterr().out
     assert all(f"`{row.recipe}`" in printed for rows in TABLES.values() for row in rows)
     assert len(list(tmp_path.glob("*.png"))) == 2
 
