@@ -148,7 +148,8 @@ def test_a_batch_of_photos_encodes_only_those_that_have_not_stopped(tmp_path):
     beliefs = session.run(["beliefs"], {"image": images, "early_stop": np.array(False)})[0]
     (steps,) = session.run(["steps"], {"image": images, "threshold": np.array(np.median(beliefs.max(axis=2)))})
     events = [event.get("args", {}) for event in json.loads(Path(session.end_profiling()).read_text())]
-    shapes = [event["input_type_shape"][0]["float"] for event in events if "Conv" in event.get("op_name", "")]
+    kernels = [event for event in events if "input_type_shape" in event]  # Older runtimes also record fences.
+    shapes = [event["input_type_shape"][0]["float"] for event in kernels if "Conv" in event["op_name"]]
     glimpses = [shape[0] for shape in shapes if shape[2:] == [6, 6]]
     assert len(set(steps)) > 1 and sum(glimpses) == 20 * 4 + steps.sum()
 
