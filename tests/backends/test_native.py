@@ -1,6 +1,7 @@
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -115,6 +116,8 @@ def check_against_torch(config, instruction_set, count, channels, model=None, to
     glimpses = crop(images, centers, config.size, config.scales, pool=config.glimpse_pool, padding_mode=mode)
     glimpses = torch.einsum("btsiyx,io->btsoyx", glimpses, torch.from_numpy(config.colour_matrix(channels)))
     logits, aims, *_ = model(glimpses, centers, size)
+    if all(node.dtype == "float32" for node in config.convs):  # So that torch's own rounding is not counted.
+        logits = deepcopy(model).double()(glimpses.double(), centers.double(), size.double())[0]
     if config.has_overview:  # Of places that all but tie, the engine may take either.
         places = overview_map(model, images).places
         for t in range(config.cache_length - 1):
