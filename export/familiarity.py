@@ -3,7 +3,7 @@
 import numpy as np
 
 from fixcore import camera
-from fixcore.config import STATISTICS, Config
+from fixcore.config import BLANK_GRID, BRIGHTNESS_GRID, STATISTICS, Config
 from fixcore.export.builder import Value
 from fixcore.export.camera import statistics
 from fixcore.export.crop import Image
@@ -11,7 +11,6 @@ from fixcore.export.pooling import pool
 from fixcore.kernels import _native
 from fixcore.plan import compile_checks
 
-BRIGHTNESS_GRID, BLANK_GRID = 12, 64  # The sides of the grids of pixels that csrc/core/pixels.h samples.
 FAR = 1e9  # In place of an infinite limit.
 
 

@@ -24,6 +24,7 @@ MOST_LAYERS = 256  # Of the transformer.
 SEEN = ("seen_widths", "seen_heights", "seen_brightness")
 RECORDED = (*SEEN, "usual_size", "camera_tests")  # All that training notes of its images.
 STATISTICS = 131  # What csrc/core/camera.h measures of a thumbnail.
+BRIGHTNESS_GRID, BLANK_GRID = 12, 64  # The sides of the grids of pixels that csrc/core/pixels.h samples.
 BOX_NUMBERS = 4  # Of a detection, after its evidence for each class. csrc/core/findings.h describes them.
 VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
 

@@ -37,17 +37,14 @@ class NativeBackend(Backend):
             self.validator.report(fault)
         return Episodes(*episodes)
 
-    def run_one(self, frame: Frame, start: Floats, rule: StopRule) -> Episode:
-        episode, fault = self._engine.run_one(self._first_frame(frame), start, rule)
+    def run_one(self, frame: Frame, start: Floats, rule: StopRule, follows: bool = False) -> Episode:
+        episode, fault = self._engine.run_one(self._first_frame(frame), start, rule, follows)
         if fault:
             self.validator.report(fault)
         return episode
 
     def follow(self, frame: Frame, point: Floats, rule: StopRule) -> Episode:
-        episode, fault = self._engine.run_one(self._first_frame(frame), point, rule, True)
-        if fault:
-            self.validator.report(fault)
-        return episode
+        return self.run_one(frame, point, rule, follows=True)
 
     def places(self, frame: Frame) -> Floats:
         return self._engine.places(self._first_frame(frame))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixcore import camera
-from fixcore.config import Config
+from fixcore.config import BLANK_GRID, BRIGHTNESS_GRID, Config
 from fixcore.errors import FixcoreError
 from fixcore.inputs.frames import Frame, frame_size
 from fixcore.inputs.scaling import Placement
@@ -20,7 +20,6 @@ from fixcore.layers import overview_density
 from fixcore.plan import compile_checks
 
 LARGEST_MAP = 2**30  # The values in any one layer of an overview.
-_BRIGHTNESS_GRID, _BLANK_GRID = 12, 64  # The sides of the grids of pixels that csrc/core/pixels.h samples.
 
 
 class InputValidator:
@@ -129,9 +128,9 @@ def _grid_stats_on_device(pixels: Any, flat: float) -> tuple[NDArray[np.float32]
     from fixcore.kernels.reference import white_level
 
     _, height, width, _ = pixels.shape
-    down, across = height // _BRIGHTNESS_GRID + 1, width // _BRIGHTNESS_GRID + 1
+    down, across = height // BRIGHTNESS_GRID + 1, width // BRIGHTNESS_GRID + 1
     brightness = pixels[:, down // 2 :: down, across // 2 :: across].float().mean(dim=(1, 2, 3))
-    dense = pixels[:, :: height // _BLANK_GRID + 1, :: width // _BLANK_GRID + 1].float()
+    dense = pixels[:, :: height // BLANK_GRID + 1, :: width // BLANK_GRID + 1].float()
     spread = (dense - dense[:, :1, :1]).abs().amax(dim=(1, 2, 3))
     brightness, spread = torch.stack([brightness, spread]).cpu().numpy() / white_level(pixels.dtype)
     return brightness, spread <= flat

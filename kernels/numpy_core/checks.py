@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fixcore.config import Config
+from fixcore.config import BLANK_GRID, BRIGHTNESS_GRID, Config
 from fixcore.kernels.numpy_core.images import Size, to_floats
 
 SIZE_SLACK, BRIGHTNESS_SLACK, SATURATED = 2.5, 0.25, 0.98
 FLAT = 0.05  # A blank frame varies by less than this many of the training's deviations.
-BRIGHTNESS_GRID, BLANK_GRID = 12, 64  # The sides of the grids of pixels that are sampled.
 
 
 class Verdict(NamedTuple):
