@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fixcore.config import VISIT_COST
+from fixcore.config import VISIT_COST, Config
 from fixcore.export.builder import Value
 from fixcore.export.crop import Image
 from fixcore.export.decoders import state_shapes
@@ -29,10 +29,13 @@ class Places(NamedTuple):
         op = self.points.op
         return op.Transpose(op.Concat(*self, axis=1), perm=[0, 2, 1])
 
-    def visit(self, center: Value, window: int) -> "Places":
+    def visit(self, center: Value, config: Config) -> "Places":
         op = center.op
         distance = op.Max(*op.Split(op.Abs(self.points - op.Unsqueeze(center, [2])), axis=1, num_outputs=2, outputs=2))
-        return Places(self.points, self.scores - op.Less(distance, window / 2).to(np.float32) * VISIT_COST)
+        costs: Value | float = VISIT_COST
+        if config.revisit_cost != VISIT_COST:
+            costs = op.Where(op.Less(distance, float(config.glimpse_pool)), VISIT_COST, float(config.revisit_cost))
+        return Places(self.points, self.scores - op.Less(distance, config.window / 2).to(np.float32) * costs)
 
     def best(self) -> Value:
         op = self.points.op

@@ -99,7 +99,7 @@ class LocationPolicy:
 
 
 class OverviewPolicy(LocationPolicy):
-    """Goes to the best of the overview's places among those visited least. All of them lie inside the image."""
+    """Goes to the best of the overview's places, as earlier visits leave them. All of them lie inside the image."""
 
     shapes = (("N", 2, "cells"), ("N", 1, "cells"))
     packed_shapes = (("N", "cells", 3),)
@@ -111,7 +111,7 @@ class OverviewPolicy(LocationPolicy):
         return places.best(), list(places), features
 
     def next(self, heads: Heads, center: Value, image_size: Value, state: list[Value]) -> tuple[Value, list[Value]]:
-        places = Places(*state).visit(center, self.net.config.window)
+        places = Places(*state).visit(center, self.net.config)
         return places.best(), list(places)
 
     def unpack(self, state: list[Value]) -> list[Value]:

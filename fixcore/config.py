@@ -26,7 +26,7 @@ RECORDED = (*SEEN, "usual_size", "camera_tests")  # All that training notes of i
 STATISTICS = 131  # What csrc/core/camera.h measures of a thumbnail.
 BRIGHTNESS_GRID, BLANK_GRID = 12, 64  # The sides of the grids of pixels that csrc/core/pixels.h samples.
 BOX_NUMBERS = 4  # Of a detection, after its evidence for each class. csrc/core/findings.h describes them.
-VISIT_COST = 1024.0  # What each visit takes from the score of a place in the overview.
+VISIT_COST = 1024.0  # What a fixation takes from the score of its own place in the overview, which puts that last.
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
@@ -95,6 +95,7 @@ class Config:
     clamp: bool = True
     overview_pool: int = 8
     overview_convs: tuple[Node, ...] = (Node(16, 3, 2), Node(16, 3, 2), Node(16, 3))
+    revisit_cost: float = VISIT_COST  # What a fixation takes from the scores of the other places in its window.
 
     # The episode. A model with neither thresholds nor a stop head never stops early by itself.
     start: tuple[float, float] = (0.5, 0.5)
@@ -183,6 +184,7 @@ class Config:
 
     def _check_overview(self) -> None:
         check_range("overview_pool", self.overview_pool, 1, 256)
+        check_range("revisit_cost", self.revisit_cost, 0, VISIT_COST)
         check_range("the length of overview_convs", len(self.overview_convs), 0, MOST_NODES)
         for i, conv in enumerate(self.overview_convs):
             if not conv.is_plain:  # The native engine streams rows through them.

@@ -97,6 +97,7 @@ def _tables(config: Config) -> dict[str, Any]:
         "thresholds": [math.inf if threshold is None else threshold for threshold in thresholds],
         "max_move": config.max_move,
         "visit_cost": VISIT_COST,
+        "revisit_cost": float(config.revisit_cost),
         "start": config.start,
         "mean": np.full(config.channels, config.mean, np.float32),
         "gain": np.reciprocal(np.full(config.channels, config.std, np.float32)),

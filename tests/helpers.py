@@ -93,6 +93,7 @@ PHOTO = Config(
     action="overview",
     overview_pool=4,
     overview_convs=(Node(4, 3, 2), Node(5, 3)),
+    revisit_cost=0.05,
     thresholds=(2.0, 0.53, 0.53, 0.53, 0.53),
 )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fixcore.config import VISIT_COST
 from fixcore.errors import UsageError
 from fixcore.training import recipes
 from fixcore.training.data.image_folder import ImageDataset
@@ -49,6 +50,8 @@ def plan(dataset: ImageDataset, variant: str, keys: Mapping[str, Any] | None = N
     tables, keys = schedule(dataset, variant), keys or {}
     model = tables["model"] | {"classes": list(dataset.classes), "background": dataset.background}
     model |= {"multilabel": dataset.multilabel, "familiarity": True}
+    if dataset.multilabel:  # Each label may show in a place of its own, and none may take up the others' fixations.
+        model["revisit_cost"] = VISIT_COST
     if variant == "large":
         source = str(keys.get("pretrained") or keys.get("teacher.weights", DEFAULT_TEACHER))
         tables["pretrained"], tables["teacher"]["weights"] = source, source

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fixcore.config import BUDGET, Config
+from fixcore.config import BUDGET, VISIT_COST, Config
 from fixcore.errors import FixcoreError
 from fixcore.inputs.familiarity import InputValidator
 from fixcore.inputs.frames import Frame, pool_frame
@@ -77,11 +77,24 @@ class Backend:
         return _play(step, frame, filled(start[0], own), rule, usual)
 
     def follow(self, frame: Frame, point: Floats, rule: StopRule) -> Episode:
-        """As `run_one`, from the overview's best place in the window at a (1, 2) point, or else from that point."""
+        """As `run_one`, from the overview's best place in the window at a (1, 2) point, or else from that point.
+
+        It revisits no window, since its few fixations must find what is new, and later frames will look again.
+        """
         pooled = pool_frame(frame, self.metadata.config)
         usual, (_, step, places) = self.validator.check(frame, pooled), self._begin(frame, pooled, rule)
-        near = places[abs(places[:, :2] - point).max(axis=1) < self.metadata.config.window / 2]
-        return _play(step, frame, near[near[:, 2].argmax(), :2] if len(near) else point[0], rule, usual)
+        points, scores = places[:, :2], places[:, 2].copy()
+
+        def in_window(center: Floats) -> NDArray[np.bool_]:
+            return abs(points - center).max(axis=1) < self.metadata.config.window / 2
+
+        def step_away(frame: Frame, center: Floats) -> StepResult:
+            belief, _, reason, familiar, detection = step(frame, center)
+            scores[in_window(center)] -= VISIT_COST
+            return belief, points[scores.argmax()], reason, familiar, detection
+
+        near = in_window(point)
+        return _play(step_away, frame, points[near][scores[near].argmax()] if near.any() else point[0], rule, usual)
 
     def places(self, frame: Frame) -> Floats:
         """(cells, 3): the x, the y and the score of each cell of the overview's map, row by row."""

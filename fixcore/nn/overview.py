@@ -59,11 +59,15 @@ class Overview(nn.Module):
         return torch.stack(torch.broadcast_tensors(x, y[:, None]), dim=2) * float(self.cell_side) + self.pool / 2
 
 
-def visit(places: Tensor, center: Tensor, window: int) -> Tensor:
-    """Put every place that lies in the `window` at `center` behind those that are visited less."""
+def visit(places: Tensor, center: Tensor, config: Config) -> Tensor:
+    """Lower the scores of the places in the window at `center`. Those that would give the same glimpse go last.
+
+    With a low `revisit_cost`, a place that stands out is seen again from a few pixels aside, which evens out the noise.
+    """
     points, scores = places.split([2, 1], dim=2)
-    near = (points - center[:, None]).abs().amax(dim=2, keepdim=True) < window / 2
-    return torch.cat([points, scores - VISIT_COST * near], dim=2)
+    distances = (points - center[:, None]).abs().amax(dim=2, keepdim=True)
+    costs = torch.where(distances < config.glimpse_pool, VISIT_COST, config.revisit_cost)
+    return torch.cat([points, scores - costs * (distances < config.window / 2)], dim=2)
 
 
 def best_place(places: Tensor) -> Tensor:

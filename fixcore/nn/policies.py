@@ -29,14 +29,14 @@ class LocationPolicy:
 
 
 class OverviewPolicy(LocationPolicy):
-    """Goes to the best of the overview's `places` among those visited least. `features` describe the whole image."""
+    """Goes to the best of the overview's `places`, as earlier visits leave them. `features` describe the whole image."""
 
     def init(self, model: Model, images: Images | Thumbnail) -> tuple[Tensor, PolicyState]:
         places, _, features = overview_map(model, images)
         return best_place(places), {"places": places, "features": features}
 
     def next(self, config: Config, outputs: Outputs, state: PolicyState) -> tuple[Tensor, PolicyState]:
-        places = visit(state["places"], outputs.centers, config.window)
+        places = visit(state["places"], outputs.centers, config)
         return best_place(places), state | {"places": places}
 
     def pad(self, state: PolicyState) -> PolicyState:

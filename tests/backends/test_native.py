@@ -121,7 +121,7 @@ def check_against_torch(config, instruction_set, count, channels, model=None, to
     if config.has_overview:  # Of places that all but tie, the engine may take either.
         places = overview_map(model, images).places
         for t in range(config.cache_length - 1):
-            places = visit(places, centers[:, t], config.window)
+            places = visit(places, centers[:, t], config)
             best = places[..., 2] >= places[..., 2].amax(dim=1, keepdim=True) - 1e-3
             assert (best & ((places[..., :2] - centers[:, t + 1, None]).abs().amax(dim=2) < 1e-2)).any(dim=1).all()
         aims = centers.roll(-1, dims=1)

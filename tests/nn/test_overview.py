@@ -8,11 +8,14 @@ import torch
 
 from fixcore import FixcoreError, Predictor
 from fixcore._utils.onnx_sessions import open_session
+from fixcore.backends import BACKENDS
 from fixcore.export import to_onnx
+from fixcore.nn.overview import best_place, visit
+from fixcore.stopping import StopRule
 from fixcore.training.papers import megapixel, mnist
 from fixcore.training.recipe import TaskConfig
 
-from helpers import SMALL_MNIST, noise
+from helpers import PHOTO, SMALL_MNIST, noise, random_model, save_model
 
 TASK = TaskConfig(1500, kind="megapixel")
 
@@ -21,6 +24,31 @@ def test_no_place_is_visited_twice_while_others_are_left(open_predictor, kind_fi
     path = open_predictor("native", kind_files["overview"]).batch(noise(40, 70, 90), early_stop=False).fixations
     apart = abs(path[:, :, None] - path[:, None]).max(axis=3) + 99 * np.eye(4)
     assert apart.min() >= 3 and path.min() >= 0 and (path <= (90, 70)).all()
+
+
+def test_a_place_that_stands_out_is_seen_again_from_aside_but_never_as_the_same_glimpse():
+    config = replace(PHOTO, size=10, revisit_cost=2.0)
+    places, path = torch.tensor([[[50, 50, 9], [51, 50, 8.9], [53, 50, 8], [50, 55, 6], [90, 10, 3]]]), []
+    for _ in range(4):
+        path.append(center := best_place(places))
+        places = visit(places, center, config)
+    assert torch.cat(path).tolist() == [[50, 50], [53, 50], [90, 10], [50, 55]]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_every_backend_revisits_alike_but_not_while_it_follows_a_finding(backend, tmp_path):
+    config = replace(PHOTO, size=12, multilabel=False, background="", revisit_cost=0.0, familiarity=False)
+    model, frame = random_model(config), noise(90, 120, 3)
+    predictor = Predictor(save_model(tmp_path / "model.safetensors", model), backend)
+    expected = Predictor(tmp_path / "model.safetensors", "torch")(frame, early_stop=False).fixations
+    first = predictor(frame, early_stop=False).fixations
+    following = predictor._backend.follow(frame, first[:1], StopRule(4))[1]
+
+    def nearest(path):
+        return (abs(path[:, None] - path).max(axis=2) + 99 * np.eye(len(path))).min()
+
+    np.testing.assert_allclose(first, expected, atol=1e-2)
+    assert config.glimpse_pool <= nearest(first) < config.window / 2 <= nearest(following)
 
 
 def test_the_overview_graph_gives_the_step_graph_its_first_state(kind_files, tmp_path):

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fixcore.config import BUDGET
+from fixcore.config import Config
 from fixcore.nn import Model, Trajectory
 from fixcore.nn.glimpse import look, overview_map
 from fixcore.nn.overview import visit
@@ -30,7 +31,7 @@ def map_warmup(model: Model, batch: Batch, context: StepContext) -> StepOutput:
 
     helped = context.rand(len(places), 1) >= 2 * context.progress
     given = torch.cat([wanted, torch.full_like(wanted[..., :1], 100)], dim=2)
-    points, _ = draw_places(torch.where((marked & helped)[..., None], given, places.detach()), config.window, context)
+    points, _ = draw_places(torch.where((marked & helped)[..., None], given, places.detach()), config, context)
     logits, play = replay(model, batch, scatter(points, context))
 
     counted = None
@@ -53,7 +54,7 @@ def map_warmup(model: Model, batch: Batch, context: StepContext) -> StepOutput:
 def map_policy(model: Model, batch: Batch, context: StepContext) -> StepOutput:
     """Learn the map from the rewards alone. The first choice is paid what it lifts the true class above chance."""
     config, policy = model.config, context.recipe.policy
-    points, log_probs = draw_places(overview_map(model, batch.images).places, config.window, context)
+    points, log_probs = draw_places(overview_map(model, batch.images).places, config, context)
     noise = policy.noise_at(context.progress)
     samples = points.detach() + noise * context.randn(*points.shape)
     log_probs = log_probs - ((samples - points) / noise).square().sum(dim=2) / 2
@@ -86,7 +87,7 @@ def replay(model: Model, batch: Batch, points: Tensor) -> tuple[Tensor, Play]:
     return logits, Play.to_the_end(model.config, batch, path)
 
 
-def draw_places(places: Tensor, window: int, context: StepContext) -> tuple[Tensor, Tensor]:
+def draw_places(places: Tensor, config: Config, context: StepContext) -> tuple[Tensor, Tensor]:
     """(B, T, 2) points, each drawn by the softmax of the scores that earlier visits leave, and their log-odds."""
     points, log_probs = [], []
     for _ in range(context.fixations):
@@ -95,5 +96,5 @@ def draw_places(places: Tensor, window: int, context: StepContext) -> tuple[Tens
         cell = torch.multinomial(probs, 1, generator=context.generator)
         points.append(places.gather(1, cell[..., None].expand(-1, 1, 2))[:, 0])
         log_probs.append(each.gather(1, cell)[:, 0])
-        places = visit(places, points[-1].detach(), window)
+        places = visit(places, points[-1].detach(), config)
     return torch.stack(points, dim=1), torch.stack(log_probs, dim=1)

@@ -1,14 +1,15 @@
 """A model as training runs it on whole photos: where its overview leads, and what its encoder makes of each place."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
-from fixcore.config import BOX_NUMBERS
+from fixcore.config import BOX_NUMBERS, VISIT_COST
 from fixcore.nn import Model
+from fixcore.nn.overview import best_place, visit
 from fixcore.training.data.sample import Sample
 from fixcore.training.photos import candidates
 from fixcore.training.photos.batches import OFF_BOX
@@ -46,15 +47,20 @@ class Judge:
         return self.readout.masked(self.model.detect(tokens)[..., :-BOX_NUMBERS])
 
     @torch.no_grad()
-    def fixations(self, samples: Sequence[Sample], count: int) -> Tensor:
-        """(N, count, 2): where the overview leads."""
-        config, device, found = self.model.config, self.model.device, []
-        for sample in samples:
+    def fixations(self, samples: Sequence[Sample], count: int, revisits: bool = False) -> Tensor:
+        """(N, count, 2): where the overview leads. Without `revisits`, each is in a window of its own."""
+        config, device = self.model.config, self.model.device
+        if not revisits:
+            config = replace(config, revisit_cost=VISIT_COST)
+        points = torch.empty(len(samples), count, 2)
+        for i, sample in enumerate(samples):
             pixels = whole_photo(sample, config, config.overview_pool).to(device)
             size = torch.tensor(sample.size, dtype=torch.float32, device=device)
-            places = self.model.overview(pixels[None], size)[0].cpu()
-            found.append(places[candidates.best_cells(places[:, :2], places[:, 2], config.window, count), :2])
-        return torch.stack(found)
+            places = self.model.overview(pixels[None], size).cpu()
+            for step in range(count):
+                points[i, step] = center = best_place(places)
+                places = visit(places, center, config)
+        return points
 
     @torch.no_grad()
     def encode(
@@ -75,7 +81,7 @@ class Judge:
 
     def looks(self, samples: Sequence[Sample], views: int = 1) -> Looks:
         config, generator = self.model.config, Generator().manual_seed(self.recipe.seed)
-        points = self.fixations(samples, config.cache_length)
+        points = self.fixations(samples, config.cache_length, revisits=True)
         encoded = [self.encode(samples, points, generator if view else None) for view in range(views)]
         tokens, evidence = (torch.stack(part, dim=1) for part in zip(*encoded, strict=True))
         off_box = torch.zeros(points.shape[:2], dtype=torch.bool)

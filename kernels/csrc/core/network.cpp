@@ -93,6 +93,7 @@ void load_tables(Network& net, const Loader& loader) {
   const Config& c = net.config;
   net.max_move = loader.table("max_move", 1)[0];
   net.visit_cost = loader.table("visit_cost", 1)[0];
+  net.revisit_cost = loader.table("revisit_cost", 1)[0];
   net.start = {loader.table("start", 2)[0], loader.table("start", 2)[1]};
   net.frequencies = loader.table("position_frequencies", c.frequencies);
   net.step_codes = loader.table("step_codes", c.cache_length * c.width);

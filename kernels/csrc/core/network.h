@@ -57,7 +57,7 @@ struct Network {
 
   Config config;
   Colours colours;
-  float max_move, visit_cost;
+  float max_move, visit_cost, revisit_cost;
   Point start;
   std::vector<float> frequencies;  // (width / 4), or none
   std::vector<float> step_codes;   // (cache_length, width)

@@ -90,8 +90,10 @@ class Pipeline {
 }  // namespace
 
 Overview::Overview(const Network& net, const Ops& ops, const Scene& scene)
-    : reach_(static_cast<float>(net.config.retina.size * net.config.retina.pool) / 2), visit_cost_(net.visit_cost),
-      origin_(static_cast<float>(net.config.overview_pool) / 2), extent_(scene.extent), cell_side_(2 * origin_) {
+    : pixel_(static_cast<float>(net.config.retina.pool)),
+      reach_(static_cast<float>(net.config.retina.size) * pixel_ / 2), visit_cost_(net.visit_cost),
+      origin_(static_cast<float>(net.config.overview_pool) / 2), extent_(scene.extent), cell_side_(2 * origin_),
+      revisit_cost_(net.revisit_cost) {
   const Thumbnail& thumbnail = *scene.thumbnail;
   const Images& images = thumbnail.picture.images;
   const Index rows = rows_ = blocks_in(images.height, thumbnail.block);
@@ -139,9 +141,10 @@ void Overview::for_each_near(Point center, const Function& function) const {
   for (Index row = top; row < bottom; ++row) {
     for (Index column = left; column < right; ++column) {
       const Index cell = row * columns_ + column;
-      const bool is_near = std::abs(place(column, std::tanh(cells_[3 * cell]), extent_.x) - center.x) < reach_ &&
-                           std::abs(place(row, std::tanh(cells_[3 * cell + 1]), extent_.y) - center.y) < reach_;
-      if (is_near) function(cell);
+      const float across = std::abs(place(column, std::tanh(cells_[3 * cell]), extent_.x) - center.x);
+      if (!(across < reach_)) continue;
+      const float down = std::abs(place(row, std::tanh(cells_[3 * cell + 1]), extent_.y) - center.y);
+      if (down < reach_) function(cell, std::max(across, down));
     }
   }
 }
@@ -155,16 +158,19 @@ Point Overview::first() const {
   return point_of(best);
 }
 
-Point Overview::near(Point point) const {
+Point Overview::near(Point point) {
+  revisit_cost_ = visit_cost_;
   Index best = -1;
-  for_each_near(point, [&](Index cell) {
+  for_each_near(point, [&](Index cell, float) {
     if (best < 0 || cells_[3 * cell + 2] > cells_[3 * best + 2]) best = cell;
   });
   return best < 0 ? point : point_of(best);
 }
 
 Point Overview::next(Point center, Point, const float*) {
-  for_each_near(center, [&](Index cell) { cells_[3 * cell + 2] -= visit_cost_; });
+  for_each_near(center, [&](Index cell, float distance) {
+    cells_[3 * cell + 2] -= distance < pixel_ ? visit_cost_ : revisit_cost_;
+  });
   return first();
 }
 

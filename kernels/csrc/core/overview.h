@@ -13,9 +13,9 @@ class Overview : public Policy {
 
   // The point with the highest score, or the first of equals.
   Point first() const override;
-  // The same among those in the window at `point`, or else that point itself.
-  Point near(Point point) const override;
-  // The best of all, once every place in the window at `center` is put behind those that are visited less.
+  // The same among those in the window at `point`, or else that point itself. No window is revisited from then on.
+  Point near(Point point) override;
+  // The best of all, once the places in the window at `center` have paid for this visit.
   Point next(Point center, Point extent, const float* move) override;
   const float* features() const override { return features_.data(); }
   // Writes (cells(), 3): row by row, each cell's point and score.
@@ -24,7 +24,7 @@ class Overview : public Policy {
 
  private:
   Point point_of(Index cell) const;
-  // Calls `function` with each cell whose point is in the window at `center`.
+  // Calls `function` with each cell whose point is in the window at `center`, and its distance along the farther axis.
   template <typename Function>
   void for_each_near(Point center, const Function& function) const;
   // Along one axis: the point of a cell, given the tanh of its shift.
@@ -32,9 +32,9 @@ class Overview : public Policy {
   // Along one axis: the cells [first, second) whose point may be in the window at `center`.
   std::pair<Index, Index> cells_near(float center, Index count, float extent) const;
 
-  const float reach_, visit_cost_, origin_;
+  const float pixel_, reach_, visit_cost_, origin_;  // `pixel_` is the side of one of a glimpse's.
   const Point extent_;
-  float cell_side_;
+  float cell_side_, revisit_cost_;
   Index rows_, columns_;
   std::vector<float> cells_;     // (rows, columns, 3): the shifts before their tanh, then the score
   std::vector<float> features_;  // The mean of each channel of each convolution, if the model judges familiarity.

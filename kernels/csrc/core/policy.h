@@ -24,7 +24,7 @@ class Policy {
   // The model's own first centre.
   virtual Point first() const = 0;
   // The first centre in a video, where the last frame had a finding at this point.
-  virtual Point near(Point) const { return first(); }
+  virtual Point near(Point) { return first(); }
   // The centre after `center`, before any clamping. `move` is the output of the move head, if the model has one.
   virtual Point next(Point center, Point extent, const float* move) = 0;
   // What it has learned of the whole image, to judge familiarity by, or null.
