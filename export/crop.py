@@ -77,9 +77,10 @@ def by_pixels(image: Image, config: Config, block: int) -> Crop:
 def by_slices(image: Image, config: Config, block: int) -> Crop:
     """A Loop over the batch, which slices the window out of each image, pads it, and sums its rows in blocks."""
     op, size, side = image.pixels.op, config.size, config.size * block
-    colours, count = image.block_colours(block), op.Squeeze(image.count)
+    colours, count = op.Transpose(image.block_colours(block)), op.Squeeze(image.count)
     rows = op.Unsqueeze(op.Range(0, count, 1), [1])
     following, last = rows + 1, image.extent - 1
+    mode = "edge" if config.padding_mode == "edge" else "constant"
 
     def crop(center: Value, chosen: Value | None) -> Value:
         wanted = op.Floor(center - (side - 1) / 2).to(np.int64)
@@ -90,13 +91,16 @@ def by_slices(image: Image, config: Config, block: int) -> Crop:
 
         with op.loop_body(f"window_{side}") as (body, i):
             starts, ends, pads = op.Split(op.Gather(table, i), [3, 3, 4], outputs=3)
-            window = op.Slice(image.pixels, starts, ends, [0, 2, 1]).to(np.float32)
-            window = op.Pad(window, pads, None, [2, 1], mode="edge" if config.padding_mode == "edge" else "constant")
+            window = op.Slice(image.pixels, starts, ends, [0, 2, 1])
+            if image.white == 255:  # Bytes are padded sooner than floats, but runtimes cannot pad 16 bits.
+                window = op.Pad(window, pads, None, [2, 1], mode=mode).to(np.float32)
+            else:
+                window = op.Pad(window.to(np.float32), pads, None, [2, 1], mode=mode)
             if block > 1:
                 window = op.MatMul(np.ones((1, block)), window.reshape(size, block, -1))
-            means = op.MatMul(window.reshape(size**2, -1), colours)
-            op.output(f"window_{side}_means", means, np.float32, [size**2, config.channels])
-        glimpse = _planes(op.Loop(turns, True, body=body), config, size)
+            means = op.Gemm(colours, window.reshape(size**2, -1), transB=1)
+            op.output(f"window_{side}_means", means, np.float32, [config.channels, size**2])
+        glimpse = op.Loop(turns, True, body=body).reshape(-1, config.channels, size, size)
         if config.padding_mode == "zeros":  # A corner that had to be moved is that of a window wholly outside.
             glimpse = glimpse * among(op.ReduceMin(op.Equal(corner, wanted).to(np.float32), [1]), chosen).reshape(
                 -1, 1, 1, 1

@@ -95,7 +95,7 @@ def score(study: Study, run: str) -> dict[str, Any]:
     if boxes:  # The road signs have boxes in train/ alone.
         boxed = [with_boxes_in_pixels(row) for row in manifest.split("train") if row.boxes]
         found["in_box"] = (report["subjects"] or report_on(predictor, boxed)["subjects"])["fixation_in_box"]
-    if run.endswith("-0") and "_" not in run:
+    if name in SETS and "_" not in run:
         found["flips"] = _flips(predictor, rows)
     if name == "drones":
         painted = sorted((study.data / "drones-painted-out").glob("*/*.jpg"))

@@ -29,7 +29,7 @@ class LocationPolicy:
 
 
 class OverviewPolicy(LocationPolicy):
-    """Goes to the best of the overview's `places`, as earlier visits leave them. `features` describe the whole image."""
+    """Goes to the best of the overview's `places`, as visits leave them. `features` describe the whole image."""
 
     def init(self, model: Model, images: Images | Thumbnail) -> tuple[Tensor, PolicyState]:
         places, _, features = overview_map(model, images)

@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fixcore.config import BUDGET
-from fixcore.config import Config
+from fixcore.config import BUDGET, Config
 from fixcore.nn import Model, Trajectory
 from fixcore.nn.glimpse import look, overview_map
 from fixcore.nn.overview import visit

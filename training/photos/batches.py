@@ -15,7 +15,7 @@ from fixcore.training.photos.readout import NEVER, balanced_weights, present_cla
 from fixcore.training.photos.windows import Distortions, Windows
 from fixcore.training.recipe import Recipe
 
-GLIMPSES = 4  # Of each photo.
+GLIMPSES = 5  # Of each photo. The last two are of one place.
 VIEWS = 96  # For the overview, in a step of the usual batch size.
 USUAL_BATCH = 12
 VIEW_SIDE = 64  # In the overview's pixels.
@@ -75,7 +75,7 @@ class PhotoSampler:
         return torch.cat([boxes, places[(own[:, OWN] > NEVER) & ((weights > LIKELY) | (own[:, ANY] > 0))]])
 
     def _glimpses(self, count: int, generator: Generator) -> Glimpses:
-        """The last of a photo is of its subject. The rest are what the encoder takes for any subject."""
+        """The last two of a photo are of its subject. The rest are what the encoder takes for any subject."""
         rows, window = self.weights.multinomial(count, replacement=True, generator=generator), self.config.window
         samples, points, shows = [], [], torch.full((count, GLIMPSES), torch.nan)
         may_show = self.present[rows, None].bool().repeat(1, GLIMPSES, 1)
@@ -83,10 +83,10 @@ class PhotoSampler:
             sample, subjects = self.samples[row], self.subjects[row]
             own = self.candidates[sample.id]
             odds = (own[:, ANY].clamp(-2 * SURE, SURE) / TEMPERATURE).exp()
-            chosen = own[odds.multinomial(GLIMPSES, generator=generator), POINT]
+            chosen = own[odds.multinomial(GLIMPSES - 1, generator=generator), POINT]
             if len(subjects) and subjects[:, 4].any():
                 chosen[-1] = subjects[int(subjects[:, 4].multinomial(1, generator=generator)), POINT]
-            chosen = chosen + JITTER * window * torch.randn(GLIMPSES, 2, generator=generator)
+            chosen = torch.cat([chosen, chosen[-1:]]) + JITTER * window * torch.randn(GLIMPSES, 2, generator=generator)
             if sample.boxes:
                 shows[i], may_show[i] = self._by_boxes(sample, chosen)
             elif sample.labels == (self.config.background,):

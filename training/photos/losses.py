@@ -13,6 +13,8 @@ from fixcore.training.photos.readout import Readout
 RIVAL_VIEWS = 8  # A subject must stand out from the cells of so many views together.
 NEAR = 0.75  # In cells: those this near a subject must find it, and point at it.
 MASKED = -1e4
+SOFTENING = 2.0  # The temperature at which two views of one place are compared.
+CONSISTENCY_WEIGHT = 2.0
 BOX_WEIGHTS = (2.0, 2.0, 0.5, 0.5)  # Of the shift in windows, and of the logarithms of the sides.
 
 
@@ -48,6 +50,7 @@ def encoder_losses(evidence: Tensor, glimpses: Glimpses, readout: Readout) -> di
     """From (B, GLIMPSES, classes) evidence. Together, a photo's glimpses must give its label.
 
     One that is known to show a box must give its label alone. One that is known to show nothing must give no evidence.
+    The last two are of one place, shifted and distorted differently, and must agree on its class.
     """
     present, shows = glimpses.present.to(evidence.device), glimpses.shows.to(evidence.device)
     pooled = evidence.logsumexp(dim=1)
@@ -57,7 +60,17 @@ def encoder_losses(evidence: Tensor, glimpses: Glimpses, readout: Readout) -> di
     total = F.pad(evidence, (0, 1)).logsumexp(dim=2)  # With the 0 that stands for nothing.
     own = evidence.masked_fill(~glimpses.may_show.to(evidence.device), MASKED).logsumexp(dim=2)
     terms["glimpses"] = (total * (shows == 0) + (total - own) * (shows == 1)).mean()
-    return terms
+    return terms | {"consistency": CONSISTENCY_WEIGHT * _disagreement(evidence[:, -2:].float()).mean()}
+
+
+def _disagreement(evidence: Tensor) -> Tensor:
+    """(B,), of (B, 2, classes) pairs: their symmetric KL divergence on the class, as far as both show any.
+
+    They may differ on whether they show one, since a distortion can shrink a subject out of sight.
+    """
+    one, other = (evidence / SOFTENING).log_softmax(dim=2).unbind(dim=1)
+    shown = evidence.detach().logsumexp(dim=2).amin(dim=1).sigmoid()
+    return shown * ((one.exp() - other.exp()) * (one - other)).sum(dim=1)
 
 
 def box_loss(guessed: Tensor, glimpses: Glimpses) -> Tensor:

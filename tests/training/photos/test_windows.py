@@ -14,6 +14,8 @@ from fixcore.training.autoconfig import plan
 from fixcore.training.data import image_folder, sample
 from fixcore.training.photos import candidates
 from fixcore.training.photos.batches import GLIMPSES, PhotoSampler
+from fixcore.training.photos.losses import encoder_losses
+from fixcore.training.photos.readout import Readout
 from fixcore.training.photos.windows import Distortions, Windows
 from fixcore.training.recipe import TaskConfig, parse_recipe
 
@@ -119,3 +121,17 @@ def test_a_glimpse_is_known_to_show_a_box_or_nothing(sampler):
     middles = glimpses.windows.glimpses(sampler.config, CPU)[:, 0, 0, 8:-8, 8:-8].amax(dim=(1, 2)).view(-1, GLIMPSES)
     assert (middles[glimpses.shows == 1] > 0.9).all() and (middles[glimpses.shows == 0] > 0.5).float().mean() < 0.02
     assert (glimpses.shows == 1).any(dim=1).tolist() == (glimpses.present[:, 0] == 1).tolist()
+
+
+def test_two_views_of_the_subject_are_taught_to_agree_on_its_class(sampler):
+    glimpses = sampler.draw(40, Generator().manual_seed(0))[0]
+    one, other = glimpses.windows.centers.view(40, GLIMPSES, 2)[:, -2:].unbind(dim=1)
+    assert 0 < (one - other).abs().mean() < sampler.config.window / 8
+
+    def consistency(*last):
+        evidence = torch.zeros(40, GLIMPSES, 2)
+        evidence[:, -2:] = torch.tensor(last)
+        return encoder_losses(evidence, glimpses, Readout((), False))["consistency"]
+
+    assert 0 == consistency((3, 0), (1, -2)) < consistency((3, 0), (3, 2)) < consistency((3, 0), (0, 3))
+    assert consistency((3, 0), (-12, -9)) < 0.01  # The second shows nothing.
