@@ -78,15 +78,18 @@ def by_slices(image: Image, config: Config, block: int) -> Crop:
     """A Loop over the batch, which slices the window out of each image, pads it, and sums its rows in blocks."""
     op, size, side = image.pixels.op, config.size, config.size * block
     colours, count = op.Transpose(image.block_colours(block)), op.Squeeze(image.count)
-    rows = op.Unsqueeze(op.Range(0, count, 1), [1])
-    following, last = rows + 1, image.extent - 1
     mode = "edge" if config.padding_mode == "edge" else "constant"
+    # A window's table: the image, x and y at which its slice starts, those at which it ends, and its four margins.
+    # Each is the corner times a sign, plus an offset, and is never below 0.
+    signs = np.hstack([np.eye(2, 3, 1), np.eye(2, 3, 1), -np.eye(2), np.eye(2)])
+    is_image = np.array([[1.0, 0, 0, 1, 0, 0, 0, 0, 0, 0]])
+    offsets = op.affine(op.Unsqueeze(image.size, [0]), -np.eye(2, 10, 8), [0, 0, 0, 1, side, side, 0, 0, side, side])
+    offsets, last = offsets + op.Unsqueeze(op.Range(0, count, 1), [1]).to(np.float32) * is_image, image.size - 1.0
 
     def crop(center: Value, chosen: Value | None) -> Value:
-        wanted = op.Floor(center - (side - 1) / 2).to(np.int64)
-        corner = op.Min(op.Max(wanted, 1 - side), last)  # So the slice is never empty.
-        first, end = op.Max(corner, 0), corner + side
-        table = op.Concat(rows, first, following, end, first - corner, op.Max(end - image.extent, 0), axis=1)
+        wanted = op.Floor(center - (side - 1) / 2)
+        corner = op.Min(op.Max(wanted, 1.0 - side), last)  # So the slice is never empty.
+        table = op.Max(op.Gemm(corner, -signs, offsets, alpha=-1.0).to(np.int64), 0)
         table, turns = among(table, chosen), op.Size(chosen) if chosen else count
 
         with op.loop_body(f"window_{side}") as (body, i):

@@ -39,6 +39,7 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
     # The Loop carries the highest `stop` so far, the centre and the state.
     firsts = [op.Expand(-1.0, each), op.Expand(op.Where(op.IsNaN(start), own_start, start), each)]
     shapes: list[Shape] = [("N", 1), ("N", 2), *[core.shape] * len(core_state), *policy.shapes]
+    no_tokens = op.ConstantOfShape(op.vector(image.count, config.width)) if config.has_overview else None
 
     with op.subgraph("fixation") as body:
         t, _ = op.input("t", np.int64, []), op.input("go", bool, [])
@@ -47,7 +48,7 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
             State(rest[: len(core_state)], rest[len(core_state) :]),
             Limits(op.Gather(thresholds, t), learned),
         )
-        token = _tokens(net, crop, center, stopped, image)
+        token = _tokens(net, crop, center, stopped, image, no_tokens)
         step = decode_step(net, token, center, t, image.size, state, limits)
         stop = op.Max(stopped, step.stop)
 
@@ -67,14 +68,14 @@ def write_episode(net: Network, input_type: DTypeLike) -> None:
     _write_results(records, budget, familiar, image.size, config)
 
 
-def _tokens(net: Network, crop: Crop, center: Value, stopped: Value, image: Image) -> Value:
-    """(N, width). With an overview, an episode that has stopped gets zeros."""
+def _tokens(net: Network, crop: Crop, center: Value, stopped: Value, image: Image, zeros: Value | None) -> Value:
+    """(N, width). Given `zeros` of that shape, an episode that has stopped gets those."""
     op, encoder = net.op, ENCODERS[net.config.encoder]
-    if not net.config.has_overview:
+    if zeros is None:
         return encoder(net, crop(center, None), center, image.size)
     live = op.NonZero(op.Less(stopped.reshape(-1), 0.0)).reshape(-1)
     tokens = encoder(net, crop(center, live), among(center, live), image.size)
-    return op.ScatterND(op.ConstantOfShape(op.vector(image.count, net.config.width)), op.Unsqueeze(live, [1]), tokens)
+    return op.ScatterND(zeros, op.Unsqueeze(live, [1]), tokens)
 
 
 def _write_results(records: Value, budget: Value, familiar: Value, image_size: Value, config: Config) -> None:

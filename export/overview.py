@@ -32,10 +32,10 @@ class Places(NamedTuple):
     def visit(self, center: Value, config: Config) -> "Places":
         op = center.op
         distance = op.Max(*op.Split(op.Abs(self.points - op.Unsqueeze(center, [2])), axis=1, num_outputs=2, outputs=2))
-        costs: Value | float = VISIT_COST
+        cost: Value | float = VISIT_COST
         if config.revisit_cost != VISIT_COST:
-            costs = op.Where(op.Less(distance, float(config.glimpse_pool)), VISIT_COST, float(config.revisit_cost))
-        return Places(self.points, self.scores - op.Less(distance, config.window / 2).to(np.float32) * costs)
+            cost = op.Where(op.Less(distance, float(config.glimpse_pool)), VISIT_COST, float(config.revisit_cost))
+        return Places(self.points, self.scores - op.Less(distance, config.window / 2).to(np.float32) * cost)
 
     def best(self) -> Value:
         op = self.points.op

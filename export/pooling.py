@@ -20,12 +20,13 @@ def pool(image: Image, config: Config, block: int) -> Value:
     wanted = op.Range(0, op.Squeeze(bands * band_rows * block), 1).reshape(bands, -1, block)
     taken, is_bytes = op.Min(wanted, image.height - 1), image.white == 255
     weights = op.Unsqueeze(op.Less(wanted, image.height), [2]).to(np.uint8 if is_bytes else np.float32)
+    weights = op.Expand(op.Unsqueeze(weights, [1]), op.vector(image.count, 1, 1, 1))
     lines, beside = image.pixels.reshape(-1, image.height, line), op.vector(0, columns * block * image.channels - line)
     blocks, colours = op.vector(-1, image.channels * block), op.Transpose(image.block_colours(block))
     with op.loop_body("band") as (body, i):
         band, ones = op.Gather(lines, op.Gather(taken, i), axis=1), op.Gather(weights, i)
         if is_bytes:
-            sums = op.MatMulInteger(op.Expand(ones, op.vector(image.count, 1, 1, 1)), band).to(np.float32)
+            sums = op.MatMulInteger(ones, band).to(np.float32)
         else:
             sums = op.MatMul(ones, band.to(np.float32))
         means = op.Gemm(colours, op.Reshape(op.Pad(sums, beside, None, [3]), blocks), transB=1)
