@@ -95,10 +95,7 @@ def by_slices(image: Image, config: Config, block: int) -> Crop:
         with op.loop_body(f"window_{side}") as (body, i):
             starts, ends, pads = op.Split(op.Gather(table, i), [3, 3, 4], outputs=3)
             window = op.Slice(image.pixels, starts, ends, [0, 2, 1])
-            if image.white == 255:  # Bytes are padded sooner than floats, but runtimes cannot pad 16 bits.
-                window = op.Pad(window, pads, None, [2, 1], mode=mode).to(np.float32)
-            else:
-                window = op.Pad(window.to(np.float32), pads, None, [2, 1], mode=mode)
+            window = op.Pad(window.to(np.float32), pads, None, [2, 1], mode=mode)
             if block > 1:
                 window = op.MatMul(np.ones((1, block)), window.reshape(size, block, -1))
             means = op.Gemm(colours, window.reshape(size**2, -1), transB=1)

@@ -25,10 +25,7 @@ def pool(image: Image, config: Config, block: int) -> Value:
     blocks, colours = op.vector(-1, image.channels * block), op.Transpose(image.block_colours(block))
     with op.loop_body("band") as (body, i):
         band, ones = op.Gather(lines, op.Gather(taken, i), axis=1), op.Gather(weights, i)
-        if is_bytes:
-            sums = op.MatMulInteger(ones, band).to(np.float32)
-        else:
-            sums = op.MatMul(ones, band.to(np.float32))
+        sums = op.MatMulInteger(ones, band).to(np.float32) if is_bytes else op.MatMul(ones, band.to(np.float32))
         means = op.Gemm(colours, op.Reshape(op.Pad(sums, beside, None, [3]), blocks), transB=1)
         op.output("band_means", means, np.float32, [config.channels, None])
     means = op.Loop(op.Squeeze(bands), True, body=body).reshape(bands, config.channels, -1, band_rows * columns)
