@@ -109,8 +109,8 @@ class Sample:
             warnings.warn(f"going on without an image: {error}", stacklevel=1)
             return None
 
-    def shrunk(self, factor: int) -> Pixels | None:
-        """The whole image at 1 / `factor` of its size, or None if it has vanished."""
+    def shrunk(self, factor: int, keep: bool = True) -> Pixels | None:
+        """The whole image at 1 / `factor` of its size, or None if it has vanished. Without `keep`, it is not cached."""
         if (kept := self._thumbnails.find((self, "shrunk", factor))) is not None:
             return kept
         if (source := self.source_if_readable()) is None:
@@ -118,7 +118,7 @@ class Sample:
         if isinstance(source, _WithThumbnails):
             source = source.source
         pixels = self._compact(read_thumbnail(source, factor))
-        if factor > 1 and pixels.shape[0] * pixels.shape[1] <= WHOLE_UP_TO:
+        if keep and factor > 1 and pixels.shape[0] * pixels.shape[1] <= WHOLE_UP_TO:
             self._thumbnails.add((self, "shrunk", factor), pixels, pixels.nbytes)
         return pixels
 

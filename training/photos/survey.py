@@ -119,7 +119,13 @@ def _try(
     clock: Clock,
 ) -> Trial:
     title = f"Trying the teacher at {f'1/{factor} of the size' if factor > 1 else 'full size'}"
-    maps = [backbone(whole_photo(one, backbone.config, factor)) for one in clock.track(samples, title, len(samples))]
+    # One block goes back to the system afterwards, where a map for each photo would leave the heap full of holes.
+    shapes = [[math.ceil(side / (CELL * factor)) for side in sample.size[::-1]] for sample in samples]
+    cells = list(map(math.prod, shapes))
+    block = torch.empty(sum(cells), backbone.width, dtype=torch.float16)
+    maps = [part.unflatten(0, shape) for part, shape in zip(block.split(cells), shapes, strict=True)]
+    for sample, features in zip(clock.track(samples, title, len(samples)), maps, strict=True):
+        features.copy_(backbone(whole_photo(sample, backbone.config, factor, keep=False)))
     fit = fit_head(maps, present, folds, readout)
 
     peaks, found = [], []

@@ -82,9 +82,9 @@ class Windows(NamedTuple):
         return crops
 
 
-def whole_photo(sample: Sample, config: Config, pool: int) -> Tensor:
+def whole_photo(sample: Sample, config: Config, pool: int, keep: bool = True) -> Tensor:
     """(C, h, w) floats in the model's colours, at 1 / `pool` of its size. A photo that has vanished is black."""
-    if (pixels := sample.shrunk(pool)) is None:
+    if (pixels := sample.shrunk(pool, keep)) is None:
         return torch.zeros(config.channels, *(-(-side // pool) for side in sample.size[::-1]))
     mix = config.colour_matrix(pixels.shape[2]) / white_level(pixels)
     return (torch.from_numpy(pixels).float() @ torch.from_numpy(mix)).permute(2, 0, 1)

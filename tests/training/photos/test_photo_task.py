@@ -52,7 +52,7 @@ def quick(monkeypatch):
 @pytest.fixture(scope="module", params=["large", "small"])
 def trained(request, photos, teacher, tmp_path_factory):
     """In float32, since only some processors have bfloat16, and the runs are to be alike on all."""
-    settings = [f"--set={key}={value}" for key, value in (SMALL | {"steps": 180, "precision": "float32"}).items()]
+    settings = [f"--set={key}={value}" for key, value in (SMALL | {"steps": 320, "precision": "float32"}).items()]
     out, size = tmp_path_factory.mktemp(request.param), ["--size=small"] if request.param == "small" else []
     result = run_cli("train", photos, "--background", "none", "--teacher", teacher, "--out", out, *size, *settings)
     return out / "model.safetensors", result, request.param

@@ -51,6 +51,7 @@ def test_a_window_is_the_crop_under_the_distortions_matrix_and_colours():
 def test_shrunk_photos_keep_to_their_cache(monkeypatch):
     monkeypatch.setattr(image_folder, "THUMBNAIL_BYTES", 2 * 20 * 25 * 3)
     samples = image_folder.open_dataset((noise(4, 40, 50, 3), "abab")).samples
+    assert samples[0].shrunk(2, keep=False) is not samples[0].shrunk(2, keep=False)
     assert [one.shrunk(2) is one.shrunk(2) for one in samples] == [True, True, False, False]
     assert sample.SOURCE_BYTES + sample.THUMBNAIL_BYTES <= 2**31
 
