@@ -49,9 +49,7 @@ def plan(dataset: ImageDataset, variant: str, keys: Mapping[str, Any] | None = N
     """The tables of a variant, fitted to the images. None of the user's `keys` is left open."""
     tables, keys = schedule(dataset, variant), keys or {}
     model = tables["model"] | {"classes": list(dataset.classes), "background": dataset.background}
-    model |= {"multilabel": dataset.multilabel, "familiarity": True}
-    if dataset.multilabel:  # Each label may show in a place of its own, and none may take up the others' fixations.
-        model["revisit_cost"] = VISIT_COST
+    model |= multilabel_keys(dataset) | {"familiarity": True}
     if variant == "large":
         source = str(keys.get("pretrained") or keys.get("teacher.weights", DEFAULT_TEACHER))
         tables["pretrained"], tables["teacher"]["weights"] = source, source
@@ -83,6 +81,11 @@ def schedule(dataset: ImageDataset, variant: str) -> recipes.Table:
     tables["batch_size"] = min(tables["batch_size"], max(8, len(dataset.samples) // 2))
     steps = tables.pop("epochs") * len(dataset.samples) / tables["batch_size"]
     return tables | {"steps": int(np.clip(steps, *STEPS[variant]))}
+
+
+def multilabel_keys(dataset: ImageDataset) -> dict[str, Any]:
+    """Each of several labels may show in a place of its own, so no place may take up the others' fixations."""
+    return {"multilabel": True, "revisit_cost": VISIT_COST} if dataset.multilabel else {"multilabel": False}
 
 
 def _side(dataset: ImageDataset) -> float:

@@ -68,7 +68,7 @@ def _labels(earlier: Metadata, dataset: ImageDataset, names_background: bool) ->
             fix = "pass boxes for every class as --annotations, or add images of the background"
         raise FixcoreError(f"the model to update would forget {', '.join(map(repr, missing))}: {fix}")
     classes = list(dict.fromkeys([*config.classes, *classes]))
-    return {"classes": classes, "background": background, "multilabel": dataset.multilabel}
+    return {"classes": classes, "background": background} | autoconfig.multilabel_keys(dataset)
 
 
 def acquaintance(earlier: Metadata, dataset: ImageDataset) -> dict[Sample, unseen.Acquaintance]:

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from fixcore import FixcoreError, Predictor, modelfile, training
+from fixcore.config import VISIT_COST
 from fixcore.datasets import read_manifest
 from fixcore.evaluation.unseen import recognise
-from fixcore.training import trainer
+from fixcore.training import trainer, updating
+from fixcore.training.data.image_folder import open_dataset
 from fixcore.training.photos import head
 
 from helpers import PHOTO, ROOT, random_model, run_cli, tiny_teacher, write_folder
@@ -149,6 +151,14 @@ def test_models_of_format_1_can_be_updated(tmp_path, kind, capsys):
     new = Predictor(training.train(tmp_path / "data", out=tmp_path / "run", init=file, teacher="none", overrides=BRIEF))
     assert new.classes == (*config.classes, "zebra") and new.config.convs == config.convs
     assert new.config.detection_head == config.has_overview and "may flatter it" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("last", "cost"), [("c", 2.0), (["a", "c"], VISIT_COST)])
+def test_it_stops_revisiting_once_a_photo_has_several_labels(last, cost):
+    earlier = modelfile.Metadata(replace(PHOTO, multilabel=False, revisit_cost=2.0))
+    images = np.random.default_rng(0).integers(256, size=(12, 90, 170, 3), dtype=np.uint8)
+    dataset = open_dataset((images, ["a", "b", "c", last] * 3))
+    assert updating.plan(earlier, dataset, names_background=False)["model"]["revisit_cost"] == cost
 
 
 def test_the_teacher_finds_a_new_class_that_has_no_boxes(tmp_path, monkeypatch):
