@@ -111,7 +111,7 @@ def play(model: Model, examples: FixedSet, fixations: int, count: int | None = N
 def against_random_fixations(model: Model, examples: FixedSet, played: Episodes, count: int) -> dict[str, float]:
     """On the first `count` examples, which it has `played` already."""
     config, generator, guessed = model.config, Generator().manual_seed(0), []
-    for batch in chunks(examples, count):
+    for batch in chunks(examples, count, math.ceil(examples.chunk / config.fixations)):  # It encodes all at once.
         batch = batch.to(model.device)
         size = image_sizes(batch.images)
         shares = torch.rand(len(batch.labels), config.fixations, 2, generator=generator)

@@ -59,11 +59,11 @@ class LazySet(NamedTuple):
 FixedSet = Batch | LazySet
 
 
-def chunks(examples: FixedSet, count: int | None = None) -> Iterator[Batch]:
-    """All the examples, or the first `count`, a part at a time."""
-    end = min(count or len(examples.labels), len(examples.labels))
-    for first in range(0, end, examples.chunk):
-        if len((batch := examples.select(slice(first, min(end, first + examples.chunk)))).labels):  # Files may vanish.
+def chunks(examples: FixedSet, count: int | None = None, size: int | None = None) -> Iterator[Batch]:
+    """All the examples, or the first `count`, in parts of this `size` or of their own."""
+    end, size = min(count or len(examples.labels), len(examples.labels)), size or examples.chunk
+    for first in range(0, end, size):
+        if len((batch := examples.select(slice(first, min(end, first + size)))).labels):  # Files may vanish.
             yield batch
 
 

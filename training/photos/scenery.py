@@ -66,8 +66,10 @@ def blur_check(samples: list[Sample], config: Config) -> dict[str, float]:
     samples, folds = with_folds(samples)
     if not (rows := distortions.example_rows(samples, sorted({name for one in samples for name in one.labels}))):
         return {}
-    photos = (whole_photo(samples[row], config, config.overview_pool) for row in rows)
-    blurs = torch.stack([F.adaptive_avg_pool2d(photo, BLUR_SIDE).flatten() for photo in photos])
+    # One block: small tensors that were kept between the photos would pin the memory of each.
+    blurs = torch.empty(len(rows), config.channels * BLUR_SIDE**2)
+    for blur, row in zip(blurs, rows, strict=True):
+        blur[:] = F.adaptive_avg_pool2d(whole_photo(samples[row], config, config.overview_pool), BLUR_SIDE).flatten()
     labels = torch.tensor([config.classes.index(samples[row].labels[0]) for row in rows])
     right = distortions.Classifier(blurs, labels, folds[rows]).scores(blurs[None])[0].argmax(dim=1) == labels
     score = float(balanced_weights(F.one_hot(labels).float()) @ right.float())
