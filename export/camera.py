@@ -24,8 +24,8 @@ def statistics(pooled: Value, rows: Value, columns: Value, config: Config) -> Va
     rgb = op.MatMul(to_rgb, op.Reshape(grid, [0, 0, -1]))  # (N, 3, S)
     upper = ((rows + 1) / 2 + step - 1) / step * op.Shape(grid, start=3)  # The samples in the upper half.
     means = op.ReduceMean(rgb, [2])
-    parts = [*_light(rgb), *_colour(rgb, means), *_detail(pooled, rows, columns, to_rgb), _hues(rgb, means, upper)]
-    return op.Concat(*map(op.Flatten, parts), axis=1)
+    parts = [*_light(rgb), *_colour(rgb, means), *_detail(pooled, rows, columns, to_rgb)]  # Each is (N, any, 1).
+    return op.Concat(op.Flatten(op.Concat(*parts, axis=1)), op.Flatten(_hues(rgb, means, upper)), axis=1)
 
 
 def _sample_step(rows: Value, columns: Value) -> Value:
@@ -108,7 +108,7 @@ def _detail(pooled: Value, rows: Value, columns: Value, to_rgb: np.ndarray) -> l
     around, falls = op.Split(mixed, [3, 2], axis=1, outputs=2)
 
     # The nine neighbours of each pixel, by column and then by row. Each direction joins two that face each other.
-    shifted = (op.Slice(around, [x], columns + (x - 2), [3]) for x in range(3))
+    shifted = (op.Slice(around, [x], [end], [3]) for x, end in enumerate([-2, -1, 2**31]))
     neighbours = op.Reshape(op.Concat(*shifted, axis=1), [0, 9, -1])
     before, after = np.eye(9)[[1, 3, 0, 6]], np.eye(9)[[7, 5, 8, 2]]
     differences = op.MatMul(np.vstack([after + before - 2 * np.eye(9)[4], after - before]), neighbours)
@@ -133,8 +133,9 @@ def _grain(chequers: Value, middles: Value, rows: Value, columns: Value) -> list
     tile_rows = op.ReduceMax(tile_of) + 1
     numbers = op.Range(0, op.Squeeze(tile_rows), 1)
     down = mean_over(op.Equal(op.Unsqueeze(numbers, [1]), tile_of), 1)
-    begins, ends = ((columns - 1) * (np.arange(TILES) + offset) / TILES for offset in (0, 1))
-    x = op.Unsqueeze(op.Range(0, op.Squeeze(columns - 1), 1), [1])
+    width = op.Squeeze(op.Shape(chequers, start=3))
+    begins, ends = op.Split(width * (np.arange(TILES) + [[0], [1]]) / TILES, num_outputs=2, outputs=2)
+    x = op.Unsqueeze(op.Range(0, width, 1), [1])
     across = mean_over(op.And(op.GreaterOrEqual(x, begins), op.Less(x, op.Max(ends, begins + 1))), 0)
     tiles = op.Min(op.MatMul(op.MatMul(down, chequers), across), 1.0)  # (N, 2, tile_rows, TILES)
     smoothest = op.Log(_kth(op.Reshape(tiles, [0, 2, -1]), tile_rows * TILES / 50 + 1) + LEVEL)

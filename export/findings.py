@@ -29,12 +29,14 @@ def findings(config: Config, probs: Value, fixations: Value, detections: Value, 
 
     # (N, L, T, T), for each glimpse and each rival of it.
     others, steps = op.Transpose(own, perm=[0, 1, 3, 2]), op.Range(0, op.Gather(op.Shape(own), 2), 1)
-    is_stronger = op.Where(op.Less(steps, op.Unsqueeze(steps, [1])), _at_least(others, own), _over(others, own))
+    is_earlier = op.Less(steps, op.Unsqueeze(steps, [1]))
+    is_stronger = op.Or(op.Greater(others, own), op.And(op.Equal(others, own), is_earlier))
     at = op.Unsqueeze(fixations, [1, 3])
     gaps = op.Max(op.Unsqueeze(low, [1, 2]) - at, at - op.Unsqueeze(high, [1, 2]))
     in_view = op.Less(op.ReduceMax(gaps, [4], keepdims=0), window / 2)
     is_unclear = op.Less(own, op.Unsqueeze(op.Relu(op.ReduceMax(evidence, [2])), [1]))
-    is_hidden = op.Greater(op.ReduceMax(is_stronger * op.Or(is_unclear, in_view).to(np.float32), [3]), 0.0)
+    hides = op.And(is_stronger, op.Or(is_unclear, in_view)).to(np.float32)  # ONNX cannot reduce booleans.
+    is_hidden = op.Greater(op.ReduceMax(hides, [3]), 0.0)
     strength = op.Where(is_hidden, UNNAMED, own)
 
     corners = op.Min(op.Relu(op.Concat(middle, low, high, axis=2)), op.Tile(image_size, [3]))
@@ -54,11 +56,3 @@ def _named(config: Config, probs: Value) -> Value:
         op.GreaterOrEqual(probs, _native.PRESENT) if config.multilabel else op.Equal(op.ArgMax(probs, axis=1), classes)
     )
     return op.And(present, classes != config.background_index)
-
-
-def _at_least(a: Value, b: Value) -> Value:
-    return a.op.GreaterOrEqual(a, b).to(np.float32)  # A number, since ONNX cannot reduce booleans.
-
-
-def _over(a: Value, b: Value) -> Value:
-    return a.op.Greater(a, b).to(np.float32)

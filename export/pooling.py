@@ -7,7 +7,7 @@ from fixcore.export.builder import Value
 from fixcore.export.crop import Image
 
 # The values of each image that are taken at a time: enough to be worth a Loop's turn, and within the cache.
-BAND = 2**19
+BAND = 2**20
 
 
 def pool(image: Image, config: Config, block: int) -> Value:

@@ -103,7 +103,7 @@ def test_the_crop_is_the_kernels_in_and_out_of_the_image(size, scales, block, dt
 
 
 @pytest.mark.parametrize("mode", ["zeros", "edge"])
-@pytest.mark.parametrize("shape", [(2, 23, 37, 3), (2, 301, 1001, 3), (1, 8, 12, 3), (3, 1, 2, 3)])
+@pytest.mark.parametrize("shape", [(2, 23, 37, 3), (2, 601, 1001, 3), (1, 8, 12, 3), (3, 1, 2, 3)])
 def test_the_pooling_is_the_kernels(shape, mode):
     config, op, images = replace(PHOTO, padding_mode=mode), Builder("pool"), noise(*shape)
     op.output("pooled", pool(Image(op, config, np.uint8), config, 4), np.float32, [None] * 4)
