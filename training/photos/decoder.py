@@ -14,8 +14,9 @@ from fixcore.training.photos.judge import Judge, Looks
 from fixcore.training.photos.readout import Readout, balanced_weights
 
 STEPS, BATCH_SIZE, RATE = 800, 64, 3e-3
-BUDGETS = (6, 8, 12, 16, 24, 32)
-BUDGET_TOLERANCE = 0.01  # The share of the photos whose answer may still change after the budget.
+BUDGETS = (6, 4, 8, 12, 16, 24, 32)  # In the order of preference.
+MISSED = 0.01  # The share of the held-out photos whose subject may be found in the second half of the budget, or later.
+SKILL_TOLERANCE = 0.01  # A budget that is this near to the best is as good.
 LATE = (0.02, 0.5)  # The bounds of the share of episodes whose glimpses come in a random order.
 SWAPPED = 0.5  # The share of the glimpses that show nothing, which come from another photo.
 BLENDED = 0.75  # The share of the episodes that take up to half of their tokens' values from another.
@@ -62,20 +63,26 @@ def rarity_margins(counts: Tensor, held_out: Looks, readout: Readout) -> Tensor:
     return max(((rarity * doubts).clamp(max=MOST_MARGIN) for rarity in RARITIES), key=skill)
 
 
-def unsettled(held_out: Looks, readout: Readout) -> Tensor:
-    """(T,): the share of the photos whose voted answer is not yet the last one. Every class counts alike."""
-    pooled = voted_logits(held_out.evidence[:, 0], readout)
-    answers = pooled > 0 if readout.multilabel else pooled.argmax(dim=2, keepdim=True)
-    return balanced_weights(held_out.present) @ (answers != answers[:, -1:]).any(dim=2).float()
+def unsettled(held_out: Looks, readout: Readout) -> float:
+    """The share of the photos whose first voted answer is not the last one. Every class counts alike."""
+    voted = voted_logits(held_out.evidence[:, 0], readout)
+    answers = voted > 0 if readout.multilabel else voted.argmax(dim=2, keepdim=True)
+    return float(balanced_weights(held_out.present) @ (answers[:, 0] != answers[:, -1]).any(dim=1).float())
 
 
-def choose_budget(unsettled: Tensor) -> int:
-    """Twice the fixations after which the held-out answers stand, since a few photos miss the rare late find."""
-    needed = len(unsettled)
-    while needed > 1 and unsettled[needed - 2] <= BUDGET_TOLERANCE:
-        needed -= 1
-    enough = [budget for budget in BUDGETS if budget >= 2 * needed]
-    return min([*enough, len(unsettled)])
+def choose_budget(held_out: Looks, readout: Readout) -> int:
+    """The one that suits the held-out photos best, of those with twice the fixations that find their subjects.
+
+    Twice, since a few photos miss the rare late find. Beyond that, weaker places may outvote the subject.
+    """
+    evidence = held_out.evidence[:, 0]
+    found = (evidence if readout.multilabel else evidence.logsumexp(dim=2, keepdim=True)).logcumsumexp(dim=1) > 0
+    missed = balanced_weights(held_out.present) @ (found != found[:, -1:]).any(dim=2).float()
+    needed, longest = 1 + int((missed > MISSED).sum()), len(missed)
+    budgets = [budget for budget in BUDGETS if 2 * needed <= budget < longest] + [longest]
+    voted = voted_logits(evidence, readout)
+    skills = {budget: readout.skill(voted[:, budget - 1], held_out.present) for budget in budgets}
+    return next(budget for budget in budgets if skills[budget] >= max(skills.values()) - SKILL_TOLERANCE)
 
 
 @torch.no_grad()

@@ -207,13 +207,12 @@ class PhotoTask(OwnImages):
         judge = self.judge(model)
         held_out = judge.looks(self.data.held_out)
         trained = judge.looks(thin_out(self.data.train, self.data.classes, self.decoder_photos), DECODER_VIEWS)
-        unsettled = decoder.unsettled(held_out, self.readout)
         if "model.fixations" in self.recipe.teacher.choose:
-            model.config = replace(model.config, fixations=decoder.choose_budget(unsettled))
+            model.config = replace(model.config, fixations=decoder.choose_budget(held_out, self.readout))
         generator = Generator().manual_seed(self.recipe.seed)
         counts = present_classes(self.data.train, model.config.classes).sum(dim=0)
         margins = decoder.rarity_margins(counts, held_out, self.readout)
-        decoder.fit_decoder(judge, trained, margins, float(unsettled[0]), steps, generator)
+        decoder.fit_decoder(judge, trained, margins, decoder.unsettled(held_out, self.readout), steps, generator)
         decoder.balance_background(model, held_out, self.readout)
         self.trusted = decoder.temper(model, held_out, self.readout)
 

@@ -37,8 +37,22 @@ def looks_of(labels, found_at, steps, boxed=False):
 @pytest.mark.parametrize(("latest", "budget"), [(0, 6), (2, 6), (3, 8), (5, 12), (11, 16)])
 def test_the_budget_is_twice_what_the_held_out_photos_needed(latest, budget):
     labels = torch.arange(30) % 3
-    unsettled = decoder.unsettled(looks_of(labels, torch.where(torch.arange(30) < 2, latest, 0), 16), READOUT)
-    assert unsettled[0] == pytest.approx(2 / 30 if latest else 0) and decoder.choose_budget(unsettled) == budget
+    held_out = looks_of(labels, torch.where(torch.arange(30) < 2, latest, 0), 16)
+    assert decoder.unsettled(held_out, READOUT) == pytest.approx(2 / 30 if latest else 0)
+    assert decoder.choose_budget(held_out, READOUT) == budget
+
+
+@pytest.mark.parametrize(("misleading", "budget"), [(True, 4), (False, 12)])
+def test_later_glimpses_of_another_class_are_taken_only_if_they_are_right(misleading, budget):
+    labels = torch.arange(30) % 3
+    held_out = looks_of(labels, torch.zeros(30, dtype=torch.int64), 16)
+    if misleading:
+        held_out.evidence[[0, 3, 6], 0, 4:, 1] = 6
+    else:
+        held_out.evidence[[0, 3, 6], 0, 0, :2] = torch.tensor([-8.0, 6])
+        held_out.evidence[[0, 3, 6], 0, 8:12, 0] = 6
+        held_out.evidence[[0, 3, 6], 0, 8:12, 1] = -8
+    assert decoder.choose_budget(held_out, READOUT) == budget
 
 
 @pytest.mark.parametrize(("doubted", "least", "most"), [(True, 2, 5), (False, 0, 0)])
