@@ -134,7 +134,7 @@ def _grain(chequers: Value, middles: Value, rows: Value, columns: Value) -> list
     numbers = op.Range(0, op.Squeeze(tile_rows), 1)
     down = mean_over(op.Equal(op.Unsqueeze(numbers, [1]), tile_of), 1)
     width = op.Squeeze(op.Shape(chequers, start=3))
-    begins, ends = op.Split(width * (np.arange(TILES) + [[0], [1]]) / TILES, num_outputs=2, outputs=2)
+    begins, ends = op.Split(width * np.add([[0], [1]], np.arange(TILES)) / TILES, num_outputs=2, outputs=2)
     x = op.Unsqueeze(op.Range(0, width, 1), [1])
     across = mean_over(op.And(op.GreaterOrEqual(x, begins), op.Less(x, op.Max(ends, begins + 1))), 0)
     tiles = op.Min(op.MatMul(op.MatMul(down, chequers), across), 1.0)  # (N, 2, tile_rows, TILES)
