@@ -2,7 +2,8 @@
 
 There are N images, a budget of T fixations and K classes. The batch keeps its shape, so that a runtime plans each
 operator once, and the Loop ends when every episode has stopped.
-Only a photo's glimpse costs enough to be worth leaving out.
+Only a photo's glimpse costs enough to be worth leaving out. An overview's places are known in advance, but encoding
+several at once saves less than it wastes on the glimpses that follow a stop.
 """
 
 import numpy as np
