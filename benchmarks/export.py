@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -25,17 +26,22 @@ SAMPLES = {
     "coffee-leaves": ("leaves", 8),
     "drones": ("drones", 8),
 }
+SESSIONS = 9  # Two sessions of one graph can differ in speed by a tenth.
 
 
 def measure(model: str, seconds: float) -> dict[str, float]:
-    """Microseconds for an image."""
+    """Microseconds for an image, as the median of some sessions."""
     folder, count = SAMPLES[model]
     paths = sorted((pages.DOCS.parent / "examples" / folder).glob("*.[jp][pn]g"))
     native, samples = Predictor(model), [load_image(path) for path in paths]
     batch = np.stack([samples[i % len(samples)] for i in range(count)])
     with TemporaryDirectory() as out:
-        session = open_session(to_onnx(model, out)[0])
+        graph = to_onnx(model, out)[0].read_bytes()
+    each = [_time(open_session(graph), native, batch, seconds) for _ in range(SESSIONS)]
+    return {name: round(1e6 * median(times[name] for times in each), 1) for name in each[0]}
 
+
+def _time(session: Any, native: Predictor, batch: Pixels, seconds: float) -> dict[str, float]:
     def exported(images: Pixels, early_stop: bool) -> Any:
         return session.run(None, {"image": images, "early_stop": np.array(early_stop)})
 
@@ -49,8 +55,7 @@ def measure(model: str, seconds: float) -> dict[str, float]:
         "batch": partial(exported, batch, True),
     }
     times = {name: timing.p50 for name, timing in time_in_turns(one, seconds).items()}
-    times |= {name: timing.p50 / count for name, timing in time_in_turns(many, seconds).items()}
-    return {name: round(1e6 * time, 1) for name, time in times.items()}
+    return times | {name: timing.p50 / len(batch) for name, timing in time_in_turns(many, seconds).items()}
 
 
 def tables(results: pages.Results) -> dict[str, str]:
