@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -211,12 +212,13 @@ def test_what_cannot_be_saved_is_refused_before_any_work(tmp_path):
 @pytest.mark.parametrize(("stop", "least"), [(signal.SIGINT, 60), (signal.SIGKILL, 45)])
 def test_an_interrupted_command_leaves_a_file_that_plays(tmp_path, stop, least):
     command = [sys.executable, "-m", "fixcore", "predict", "-", "--save-video", tmp_path / "out.mp4"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT, preexec_fn=heed) as process:
         for _ in range(60):
             process.stdin.write(encoded(Image.fromarray(noise(51, 49)), "JPEG"))
             process.stdin.flush()
             process.stdout.readline()
         process.send_signal(stop)
-        assert process.wait() != 0
+        assert process.wait(timeout=60) != 0
     frames, _ = read_all(tmp_path / "out.mp4")
     assert least <= len(frames) <= 60 and frames[0].image.shape == (52, 50, 3) and frames[25].time == 1
